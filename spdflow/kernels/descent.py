@@ -1,0 +1,187 @@
+"""The one solver behind every iterative average, in a window or over a whole scene.
+
+Each round sums the samples' pulls at the current estimate and moves along a geodesic. Everything is measured in
+whitened coordinates, so neither the path nor the stopping rule depends on the data's unit.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spdflow.kernels.averages import Average
+from spdflow.kernels.flow import Value, each, repeat, where
+from spdflow.kernels.launch import Matrix
+from spdflow.kernels.newton import Curvature, Newton, moments
+from spdflow.kernels.secant import Secant
+from spdflow.kernels.vector.lanes import emit
+
+MAX_ROUNDS = 500
+_LONGEST_STEP = 1.7  # In any one log-eigenvalue. Up to 1.79, Newton's step for the Bhattacharyya mean descends.
+_SECANT_MARGIN = 50  # An estimated curvature can be too high, which would make the error look too small.
+
+
+class Totals(NamedTuple):
+    """Sums over samples whose weights add to 1. The last three fields serve medians alone."""
+
+    objective: Value
+    pull: Matrix
+    stiffness: Value
+    curvature: Curvature | None
+    held: Value = None  # The weight of samples on which the estimate lies.
+    gap: Value = None  # The distance to the nearest other sample,
+    nearest: Matrix = None  # and that sample.
+
+    def merge(self, other: Totals) -> Totals:
+        sums = each(lambda a, b: a + b, self[:5], other[:5])
+        if self.gap is None:
+            return Totals(*sums)
+        return Totals(*sums, *where(other.gap < self.gap, other[5:], self[5:]))
+
+    def emptied(self) -> Totals:
+        """The same structure, for no samples."""
+        empty = each(lambda value: 0.0, self)
+        return empty if self.gap is None else empty._replace(gap=math.inf)
+
+
+def _rounding(frame: Any) -> Value:
+    """The shortest distance that float64 resolves near the estimate."""
+    return 8 * math.ulp(1.0) * frame.condition
+
+
+def _contact(frame: Any, tol: Value) -> Value:
+    """How near a sample must be for the estimate to lie on it."""
+    return np.maximum(_rounding(frame), 1e-3 * tol)
+
+
+def term(average: Average, frame: Any, sample: Matrix, weight: Value, tol: Value) -> Totals:
+    """One sample's part of the totals. Vector code drops whatever its caller does not use."""
+    assert average.geometry is not None
+    seen = average.geometry(frame, sample)
+    distance = np.sqrt(seen.square) if average.median else None
+    share, outers = weight, list(seen.outers()) if emit() else []
+    if distance is not None:
+        apart = distance > _contact(frame, tol)
+        reciprocal = where(apart, 1.0 / distance, 0.0)
+        share = weight * reciprocal
+        outers.append((-reciprocal * reciprocal, seen.pull))
+    curvature = None
+    if emit():
+        sandwiches = moments(sample.packing, [(c * share, s) for c, s in seen.sandwiches()])
+        curvature = Curvature(share, sandwiches, moments(sample.packing, [(c * share, s) for c, s in outers]))
+    smooth = (seen.pull * share, seen.stiffness * share, curvature)
+    if distance is None:
+        return Totals(0.5 * weight * seen.square, *smooth)
+    gap = where(apart & (weight > 0.0), distance, math.inf)
+    return Totals(weight * distance, *smooth, where(apart, 0.0, weight), gap, sample)
+
+
+def move(frame: Any, step: Matrix) -> Matrix:
+    """Follow a geodesic, to second order. As a square, the result is positive definite for any step."""
+    return frame.colour((step.square() * 0.125 + step * 0.5 + 1.0).square())
+
+
+def shorten(step: Matrix, reach: Value = _LONGEST_STEP) -> tuple[Matrix, Value]:
+    """The step cut to a reach, and its size then: a bound on its largest eigenvalue."""
+    square = step.square()
+    size = np.sqrt(np.sqrt(square.dot(square)))
+    return step * where(size > reach, reach / size, 1.0), np.minimum(size, reach)
+
+
+class _Retreat(NamedTuple):
+    """The lowest point so far and the step tried from it, to go back to if the objective rises."""
+
+    point: Matrix
+    objective: Value
+    step: Matrix
+    reach: Value
+    jumped: Value
+
+
+class _State(NamedTuple):
+    point: Matrix
+    done: Value
+    converged: Value
+    rounds: Value
+    retreat: _Retreat | None
+
+
+class Solution(NamedTuple):
+    point: Matrix
+    converged: Value
+    rounds: Value
+
+
+def descend(average: Average, totals_at: Callable[[Matrix, Any], Totals], start: Matrix, idle: Value, tol: Value) -> Solution:
+    """Minimise from `start`, to within `tol`, for each pixel that is not idle. `totals_at` takes a point and its frame."""
+    assert average.geometry is not None
+    model: Any = Newton() if emit() else Secant()
+    guarded = average.median or average.geometry.needs_guard or not model.exact
+
+    def advance(state: _State) -> _State:
+        frame = state.point.frame()
+        totals = totals_at(state.point, frame)
+        step, converged = _propose(model, frame, totals, tol)
+        if state.retreat is None:
+            point, retreat = move(frame, shorten(step)[0]), None
+        else:
+            point, retreat, converged = _guard(state.point, state.retreat, frame, totals, step, converged, tol)
+        broken = ~(point.trace() < math.inf)
+        after = _State(where(broken, state.point, point), converged | broken, converged & ~broken, state.rounds + 1.0, retreat)
+        return where(state.done, state, after)
+
+    retreat = _Retreat(start, math.inf, start * 0.0, _LONGEST_STEP, np.False_) if guarded else None
+    end = repeat(MAX_ROUNDS, lambda state: ~state.done, advance, _State(start, idle, idle, 0.0, retreat))
+    point = end.point if end.retreat is None else where(end.converged, end.point, end.retreat.point)
+    return Solution(point, end.converged, end.rounds)
+
+
+def _propose(model: Any, frame: Any, totals: Totals, tol: Value) -> tuple[Matrix, Value]:
+    """The next step, and whether it ends within `tol` of the minimum."""
+    pull, rounding = totals.pull, _rounding(frame)
+    force = np.sqrt(pull.dot(pull))
+    if totals.held is not None:
+        # On a sample, its weight resists a pull in any direction (Vardi and Zhang, 2000).
+        excess = np.maximum(force - totals.held, 0.0)
+        pull, force = pull * where(excess > 0.0, excess / force, 0.0), excess
+    step, least, along = model.step(frame, pull, totals.stiffness, totals.curvature)
+    length2 = step.dot(step)
+    if not model.exact:
+        converged = np.maximum(np.sqrt(length2), force / least) * _SECANT_MARGIN <= tol
+    elif totals.gap is None:
+        converged = length2 * totals.stiffness <= tol * least
+    else:  # A median's curvature changes over the distance to the nearest sample.
+        converged = 4.0 * length2 * totals.stiffness <= np.minimum(tol, totals.gap * 0.05) * np.minimum(totals.gap, 1.0) * least
+    settled = force <= rounding * totals.stiffness
+    if totals.held is not None:
+        on_sample = totals.held > 0.0
+        step = where(on_sample, pull * (1.0 / along), step)
+        settled = settled | (on_sample & (force <= 4.0 * _contact(frame, tol) * along))
+        converged = converged & ~on_sample
+    return where(settled, pull * 0.0, step), converged | settled
+
+
+def _guard(
+    point: Matrix, before: _Retreat, frame: Any, totals: Totals, step: Matrix, converged: Value, tol: Value
+) -> tuple[Matrix, _Retreat, Value]:
+    """Take the step if the last one descended. Otherwise go back and try a shorter one."""
+    rose = ~(totals.objective <= before.objective + _rounding(frame) * (1.0 + abs(totals.objective)) + 1e-12)
+    tried = shorten(before.step)[1]
+    reach = np.minimum(3.0 * before.reach, _LONGEST_STEP)
+    if totals.gap is not None:
+        reach = np.minimum(reach, totals.objective)  # A median is no further off than the samples are.
+    reach = where(rose, where(before.jumped, tried, 0.3 * tried), reach)
+    base, objective, step = where(rose, (before.point, before.objective, before.step), (point, totals.objective, step))
+    step, size = shorten(step, reach)
+    stuck = rose & (reach <= _contact(frame, tol))
+    # Staying put keeps a sample's own bits.
+    point = where(stuck | (size == 0.0), base, move(base.frame(), step))
+    jump = np.False_
+    if totals.gap is not None:
+        # Steps overshoot a minimum that lies on a sample, so try the sample itself.
+        jump = rose & ~stuck & ~before.jumped & (totals.gap <= 2.0 * tried * point.n**0.25)
+        point = where(jump, totals.nearest, point)
+    return point, _Retreat(base, objective, step, reach, jump), where(rose, stuck, converged)

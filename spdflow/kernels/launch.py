@@ -1,0 +1,87 @@
+"""Run a kernel over rows of pixels: as vector code for small matrices, on NumPy batches for large ones."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba.core import cgutils
+
+from spdflow.kernels.flow import Value
+from spdflow.kernels.large import Large
+from spdflow.kernels.packing import Packing
+from spdflow.kernels.threads import one_blas_thread
+from spdflow.kernels.vector import jit
+from spdflow.kernels.vector.lanes import WIDTH, WORDS, Lanes, broadcast, emit
+from spdflow.kernels.vector.memory import WORD, Index, Picks, Run
+from spdflow.kernels.vector.small import Small
+
+Matrix = Any  # One matrix for each pixel: `Small` or `Large`.
+_BATCH_ENTRIES = 2**15
+
+
+@dataclass
+class Pixels:
+    """The pixels that a kernel works on at once. Add or multiply the indices to reach an array's entries."""
+
+    packing: Packing
+    matrix: Any  # The class of their matrices.
+    row: Any
+    column: Any  # For arrays with `batch_size` entries to spare after a row. It cannot be multiplied.
+    at: Any  # The column for any other array: it stops at the end of the row.
+    inside: Value  # False where `column` is past the end of the row.
+    lane: Any  # 0, 1, 2, ...: for scratch space.
+
+    def load(self, array: Any, at: Any, stride: Any = 1) -> Matrix:
+        return self.matrix.load(self.packing, array, at, stride)
+
+    @property
+    def identity(self) -> Matrix:
+        return self.matrix.identity(self.packing)
+
+
+def batch_size(packing: Packing) -> int:
+    """The most pixels that a kernel is given at once."""
+    return WIDTH if packing.is_small else max(1, _BATCH_ENTRIES // packing.n**2)
+
+
+def spare(packing: Packing) -> int:
+    """How far past the end of a row `Pixels.column` can reach."""
+    return WIDTH if packing.is_small else 0
+
+
+def launch(kernel: Callable[..., None], packing: Packing, shape: tuple[int, int], *arguments: Any, **fixed: Any) -> None:
+    """Call `kernel(pixels, *arguments, **fixed)` until it has seen `shape` = (rows, columns) pixels.
+
+    Arrays arrive flattened, and one that the kernel writes must be contiguous. `fixed` values are compiled in:
+    each distinct value, or function name, makes another variant.
+    """
+    flat = [np.require(a, requirements="CA").reshape(-1) if isinstance(a, np.ndarray) else a for a in arguments]
+    bound = functools.partial(kernel, **fixed)
+    if packing.is_small:
+        variant = f"{kernel.__module__} {packing!r} {[(key, _name(value)) for key, value in fixed.items()]}"
+        jit.call(functools.partial(_vector_loop, bound, packing), kernel.__name__.strip("_"), variant, [*shape, *flat])
+        return
+    count, size = shape[0] * shape[1], batch_size(packing)
+    with one_blas_thread(), np.errstate(all="ignore"):
+        for start in range(0, count, size):
+            row, column = np.divmod(np.arange(start, min(start + size, count)), shape[1])
+            bound(Pixels(packing, Large, row, column, column, np.True_, np.arange(row.size)), *flat)
+
+
+def _name(value: Any) -> str:
+    return f"{value.__module__}.{value.__qualname__}" if callable(value) else repr(value)
+
+
+def _vector_loop(kernel: Callable[..., None], packing: Packing, rows: Index, columns: Index, *arguments: Any) -> None:
+    b = emit()
+    last = b.sub(columns.scalar, WORD(1))
+    with (
+        cgutils.for_range(b, rows.scalar) as outer,
+        cgutils.for_range_slice(b, WORD(0), columns.scalar, WORD(WIDTH)) as (start, _),
+    ):
+        each = [b.add(start, WORD(lane)) for lane in range(WIDTH)]
+        at = Picks([Index(b.select(b.icmp_signed("<", column, last), column, last)) for column in each])
+        inside = Lanes(b.icmp_signed("<=", WORDS(list(range(WIDTH))), broadcast(b.sub(last, start))))
+        kernel(Pixels(packing, Small, Index(outer.index), Run(Index(start)), at, inside, Run(Index(WORD(0)))), *arguments)

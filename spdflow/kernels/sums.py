@@ -1,0 +1,91 @@
+"""Sums over a set of matrices (samples, element): one chunk's part of an average over a whole scene."""
+
+from typing import Any
+
+import numpy as np
+
+from spdflow.kernels.averages import Average
+from spdflow.kernels.descent import Totals, term
+from spdflow.kernels.flow import Value, fold
+from spdflow.kernels.geometry import bhattacharyya_square
+from spdflow.kernels.large import Large
+from spdflow.kernels.launch import Pixels, launch, spare
+from spdflow.kernels.packing import Packing
+
+
+def _mapped(pixels: Pixels, source: Any, out: Any, *, function: Any) -> None:
+    at = pixels.at * pixels.packing.size
+    function(pixels.load(source, at)).store(out, at)
+
+
+def entered(packed: np.ndarray, packing: Packing, average: Average) -> np.ndarray:
+    """The matrices in the space where the average starts from their weighted sum, as float64."""
+    out = np.empty(packed.shape)
+    launch(_mapped, packing, (1, out.size // packing.size), packed, out, function=average.enter)
+    return out
+
+
+def _logdet(pixels: Pixels, source: Any, out: Any) -> None:
+    out[pixels.at] = pixels.load(source, pixels.at * pixels.packing.size).logdet()
+
+
+def logdets(packed: np.ndarray, packing: Packing) -> np.ndarray:
+    out = np.empty(packed.shape[:-1])
+    launch(_logdet, packing, (1, out.size), packed, out)
+    return out
+
+
+def _terms(
+    pixels: Pixels, source: Any, weights: Any, point: Any, out: Any, width: Any, tol: Value, *, average: Average
+) -> None:
+    sample = pixels.load(source, pixels.at * pixels.packing.size)
+    totals = term(average, pixels.load(point, 0).frame(), sample, weights[pixels.at], tol)
+    numbers = (totals.objective, totals.stiffness, totals.held, totals.gap)
+    for plane, value in enumerate(numbers[: 4 if average.median else 2]):
+        out[pixels.column + width * plane] = value
+    totals.pull.store(out, pixels.column + width * 4, width)
+
+
+def totals_of(
+    packed: np.ndarray, weights: np.ndarray, point: np.ndarray, packing: Packing, average: Average, tol: float
+) -> np.ndarray:
+    """The `Totals` of at least one sample at a point, as one row: see `unpack_totals`."""
+    count = len(packed)
+    planes = np.zeros((4 + packing.size, count + spare(packing)))
+    launch(_terms, packing, (1, count), packed, weights, point, planes, planes.shape[1], float(tol), average=average)
+    row, nearest = planes[:, :count].sum(axis=1), planes[3, :count].argmin()
+    row[3] = planes[3, nearest]
+    return np.concatenate([row, packed[nearest]])
+
+
+def no_totals(classes: int, packing: Packing) -> np.ndarray:
+    rows = np.zeros((classes, 4 + 2 * packing.size))
+    rows[:, 3] = np.inf
+    return rows
+
+
+def unpack_totals(rows: np.ndarray, packing: Packing, average: Average) -> Totals:
+    """Rows of: objective, stiffness, held, gap, the packed pull, the packed nearest sample."""
+    pull, nearest = (Large.unpack(packing, part) for part in np.split(rows[:, 4:], 2, axis=1))
+    totals = Totals(rows[:, 0], pull, rows[:, 1], None)
+    return totals._replace(held=rows[:, 2], gap=rows[:, 3], nearest=nearest) if average.median else totals
+
+
+def _costs(
+    pixels: Pixels, candidates: Any, source: Any, source_logdets: Any, weights: Any, count: Any, out: Any
+) -> None:
+    candidate = pixels.load(candidates, pixels.at * pixels.packing.size)
+    logdet = candidate.logdet()
+
+    def add(k: Any, cost: Value) -> Value:
+        sample = pixels.load(source, k * pixels.packing.size)
+        return cost + weights[k] * np.sqrt(bhattacharyya_square(candidate, logdet, sample, source_logdets[k]))
+
+    out[pixels.at] = fold(count, add, 0.0)
+
+
+def medoid_costs(candidates: np.ndarray, packed: np.ndarray, weights: np.ndarray, packing: Packing) -> np.ndarray:
+    """For each candidate, the weighted sum of its Bhattacharyya distances to the samples."""
+    out = np.empty(len(candidates))
+    launch(_costs, packing, (1, out.size), candidates, packed, logdets(packed, packing), weights, len(packed), out)
+    return out

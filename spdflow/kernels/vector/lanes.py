@@ -1,0 +1,186 @@
+"""`Lanes`: one float64 or truth value for each of WIDTH pixels, held in a vector register.
+
+Arithmetic on `Lanes` computes nothing. It appends an instruction to the function being compiled, so Python's own
+loops unroll and the result is vector code by construction. Every operation acts on each lane alone, which is why a
+pixel's bits never depend on the pixels beside it in the register.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
+
+CPU_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+WIDTH = 8 if "+avx512f" in CPU_FEATURES else 4
+
+FLOATS = ir.VectorType(ir.DoubleType(), WIDTH)
+WORDS = ir.VectorType(ir.IntType(64), WIDTH)
+TRUTHS = ir.VectorType(ir.IntType(1), WIDTH)
+
+BUILDER: ContextVar[Any] = ContextVar("builder", default=None)
+
+
+def emit() -> Any:
+    """The instruction builder of the kernel being traced, or None outside one."""
+    return BUILDER.get()
+
+
+def lift(value: Any) -> Any:
+    """The LLVM vector for `Lanes` or for a Python constant."""
+    if isinstance(value, Lanes):
+        return value.vector
+    if isinstance(value, bool | np.bool_):
+        return TRUTHS([int(value)] * WIDTH)
+    return FLOATS([float(value)] * WIDTH)
+
+
+def broadcast(scalar: Any) -> Any:
+    """An LLVM scalar, repeated in every lane."""
+    first = emit().insert_element(ir.VectorType(scalar.type, WIDTH)(ir.Undefined), scalar, ir.IntType(32)(0))
+    return emit().shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
+
+
+def _is(value: Any, constant: int) -> bool:
+    # The integers 0 and 1 fold away while tracing: a real matrix pays nothing for its imaginary parts.
+    return type(value) is int and value == constant
+
+
+def _arithmetic(instruction: str, a: Any, b: Any) -> Lanes:
+    return Lanes(getattr(emit(), instruction)(lift(a), lift(b), flags=["contract"]))
+
+
+def _comparison(symbol: str) -> Callable[[Lanes, Any], Lanes]:
+    return lambda a, b: Lanes(emit().fcmp_ordered(symbol, a.vector, lift(b)))
+
+
+def _intrinsic(name: str, x: Lanes) -> Lanes:
+    function = cgutils.get_or_insert_function(
+        emit().module, ir.FunctionType(FLOATS, [FLOATS]), f"llvm.{name}.v{WIDTH}f64"
+    )
+    return Lanes(emit().call(function, [x.vector]))
+
+
+class Lanes:
+    """Behaves as a NumPy array with one value for each pixel, for the operations that kernels use."""
+
+    def __init__(self, vector: Any) -> None:
+        self.vector = vector
+
+    def __add__(self, other: Any) -> Any:
+        return self if _is(other, 0) else _arithmetic("fadd", self, other)
+
+    def __sub__(self, other: Any) -> Any:
+        return self if _is(other, 0) else _arithmetic("fsub", self, other)
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self if _is(other, 0) else _arithmetic("fsub", other, self)
+
+    def __mul__(self, other: Any) -> Any:
+        if _is(other, 0):
+            return 0
+        return self if _is(other, 1) else _arithmetic("fmul", self, other)
+
+    def __truediv__(self, other: Any) -> Any:
+        return _arithmetic("fdiv", self, other)
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return _arithmetic("fdiv", other, self)
+
+    def __neg__(self) -> Lanes:
+        return Lanes(emit().fneg(self.vector))
+
+    def __abs__(self) -> Lanes:
+        return _intrinsic("fabs", self)
+
+    def __and__(self, other: Any) -> Lanes:
+        return Lanes(emit().and_(self.vector, lift(other)))
+
+    def __or__(self, other: Any) -> Lanes:
+        return Lanes(emit().or_(self.vector, lift(other)))
+
+    def __invert__(self) -> Lanes:
+        return Lanes(emit().xor(self.vector, lift(True)))
+
+    def __bool__(self) -> bool:
+        raise TypeError("Lanes differ from pixel to pixel: use flow.where or flow.when, not `if`.")
+
+    __radd__, __rmul__, __rand__, __ror__ = __add__, __mul__, __and__, __or__
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
+    __eq__ = _comparison("==")  # type: ignore[assignment]
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any) -> Any:
+        return _UFUNCS[ufunc](*(x if isinstance(x, Lanes) else Lanes(lift(x)) for x in inputs))
+
+
+def select(condition: Any, a: Any, b: Any) -> Lanes:
+    return Lanes(emit().select(lift(condition), lift(a), lift(b)))
+
+
+def any_lane(condition: Any) -> Any:
+    """An LLVM truth value, for a branch."""
+    bits = ir.IntType(WIDTH)
+    return emit().icmp_unsigned("!=", emit().bitcast(lift(condition), bits), bits(0))
+
+
+def _words(value: int) -> Any:
+    return WORDS([value] * WIDTH)
+
+
+def _polynomial(x: Lanes, coefficients: list[float]) -> Lanes:
+    """Even and odd powers apart, which halves the chain of dependent instructions."""
+    square = x * x
+    even: Any = 0
+    odd: Any = 0
+    for c in coefficients[::2][::-1]:
+        even = square * even + c
+    for c in coefficients[1::2][::-1]:
+        odd = square * odd + c
+    return x * odd + even
+
+
+def _log(x: Lanes) -> Lanes:
+    """x = 2^k m with m within √2 of 1, and log m = 2 atanh((m − 1)/(m + 1)). NaN unless x is positive and finite."""
+    b = emit()
+    bits = b.bitcast(x.vector, WORDS)
+    to_one = int(np.float64(1).view(np.int64) - np.sqrt(0.5).view(np.int64))
+    biased = b.lshr(b.add(bits, _words(to_one)), _words(52))
+    m = Lanes(b.bitcast(b.sub(bits, b.shl(b.sub(biased, _words(1023)), _words(52))), FLOATS))
+    # AVX2 cannot convert 64-bit integers, so the exponent is read as the low bits of 2^52.
+    k = Lanes(b.bitcast(b.or_(biased, b.bitcast(lift(2.0**52), WORDS)), FLOATS)) - (2.0**52 + 1023)
+    z = (m - 1.0) / (m + 1.0)
+    result = k * math.log(2) + z * _polynomial(z * z, [2 / (2 * p + 1) for p in range(10)])
+    return select((x > 0.0) & (x < math.inf), result, math.nan)
+
+
+def _exp(x: Lanes) -> Lanes:
+    """2^k times the Taylor series of the remainder. The argument is held to ±700."""
+    b = emit()
+    x = select(x < -700.0, -700.0, select(x > 700.0, 700.0, x))
+    rounder = 1.5 * 2.0**52 + 1023
+    rounded = x * (1 / math.log(2)) + rounder
+    k = rounded - rounder
+    log2_high = float(np.float32(math.log(2)))
+    remainder = x - k * log2_high - k * -1.904654299957768e-09  # log 2 less its float32 value
+    power = Lanes(b.bitcast(b.shl(b.bitcast(rounded.vector, WORDS), _words(52)), FLOATS))
+    return power * _polynomial(remainder, [1 / math.factorial(p) for p in range(14)])
+
+
+_UFUNCS: dict[Any, Callable[..., Any]] = {
+    np.add: Lanes.__add__,
+    np.subtract: Lanes.__sub__,
+    np.multiply: Lanes.__mul__,
+    np.divide: Lanes.__truediv__,
+    np.sqrt: lambda x: _intrinsic("sqrt", x),
+    np.log: _log,
+    np.exp: _exp,
+    # A NaN in the first argument comes through, as in NumPy.
+    np.maximum: lambda a, b: select(a < b, b, a),
+    np.minimum: lambda a, b: select(a > b, b, a),
+}
