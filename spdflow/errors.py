@@ -24,3 +24,7 @@ def lookup(table: Mapping[str, T], name: object, what: str) -> T:
         if isinstance(name, str) and key.lower() == name.lower():
             return row
     raise SpdflowError(f"Unknown {what} {name!r}. Choose one of: {', '.join(table)}.")
+
+
+class SpdflowWarning(UserWarning):
+    """Something about a result that its user should know. The same words are in the result's `notes`."""

@@ -160,6 +160,8 @@ def _propose(model: Any, frame: Any, totals: Totals, tol: Value) -> tuple[Matrix
         on_sample = totals.held > 0.0
         step = where(on_sample, pull * (1.0 / along), step)
         settled = settled | (on_sample & (force <= 4.0 * _contact(frame, tol) * along))
+        # The median is no further off than twice the mean distance to the samples.
+        settled = settled | (4.0 * totals.objective <= tol)
         converged = converged & ~on_sample
     return where(settled, pull * 0.0, step), converged | settled
 

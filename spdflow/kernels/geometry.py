@@ -41,10 +41,12 @@ class Bhattacharyya(Geometry):
     def __init__(self, frame: Any, sample: Matrix) -> None:
         super().__init__(frame, sample)
         self.pull = (self.sample + 1.0).inverse() * -4.0 + 2.0  # 2 tanh(l/2)
+        self._frame, self._unwhitened = frame, sample
 
     @functools.cached_property
     def square(self) -> Value:
-        far = 8.0 * ((self.sample + 1.0) * 0.5).logdet() - 4.0 * self.sample.logdet()
+        # Whitening can square the condition number, so the sample's own determinant is taken before it.
+        far = 8.0 * ((self.sample + 1.0) * 0.5).logdet() - 4.0 * (self._unwhitened.logdet() - self._frame.logdet)
         # Close by, those two cancel, so the series of −4 log(1 − pull²/4) takes over.
         second = self.pull.square()
         near = second.trace() + 0.125 * second.dot(second)
@@ -58,8 +60,8 @@ class Riemann(Geometry):
     """The squared affine-invariant distance: Σ l² over the sample's log-eigenvalues l."""
 
     def __init__(self, frame: Any, sample: Matrix) -> None:
-        super().__init__(frame, sample)
-        self._values, self._vectors = positive_eigen(self.sample)
+        self.sample = sample
+        self._values, self._vectors = frame.eigen(sample)
         self._logs = [np.log(value) for value in self._values]
         self.square = sum(log * log for log in self._logs)
         self.pull = sample.compose(self._logs, self._vectors)

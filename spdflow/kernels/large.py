@@ -134,3 +134,15 @@ class LargeFrame:
 
     def colour(self, matrix: Large) -> Large:
         return matrix.transformed(self.factor)
+
+    def eigen(self, matrix: Large) -> tuple[list[Value], np.ndarray]:
+        """Of a positive-definite matrix, once whitened."""
+        values, vectors = self.whiten(matrix).eigen()
+        spread = values[0] < 1e-5 * values[-1]
+        if np.any(spread):  # LAPACK has lost the small eigenvalues. A factor's singular values keep twice the digits.
+            factor = (self.inverse @ _or_nan(np.linalg.cholesky, matrix.array))[spread]
+            vectors[spread], roots, _ = np.linalg.svd(np.nan_to_num(factor))
+            values = [np.array(value) for value in values]
+            for value, root in zip(values, roots.T, strict=True):
+                value[spread] = root**2
+        return values, vectors

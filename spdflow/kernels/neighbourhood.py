@@ -110,13 +110,17 @@ class Neighbourhood:
         return fold(candidates, consider, (math.inf, read.pixels.identity, 1 - _CENTRE_BONUS))[1]
 
     def power_gain(self, own: Value, factor: Value) -> Value:
-        """The samples' mean power over the average's `own`, from those within `factor` of it. 1 if there are none."""
+        """The samples' mean power over the average's `own`, leaving out samples more than `factor` off that mean."""
 
-        def add(k: Any, sums: tuple[Value, Value]) -> tuple[Value, Value]:
-            power = self._reader.plane(POWER, k)
-            near = (power <= own * factor) & (power * factor >= own)
-            weight = where(near, self._scratch[self._slot(k, 1)], 0.0)
-            return sums[0] + weight * power, sums[1] + weight
+        def mean_near(level: Value) -> Value:
+            def add(k: Any, sums: tuple[Value, Value]) -> tuple[Value, Value]:
+                power = self._reader.plane(POWER, k)
+                near = (power <= level * factor) & (power * factor >= level)
+                weight = where(near, self._scratch[self._slot(k, 1)], 0.0)
+                return sums[0] + weight * power, sums[1] + weight
 
-        power, weight = fold(self._count, add, (0.0, 0.0))
-        return where((weight > 0.0) & (own > 0.0), power / (weight * own), 1.0)
+            power, weight = fold(self._count, add, (0.0, 0.0))
+            return where(weight > 0.0, power / weight, level)
+
+        # `own` is too dark to centre the range on, so the first mean only finds the level.
+        return where(own > 0.0, mean_near(mean_near(own)) / own, 1.0)

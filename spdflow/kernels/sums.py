@@ -64,6 +64,12 @@ def no_totals(classes: int, packing: Packing) -> np.ndarray:
     return rows
 
 
+def merge_totals(a: np.ndarray, b: np.ndarray, packing: Packing) -> np.ndarray:
+    merged, nearer = a + b, np.where(b[:, 3:4] < a[:, 3:4], b, a)
+    merged[:, 3], merged[:, -packing.size :] = nearer[:, 3], nearer[:, -packing.size :]
+    return merged
+
+
 def unpack_totals(rows: np.ndarray, packing: Packing, average: Average) -> Totals:
     """Rows of: objective, stiffness, held, gap, the packed pull, the packed nearest sample."""
     pull, nearest = (Large.unpack(packing, part) for part in np.split(rows[:, 4:], 2, axis=1))

@@ -45,12 +45,14 @@ class Filter:
 def filter_block(block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, ...], spec: Filter) -> np.ndarray:
     """Filter the `core` of a block (..., element) that includes its halo. The status is one more element."""
     packing, shape = spec.rule.packing, block.shape[:-1]
-    first, end = np.array([[part.start, part.stop] for part in core]).T
-    depth, size = np.array(spec.taps.depth), end - first
+    first, end, step = np.array([part.indices(n) for part, n in zip(core, shape, strict=True)]).T
+    along = _lane_axis(end - first)
+    # Lanes hold neighbouring pixels, so along them a step is taken afterwards.
+    thinned, step[along] = (*[slice(None)] * along, slice(None, None, step[along])), 1
+    depth, size = np.array(spec.taps.depth), np.maximum(-((first - end) // step), 0)
     out = np.empty((*size, packing.size + 1), block.dtype)
     if not out.size:
-        return out
-    along = _lane_axis(size)
+        return out[thinned]
     across = [axis for axis in range(len(shape)) if axis != along]
     pad = np.maximum(np.stack([depth - first, end + depth - shape], axis=1), 0)
     planes = guide = Planes(block, mask, spec.rule, spec.average, pad, along)
@@ -58,18 +60,20 @@ def filter_block(block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, 
         guide = Planes(block, mask, spec.rule, ARITHMETIC, pad, along)
 
     rows, source, target = tuple(size[across]), pixel_strides(shape), pixel_strides(tuple(size))
+    start = planes.origin + first @ planes.strides
     batch = min(batch_size(packing), max(int(size.prod()), 8))
     launch(
         _filter, packing, (math.prod(rows), int(size[along])),
-        block, flat_positions(rows, source[across], first @ source), int(source[along]), *mask_arguments(mask),
+        block, flat_positions(rows, (source * step)[across], first @ source), int(source[along]), *mask_arguments(mask),
         out, flat_positions(rows, target[across]), int(target[along]),
-        planes.array, guide.array, flat_positions(rows, planes.strides[across], planes.origin + first @ planes.strides),
+        planes.array, guide.array, flat_positions(rows, (planes.strides * step)[across], start),
         planes.width, spec.taps.offsets @ planes.strides, spec.taps.weights, spec.taps.weights.size, spec.taps.candidates,
         np.empty(2 * spec.taps.weights.size * batch), batch,
         float(spec.tol), float(spec.rule.epsilon), float(spec.sharpness), float(spec.power_range), float(spec.fill_missing),
         average=spec.average, edges=bool(spec.sharpness), power=bool(spec.power_range),
     )  # fmt: skip
 
+    out = out[thinned]
     to_raise = out[..., -1] == _TO_RAISE
     if to_raise.any():
         if not spec.keep_singular:

@@ -177,3 +177,8 @@ class SmallFrame:
 
     def colour(self, matrix: Small) -> Small:
         return matrix.transformed(self._factor)
+
+    def eigen(self, matrix: Small) -> tuple[list[Value], Rows]:
+        """Of a positive-definite matrix, once whitened. An eigenvalue that rounding took below zero keeps its size."""
+        values, vectors = self.whiten(matrix).eigen()
+        return [abs(value) for value in values], vectors

@@ -1,0 +1,46 @@
+"""Compute a graph on whichever scheduler is active, and show how far it has got."""
+
+import sys
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import dask
+import dask.threaded
+from dask.callbacks import Callback
+from tqdm import tqdm
+
+from spdflow.blocks.budget import active_client
+
+ALWAYS_SHOW: ContextVar[bool] = ContextVar("always_show", default=False)  # In a log too, not only to a person.
+
+
+def bar(title: str, chunks: int) -> tqdm:
+    """Appears only once the work has taken two seconds."""
+    watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+    return tqdm(
+        desc=title,
+        total=chunks,
+        unit="chunk",
+        delay=2,
+        leave=False,
+        smoothing=0,
+        mininterval=0.2 if watched else 10,
+        disable=not (watched or ALWAYS_SHOW.get()),
+    )
+
+
+def compute(graph: Any, result: Any, ticks: Sequence[Any], progress: tqdm) -> Any:
+    """The value of the key `result`. The bar moves on for each of the keys `ticks`."""
+    if client := active_client():
+        from distributed import as_completed
+
+        first, *futures = client.get(graph, [result, *ticks], sync=False)
+        for future in as_completed(futures, loop=client.loop):
+            future.result() if future.status != "finished" else progress.update()
+        return first.result()
+
+    counted = set(ticks)
+    watch = Callback(posttask=lambda key, *_: progress.update(key in counted))
+    get = dask.base.get_scheduler() or dask.threaded.get
+    return get(graph, [result, *ticks], callbacks=[*Callback.active, watch._callback])[0]

@@ -1,0 +1,108 @@
+"""Samples of a scene that do not depend on its chunks: patches on a lattice, and pixels drawn by a hash."""
+
+import bisect
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import dask
+import dask.array as da
+import numpy as np
+
+from spdflow.blocks.batches import cut
+from spdflow.blocks.journal import State
+from spdflow.blocks.reduction import Region, reduce
+
+Patch = tuple[np.ndarray, np.ndarray | None]  # A block and its mask.
+
+_LATTICE = {1: (16, 4096), 2: (5, 56), 3: (3, 22), 4: (2, 10)}  # For so many axes: patches along each, and their side.
+_PATCH_BYTES = 2**21
+_ENOUGH = 500  # Present pixels.
+
+
+def patches(
+    data: da.Array, mask: da.Array | None, axes: Sequence[int], present: Callable[[np.ndarray], np.ndarray]
+) -> list[Patch]:
+    """Patches that extend along `axes`, spread over the scene, or over its `present` pixels if those are sparse."""
+    shape = data.shape[:-1]
+    long = [axis for axis in axes if shape[axis] > 1]
+    count, side = _LATTICE[min(max(len(long), 1), 4)]
+    side = min(side, max(8, int((_PATCH_BYTES / data.shape[-1] / 4) ** (1 / max(len(long), 1)))))
+    lattice = [(count, side) if axis in long else (2, 1) for axis in range(len(shape))]
+    spans = [_spans(n, *rule) for n, rule in zip(shape, lattice, strict=True)]
+    found = _read(data, mask, spans)
+    is_whole = sum(block.size for block, _ in found) >= data.size
+    if is_whole or sum(np.count_nonzero(_present(present, *patch)) for patch in found) >= _ENOUGH:
+        return found
+    profiles = reduce("Looking for data", functools.partial(_profiles, present, shape), [data, mask])
+    return _read(data, mask, [_spans(len(p), *rule, p) for p, rule in zip(profiles, lattice, strict=True)])
+
+
+def _spans(length: int, count: int, side: int, profile: np.ndarray | None = None) -> list[tuple[int, int]]:
+    """`count` stretches of an axis, centred on even shares of its length or of a profile's mass."""
+    if length <= count * side:
+        return [(0, length)]
+    shares = (np.arange(count) + 0.5) / count
+    centres = shares * length if profile is None else np.searchsorted(np.cumsum(profile), shares * profile.sum())
+    starts = np.unique(np.clip(centres.astype(int) - side // 2, 0, length - side))
+    return [(start, start + side) for start in starts.tolist()]
+
+
+def _read(data: da.Array, mask: da.Array | None, spans: list[list[tuple[int, int]]]) -> list[Patch]:
+    edges = [np.cumsum([0, *sizes]).tolist() for sizes in data.chunks[:-1]]
+
+    def piece(array: da.Array, bounds: Sequence[tuple[int, int]]) -> da.Array:
+        pairs = list(zip(edges, bounds, strict=True))
+        box = tuple(range(bisect.bisect_right(e, a) - 1, bisect.bisect_left(e, b)) for e, (a, b) in pairs)
+        inner = tuple(slice(a - e[r.start], b - e[r.start]) for (e, (a, b)), r in zip(pairs, box, strict=True))
+        return cut(array, box)[inner].map_blocks(np.copy, meta=array._meta)
+
+    lazy = [(piece(data, b), None if mask is None else piece(mask, b)) for b in itertools.product(*spans)]
+    return [(block, None if m is None else m[..., 0]) for block, m in dask.compute(*lazy, optimize_graph=False)]
+
+
+def _present(present: Callable[[np.ndarray], np.ndarray], block: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    return present(block) if mask is None else present(block) & mask.reshape(block.shape[:-1])
+
+
+def _profiles(
+    present: Callable[[np.ndarray], np.ndarray], shape: Sequence[int], region: Region, block: np.ndarray, mask: np.ndarray
+) -> State:
+    """For each axis, the number of present pixels at each position along it."""
+    found, profiles = _present(present, block, mask), tuple(np.zeros(n, np.int64) for n in shape)
+    for axis, (profile, part) in enumerate(zip(profiles, region, strict=True)):
+        profile[part] = np.moveaxis(found, axis, 0).reshape(found.shape[axis], -1).sum(axis=1)
+    return profiles
+
+
+def scramble(words: np.ndarray) -> np.ndarray:
+    """SplitMix64's mixing function: distinct integers to distinct ones that look random."""
+    z = words.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+def uniform(shape: Sequence[int], region: Region, seed: int) -> np.ndarray:
+    """For each pixel of a region, flattened, a number in (0, 1] that depends on its place and the seed alone."""
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    places = np.ravel(sum(np.ix_(*(np.arange(p.start, p.stop) * s for p, s in zip(region, strides, strict=True)))))
+    words = scramble(places.astype(np.uint64) + scramble(np.array([seed])))
+    return ((words >> np.uint64(11)).view(np.int64) + 1) * 2.0**-53
+
+
+def lowest(most: int, keys: np.ndarray, groups: np.ndarray, rows: np.ndarray) -> State:
+    """For each group, the rows with the `most` lowest keys, in order. A key that repeats counts once."""
+    if len(keys) > 4 * most and groups.min() == groups.max():
+        near = np.flatnonzero(keys <= np.partition(keys, 2 * most)[2 * most])
+        if len(np.unique(keys[near])) >= most:
+            keys, groups, rows = keys[near], groups[near], rows[near]
+    order = np.lexsort((keys, groups))
+    order = order[(np.diff(keys[order], prepend=-1) != 0) | (np.diff(groups[order], prepend=-1) != 0)]
+    order = order[np.arange(len(order)) - np.searchsorted(groups[order], groups[order]) < most]
+    return keys[order], groups[order], rows[order]
+
+
+def merge_lowest(most: int, a: State, b: State) -> State:
+    return lowest(most, *map(np.concatenate, zip(a, b, strict=True)))

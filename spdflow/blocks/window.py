@@ -1,0 +1,97 @@
+"""Lazy filters: a function of each block and its halo, or of each pixel alone."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.array.overlap import ensure_minimum_chunksize
+
+BlockFilter = Callable[[np.ndarray, Any, tuple[slice, ...]], np.ndarray]
+
+
+def map_window(
+    function: BlockFilter,
+    data: da.Array,
+    mask: da.Array | None,
+    depth: Sequence[int],
+    width: int,
+    dtype: Any,
+    step: Sequence[int] | None = None,
+) -> da.Array:
+    """`function(block, mask, core)` gives `width` values for each pixel of `block[core]`.
+
+    A block has a halo of `depth` pixels, except at the border. `core` takes every `step`-th pixel of the scene.
+    """
+    step = step or [1] * len(depth)
+    chunks = [
+        ensure_minimum_chunksize(min(max(d, s), sum(sizes)), sizes) if len(sizes) > 1 else sizes
+        for d, s, sizes in zip(depth, step, data.chunks, strict=False)
+    ]
+    halo = [d if len(sizes) > 1 else 0 for d, sizes in zip(depth, chunks, strict=True)]
+    edges = [np.cumsum([0, *sizes]) for sizes in chunks]
+    kept = [tuple(np.diff(-(-edge // s)).tolist()) for edge, s in zip(edges, step, strict=True)]
+    return da.map_overlap(
+        functools.partial(_on_core, function, edges, halo, step),
+        *(array.rechunk((*chunks, -1)) for array in (data, mask) if array is not None),
+        depth=(*halo, 0),
+        boundary="none",
+        trim=False,
+        align_arrays=False,
+        chunks=(*kept, (width,)),
+        meta=np.empty((0,) * data.ndim, dtype),
+        token="window",
+    )
+
+
+def _on_core(
+    function: BlockFilter,
+    edges: list[np.ndarray],
+    halo: list[int],
+    step: Sequence[int],
+    block: np.ndarray,
+    mask: np.ndarray | None = None,
+    block_id: tuple[int, ...] = (),
+) -> np.ndarray:
+    core = []
+    for edge, depth, stride, i in zip(edges, halo, step, block_id, strict=False):
+        before = depth if i else 0
+        core.append(slice(before + int(-edge[i] % stride), before + int(edge[i + 1] - edge[i]), stride))
+    return function(block, None if mask is None else mask[..., 0], tuple(core))
+
+
+def map_pixels(function: Callable[..., np.ndarray], arrays: Sequence[da.Array | None], width: int, dtype: Any) -> da.Array:
+    """`function(*blocks)` gives `width` values for each pixel. Arrays share their chunks, and None stays None."""
+    given = [array for array in arrays if array is not None]
+    axes = list(range(given[0].ndim - 1))
+    pairs = [(array, [*axes, f"last{i}"] if array is not None else None) for i, array in enumerate(arrays)]
+    return da.blockwise(
+        function,
+        [*axes, "out"],
+        *itertools.chain(*pairs),
+        new_axes={"out": width},
+        concatenate=True,
+        meta=np.empty((0,) * given[0].ndim, dtype),
+    )
+
+
+def columns(array: da.Array, which: int | slice, dtype: Any = None) -> da.Array:
+    """`array[..., which]`, without the task for every chunk that Dask's own indexing builds at once."""
+    dtype = dtype or array.dtype
+    take = functools.partial(_take, which, dtype)
+    if isinstance(which, slice):
+        chunks = (*array.chunks[:-1], (len(range(array.shape[-1])[which]),))
+        return array.map_blocks(take, chunks=chunks, meta=np.empty((0,) * array.ndim, dtype))
+    return array.map_blocks(take, drop_axis=array.ndim - 1, meta=np.empty((0,) * (array.ndim - 1), dtype))
+
+
+def _take(which: int | slice, dtype: Any, block: np.ndarray) -> np.ndarray:
+    return block[..., which].astype(dtype, copy=False)
+
+
+def with_last_axis(array: da.Array) -> da.Array:
+    """`array[..., None]`, likewise."""
+    meta = np.empty((0,) * (array.ndim + 1), array.dtype)
+    return array.map_blocks(functools.partial(np.expand_dims, axis=-1), new_axis=array.ndim, meta=meta)

@@ -1,0 +1,127 @@
+"""The grid of pixels under a field or a cube: its dims, its chunks, and new arrays on it."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from spdflow.blocks.budget import auto_chunks, regular
+from spdflow.errors import SpdflowError
+
+VALUE_DIMS = ("element", "band")
+GRID_ATTRS = ("affine", "nifti", "crs", "transform")  # They place the pixels, whatever the pixels hold.
+
+_SPATIAL = {
+    *"xyzw", "row", "rows", "col", "cols", "column", "columns", "line", "lines", "sample", "samples", "slice",
+    "lat", "lon", "latitude", "longitude", "easting", "northing", "azimuth", "range", "height", "width", "depth",
+}  # fmt: skip
+_NOT_SPATIAL = {
+    "t", "time", "date", "year", "month", "day", "epoch", "frame", "subject", "session", "visit", "scan", "run",
+    "trial", "echo", "volume", "acquisition", "scene", "class", "member", "batch", "frequency",
+}  # fmt: skip
+
+
+def float_type(dtype: Any) -> np.dtype:
+    """float64 for double precision, and float32 for anything else."""
+    dtype = np.dtype(dtype)
+    return np.dtype(np.float64 if dtype.kind in "fc" and np.finfo(dtype).bits >= 64 else np.float32)
+
+
+def default_dims(count: int) -> tuple[str, ...]:
+    return (*(f"axis{i}" for i in range(count - 4)), *"wzyx"[max(4 - count, 0) :])
+
+
+def pixel_dims(array: xr.DataArray) -> tuple[Hashable, ...]:
+    return tuple(dim for dim in array.dims if dim not in VALUE_DIMS)
+
+
+def spatial_dims(array: xr.DataArray, named: Any = None) -> tuple[Hashable, ...]:
+    """The dims that a window spans: those named, or else all that are not a time, a subject or the like."""
+    dims = pixel_dims(array)
+    if named is not None:
+        named = (named,) if isinstance(named, str) else tuple(named)
+        if not named or not set(named) <= set(dims) or len(set(named)) < len(named):
+            raise SpdflowError(f"dims must be among {', '.join(map(str, dims))}, each once, but got {named}.")
+        return named
+    has_known = sum(str(dim).lower() in _SPATIAL for dim in dims) >= 2
+
+    def is_spatial(dim: Hashable) -> bool:
+        name = str(dim).lower()
+        if name in _SPATIAL:
+            return True
+        is_labelled = dim in array.coords and array[dim].dtype.kind not in "fiu"
+        return not (is_labelled or name.removesuffix("s") in _NOT_SPATIAL or (has_known and len(name) > 1))
+
+    return tuple(filter(is_spatial, dims))
+
+
+def per_dim(value: Any, dims: Sequence[Hashable], name: str, default: Any) -> list[Any]:
+    """An option given once, once for each dim, or by dim name."""
+    listed = ", ".join(map(str, dims))
+    if isinstance(value, Mapping):
+        if not set(value) <= set(dims):
+            raise SpdflowError(f"{name} names the dims {', '.join(map(str, value))}, but the window spans {listed}.")
+        return [value.get(dim, default) for dim in dims]
+    if np.ndim(value) and len(value) != len(dims):
+        raise SpdflowError(f"{name} has {len(value)} values. Give one, or one for each of the dims {listed}.")
+    return list(value) if np.ndim(value) else [value] * len(dims)
+
+
+def chunks_for(sizes: Mapping[Hashable, int], itemsize: int, chunks: Any, stored: Sequence[int] | None = None) -> Any:
+    """Dask chunks from "auto", a side, a side for each pixel dim, or sides by dim name. Values are never split."""
+    dims = [dim for dim in sizes if dim not in VALUE_DIMS]
+    values = int(np.prod([size for dim, size in sizes.items() if dim in VALUE_DIMS]))
+    units = stored and [unit for dim, unit in zip(sizes, stored, strict=True) if dim in dims]
+    auto = auto_chunks([sizes[dim] for dim in dims], max(values, 1) * max(itemsize, 4), units)
+    if isinstance(chunks, Mapping):
+        chunks = {dim: side for dim, side in chunks.items() if dim not in VALUE_DIMS}
+    elif isinstance(chunks, tuple | list):  # Sides for the values' own axes are allowed, and ignored.
+        chunks = dict(zip(dims, chunks, strict=False)) if len(dims) <= len(chunks) <= len(dims) + 2 else [0] * len(chunks)
+    result = {}
+    for dim, side, own in zip(dims, per_dim(chunks, dims, "chunks", "auto"), auto, strict=True):
+        if side is None or isinstance(side, str | Integral) and side in ("auto", -1):
+            result[dim] = own if side == "auto" else (sizes[dim],)
+        elif isinstance(side, Integral) and int(side) > 0:
+            result[dim] = regular(sizes[dim], int(side))
+        elif isinstance(side, tuple | list) and sum(side) == sizes[dim]:
+            result[dim] = tuple(side)
+        else:
+            raise SpdflowError(f'chunks must be "auto" or positive whole numbers of pixels, not {side!r}.')
+    return tuple(result.get(dim, (size,)) for dim, size in sizes.items())
+
+
+def lazy(array: xr.DataArray, chunks: Any = None) -> da.Array:
+    """An array's data as a Dask array with each pixel's values in one chunk. It keeps its own chunks by default."""
+    if not isinstance(array.data, da.Array):
+        sizes = chunks_for(array.sizes, array.dtype.itemsize, "auto" if chunks is None else chunks)
+        return da.from_array(array.values, sizes, name=False)
+    if chunks is not None:
+        return array.data.rechunk(chunks_for(array.sizes, array.dtype.itemsize, chunks))
+    own = zip(array.dims, array.data.chunks, strict=True)
+    return array.data.rechunk(tuple(-1 if dim in VALUE_DIMS else tuple(filter(None, c)) or c for dim, c in own))
+
+
+def on_grid(like: xr.DataArray, data: Any, name: Hashable = None, last: Mapping[str, Any] | None = None, **attrs: Any) -> xr.DataArray:
+    """New values on the pixels of `like`. `last` gives the coordinate of one more dim."""
+    dims = pixel_dims(like)
+    coords = {key: coord.variable for key, coord in like.coords.items() if set(coord.dims) <= set(dims)}
+    placed = {key: like.attrs[key] for key in GRID_ATTRS if key in like.attrs}
+    result = xr.DataArray(data, {**coords, **(last or {})}, (*dims, *(last or ())), attrs=placed | attrs)
+    result.name = name  # Otherwise it takes the Dask array's.
+    result.encoding = {key: like.encoding[key] for key in ("source",) if key in like.encoding}
+    return result
+
+
+def with_values(like: xr.DataArray, data: Any, notes: Sequence[str] = ()) -> xr.DataArray:
+    """`like` with other data, and with the notes of the step that made it."""
+    result = like.copy(data=data, deep=False)
+    result.attrs = {key: value for key, value in like.attrs.items() if key != "notes"} | note_attrs(notes)
+    result.encoding = {key: like.encoding[key] for key in ("source",) if key in like.encoding}
+    return result
+
+
+def note_attrs(notes: Sequence[str]) -> dict[str, list[str]]:
+    return {"notes": list(notes)} if notes else {}

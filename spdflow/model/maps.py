@@ -1,0 +1,150 @@
+"""Masks, weights and label maps, brought onto the grid of the image that they go with."""
+
+import functools
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from spdflow.blocks.journal import State
+from spdflow.blocks.reduction import Region, reduce
+from spdflow.blocks.window import with_last_axis
+from spdflow.errors import SpdflowError
+from spdflow.model.fields import nodata_of
+from spdflow.model.grids import VALUE_DIMS, pixel_dims, spatial_dims
+from spdflow.model.placement import affine_of, transform_of
+
+MOST_CLASSES = 4096
+
+
+def aligned(values: Any, image: xr.DataArray, data: da.Array, what: str, fill: float = 0) -> da.Array:
+    """One value for each pixel of `image`, chunked as its `data`, on a last axis of 1. No-data becomes `fill`."""
+    dims, nodata = pixel_dims(image), np.nan
+    if isinstance(values, xr.Dataset) and "labels" in values:
+        values = values["labels"]
+    if isinstance(values, xr.DataArray):
+        values, nodata = values.squeeze([d for d in VALUE_DIMS if values.sizes.get(d) == 1], drop=True), nodata_of(values)
+        values = _reoriented(values, image, what)
+        # Without coordinates, a file's dim names are only our own defaults.
+        is_named = set(values.dims) <= set(dims) and (bool(values.coords) or "source" not in values.encoding)
+        values = values if is_named else values.data
+    if not isinstance(values, xr.DataArray):
+        values = values if isinstance(values, da.Array) else np.asarray(np.ma.filled(values, 0))
+        own = dims if values.ndim == len(dims) else spatial_dims(image)
+        if values.ndim != len(own) or values.dtype.kind not in "biuf":
+            _refuse_shape(what, values, image)
+        values = xr.DataArray(values, dims=own)
+    if any(size != image.sizes[dim] for dim, size in values.sizes.items()):
+        _refuse_shape(what, values, image)
+    for dim in set(values.indexes) & set(image.indexes):
+        values = _along(values, dim, image[dim].values, what)
+
+    chunks = dict(zip(dims, data.chunks, strict=False))
+    values = values.transpose(*(dim for dim in dims if dim in values.dims))
+    own_chunks = tuple(chunks[dim] for dim in values.dims)
+    array = values.data
+    array = array.rechunk(own_chunks) if isinstance(array, da.Array) else da.from_array(array, own_chunks, name=False)
+    if array.ndim < len(dims):
+        array = array[tuple(slice(None) if dim in values.dims else None for dim in dims)]
+        array = da.broadcast_to(array, data.shape[:-1], chunks=data.chunks[:-1])
+    dtype = np.result_type(array.dtype, fill)
+    return with_last_axis(array.map_blocks(functools.partial(_filled, nodata, fill), meta=array._meta.astype(dtype)))
+
+
+def _filled(nodata: float, fill: float, block: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(block) | (block == nodata), fill, block)
+
+
+def _refuse_shape(what: str, values: Any, image: xr.DataArray) -> None:
+    grid = tuple(image.sizes[dim] for dim in pixel_dims(image))
+    raise SpdflowError(f"The {what} has shape {values.shape} ({values.dtype}), but needs one number for each of {grid} pixels.")
+
+
+def _reoriented(values: xr.DataArray, image: xr.DataArray, what: str) -> xr.DataArray:
+    """Where both arrays are placed in the world, follow that: a file may store its axes flipped or swapped."""
+    if "affine" in values.attrs and "affine" in image.attrs:
+        dims, change = "xyz", np.linalg.solve(affine_of(values), affine_of(image))
+    elif "transform" in values.attrs and "transform" in image.attrs and {"x", "y"} <= set(image.dims):
+        centre = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
+        own, other = (np.reshape([*(transform_of(a, "y", "x") or ()), 0, 0, 1], (3, 3)) @ centre for a in (values, image))
+        dims, change = "xy", np.linalg.solve(own, other)
+    else:
+        return values
+    values = values.drop_vars(list(dims), errors="ignore")
+    values = values.expand_dims([dim for dim in dims if dim not in values.dims])
+    # `change` takes the image's indices to the map's. It must be a flip and swap of whole axes.
+    turn, sizes = change[:-1, :-1].round(), np.array([image.sizes.get(dim, 1) for dim in dims])
+    source = np.abs(turn).argmax(axis=0)
+    shift = np.where(turn.sum(axis=1) < 0, np.abs(turn) @ (sizes - 1), 0)
+    error = np.abs(change[:-1, :-1] - turn) @ (sizes - 1) + np.abs(change[:-1, -1] - shift)
+    if [values.sizes[dims[axis]] for axis in source] != sizes.tolist():
+        _refuse_shape(what, values, image)
+    if error.max() > 0.05 or not np.array_equal(turn @ turn.T, np.eye(len(dims))):
+        name = "affine" if dims == "xyz" else "georeference"
+        raise SpdflowError(
+            f"The {what} lies on another grid: its {name} differs from the image's by up to {error.max():.2g} pixels. "
+            "Resample it to the image's grid."
+        )
+    values = values.isel({dims[axis]: slice(None, None, -1) for axis in np.flatnonzero(turn.sum(axis=1) < 0)})
+    swap: dict[Hashable, Hashable] = {dims[old]: new for old, new in zip(source, dims, strict=True)}
+    values = xr.DataArray(values.data, dims=[swap.get(dim, dim) for dim in values.dims])
+    return values.squeeze([dim for dim in dims if dim not in image.dims])
+
+
+def _along(values: xr.DataArray, dim: Hashable, wanted: np.ndarray, what: str) -> xr.DataArray:
+    for order in slice(None), slice(None, None, -1):
+        own = values[dim].values[order]
+        if own.dtype.kind in "fiu" and wanted.dtype.kind in "fiu":
+            slack = 0.05 * np.abs(np.diff(wanted.astype(float))).min(initial=np.inf)
+            if np.allclose(own, wanted, rtol=0, atol=min(slack, 1e300)):
+                return values.isel({dim: order})
+        elif np.array_equal(own, wanted):
+            return values.isel({dim: order})
+    raise SpdflowError(f"The {what} lies on another grid: its coordinates along {dim} differ from the image's.")
+
+
+def as_mask(mask: Any, image: xr.DataArray, data: da.Array) -> da.Array | None:
+    return None if mask is None else aligned(mask, image, data, "mask").astype(bool)
+
+
+def as_labels(labels: Any, image: xr.DataArray, data: da.Array, what: str) -> tuple[da.Array, np.ndarray]:
+    """A label map as each pixel's position in the list of classes, or −1 for none; and that list."""
+    array = aligned(labels, image, data, what)
+    (found,) = reduce("Listing the classes", functools.partial(_classes_in, what), [array], functools.partial(_union, what))
+    classes = found[found > 0]
+    if not classes.size:
+        raise SpdflowError(f"The {what} has no class: every pixel is 0.")
+    return array.map_blocks(functools.partial(_positions, classes), meta=array._meta.astype(np.int64)), classes
+
+
+def _classes_in(what: str, _: Region, block: np.ndarray) -> State:
+    found = np.unique(block)
+    wrong = found[(found < 0) | (found != np.round(found.astype(float))) | np.isinf(found)]
+    if wrong.size:
+        raise SpdflowError(f"The {what} holds {wrong[0]}, but labels are whole numbers, with 0 for none.")
+    return _union(what, (found.astype(np.int64),), (np.zeros(1, np.int64),))
+
+
+def _union(what: str, a: State, b: State) -> State:
+    found = np.union1d(a[0], b[0])
+    if found.size > MOST_CLASSES + 1:
+        raise SpdflowError(f"The {what} has more than {MOST_CLASSES} classes, which is the limit. Is it a label map?")
+    return (found,)
+
+
+def _positions(classes: np.ndarray, block: np.ndarray) -> np.ndarray:
+    return np.where(block > 0, np.searchsorted(classes, block), -1)
+
+
+def by_class(groups: np.ndarray) -> Iterator[tuple[int, Any]]:
+    """Each class in a flat array of positions, with an index that picks its members. −1 is no class."""
+    if groups.size and groups.min() == groups.max():
+        if groups[0] >= 0:
+            yield int(groups[0]), slice(None)
+        return
+    order = np.argsort(groups.astype(np.int16), kind="stable")  # 16 bits get a radix sort.
+    ends = np.cumsum(np.bincount(groups + 1))
+    for c in np.flatnonzero(np.diff(ends)):
+        yield int(c), order[ends[c] : ends[c + 1]]

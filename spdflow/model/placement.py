@@ -1,0 +1,85 @@
+"""Where pixels lie in the world: a volume's `affine`, and a map's `crs` and `transform`.
+
+Those attributes describe the grid as it was read. The coordinates say which of its pixels an array still has, so
+a slice, a flip or a step is written out in the right place.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from spdflow.errors import SpdflowError
+
+
+def volume_coords(affine: np.ndarray, shape: Sequence[int]) -> dict[str, xr.Variable]:
+    """Millimetres along each voxel axis, from the first voxel."""
+    sizes = np.linalg.norm(affine[:3, :3], axis=0)
+    return {d: xr.Variable(d, np.arange(n) * s, {"units": "mm"}) for d, n, s in zip("xyz", shape, sizes, strict=False)}
+
+
+def map_coords(transform: Sequence[float], shape: Sequence[int]) -> dict[str, np.ndarray]:
+    """Pixel centres for a transform (a, b, c, d, e, f), which takes a corner (column, row) to (ax + by + c, dx + ey + f).
+
+    On a rotated grid they are distances from the first corner along the grid's own axes.
+    """
+    (x0, dx), (y0, dy) = _axes(transform)
+    return {"y": y0 + dy * np.arange(shape[0]), "x": x0 + dx * np.arange(shape[1])}
+
+
+def _axes(transform: Sequence[float]) -> list[tuple[float, float]]:
+    """The first coordinate and the step, for x and for y."""
+    a, b, c, d, e, f = transform
+    if b or d:
+        return [(size / 2, size) for size in (float(np.hypot(a, d)), float(np.hypot(b, e)))]
+    return [(c + a / 2, a), (f + e / 2, e)]
+
+
+def even_step(values: np.ndarray) -> float | None:
+    """The spacing of at least two coordinates, or None if it is uneven."""
+    if values.dtype.kind not in "fiu" or len(values) < 2:
+        return None
+    step = (float(values[-1]) - float(values[0])) / (len(values) - 1)
+    slack = 1e-3 * abs(step) + 2 * float(np.spacing(np.abs(values).max()))
+    return step if step and np.abs(values - values[0].item() - step * np.arange(len(values))).max() <= slack else None
+
+
+def _kept(array: Any, dim: Hashable, origin: float, spacing: float) -> tuple[float, float]:
+    """The first index and the step, in the original grid, of the pixels that an array has along a dim."""
+    if dim not in array.coords:
+        return 0.0, 1.0
+    values = np.atleast_1d(array[dim].values)
+    step = even_step(values) if len(values) > 1 else spacing
+    if step is None:
+        raise SpdflowError(f"The coordinates of {dim} are not evenly spaced, so only Zarr or NetCDF can hold them.")
+    pair = np.array([(float(values[0]) - origin) / spacing, step / spacing])
+    first, stride = np.where(np.abs(pair - pair.round()) < 1e-6, pair.round(), pair)
+    return first, stride
+
+
+def affine_of(array: Any, dims: Sequence[Hashable] = "xyz") -> np.ndarray:
+    """From the voxel indices that an array now has along `dims` to RAS millimetres."""
+    base = np.array(array.attrs.get("affine", np.eye(4)), float)
+    crop = np.eye(4)
+    for axis, (dim, size) in enumerate(zip(dims, np.linalg.norm(base[:3, :3], axis=0), strict=False)):
+        crop[axis, 3], crop[axis, axis] = _kept(array, dim, 0.0, size)
+    return base @ crop
+
+
+def transform_of(array: Any, y: Hashable, x: Hashable) -> list[float] | None:
+    """The transform of the pixels that an array now has. None if nothing places them on a map."""
+    if "transform" not in array.attrs and not (crs_of(array) and {y, x} <= set(array.coords)):
+        return None
+    base = list(array.attrs.get("transform", [1.0, 0.0, 0.0, 0.0, 1.0, 0.0]))[:6]
+    crop = np.eye(3)
+    for axis, (dim, (origin, spacing)) in enumerate(zip((x, y), _axes(base), strict=True)):
+        first, stride = _kept(array, dim, origin, spacing)
+        crop[axis, axis], crop[axis, 2] = stride, first + (1 - stride) / 2
+    return (np.reshape(base, (2, 3)) @ crop).ravel().tolist()
+
+
+def crs_of(array: Any) -> str | None:
+    """From the attribute `crs`, or from the coordinate that rioxarray keeps."""
+    marked = array.coords["spatial_ref"].attrs if "spatial_ref" in array.coords else {}
+    return array.attrs.get("crs") or marked.get("crs_wkt")
