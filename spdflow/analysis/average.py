@@ -71,14 +71,14 @@ def average(
     scene = Scene(matrices, mask)
     if not chosen.takes_unusable:
         scene.ensure_looks()
-    weighting = None if weights is None else aligned(weights, scene.field, scene.data, "weights", np.nan)
-    labels, classes = (None, None) if by is None else as_labels(by, scene.field, scene.data, "label map")
+    weighting = None if weights is None else aligned(weights, scene.array, scene.data, "weights", np.nan)
+    labels, classes = (None, None) if by is None else as_labels(by, scene.array, scene.data, "label map")
     solution = class_averages(scene, chosen, tol, labels, classes, weighting)
     if not np.all(solution.converged):
         warnings.warn(f"The {chosen.name} did not converge to {tol:g}.", SpdflowWarning, stacklevel=2)
 
     result: Any = scene.packing.unpack(solution.point.pack().astype(scene.data.dtype))
-    attrs = {key: value for key, value in scene.field.attrs.items() if key in ("kind", "units")} | note_attrs(scene.notes)
+    attrs = {key: value for key, value in scene.array.attrs.items() if key in ("kind", "units")} | note_attrs(scene.notes)
     if classes is not None:
         result = xr.DataArray(result, {"class": classes}, ("class", "i", "j"), attrs=attrs)
     else:
@@ -155,7 +155,7 @@ class _Job:
         summed = np.zeros((self.classes, self.rule.packing.size))
         for c, _at, packed, weights in self._members(*blocks):
             counts[c], total[c] = len(weights), weights.sum()
-            summed[c] = np.einsum("k,ke->e", weights, sums.entered(packed, self.rule.packing, self.method))
+            summed[c] = np.einsum("k,ke->e", weights, sums.mapped(packed, self.rule.packing, self.method.enter))
         return counts, total, summed
 
     def draw(self, most: int, region: Region, *blocks: Any) -> State:

@@ -10,7 +10,7 @@ import xarray as xr
 from spdflow.errors import SpdflowError, lookup
 from spdflow.kernels.metrics import METRICS, Metric, distances
 from spdflow.kernels.packing import Packing
-from spdflow.kernels.screen import MISSING, Rule, grades_of, mended
+from spdflow.kernels.screen import MISSING, USABLE, Rule, grades_of, mended
 from spdflow.model.fields import RADAR_KINDS, as_field
 from spdflow.model.grids import GRID_ATTRS, pixel_dims
 from spdflow.model.scene import Scene
@@ -78,8 +78,8 @@ def _named_like(field: xr.DataArray, other: xr.DataArray) -> xr.DataArray:
 
 def _operand(scene: Scene, name: str) -> xr.DataArray:
     data = scene.data if scene.mask is None else da.where(scene.mask, scene.data, np.nan)
-    coords = {key: coord for key, coord in scene.field.coords.items() if "element" not in coord.dims}
-    return xr.DataArray(data, coords, (*pixel_dims(scene.field), f"packed_{name}"))
+    coords = {key: coord for key, coord in scene.array.coords.items() if "element" not in coord.dims}
+    return xr.DataArray(data, coords, (*pixel_dims(scene.array), f"packed_{name}"))
 
 
 def _broadcastable(a: xr.DataArray, b: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
@@ -94,9 +94,7 @@ def _broadcastable(a: xr.DataArray, b: xr.DataArray) -> tuple[xr.DataArray, xr.D
 def _block(metric: Metric, rules: tuple[Rule, Rule], dtype: np.dtype, *blocks: np.ndarray) -> np.ndarray:
     common, ready = Packing(rules[0].packing.n, any(rule.packing.complex for rule in rules)), []
     for block, rule, needs_definite in zip(blocks, rules, metric.needs_definite, strict=True):
-        if needs_definite:
-            block = mended(block, rule)
-        else:
-            block = np.where((grades_of(block, rule) == MISSING)[..., None], np.nan, block)
+        grades = grades_of(block, rule)
+        block = mended(block, grades if needs_definite else np.where(grades, USABLE, MISSING), rule.packing)
         ready.append(block if rule.packing == common else common.pack(rule.packing.unpack(block)))
     return distances(ready[0], ready[1], common, metric).astype(dtype)

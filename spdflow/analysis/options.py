@@ -21,6 +21,12 @@ def positive(value: Any, name: str, or_zero: bool = False) -> float:
     return float(value)
 
 
+def fraction(value: Any, name: str) -> float:
+    if not _is_number(value) or not 0 <= value <= 1:
+        raise SpdflowError(f"{name} must be from 0 to 1, not {value!r}.")
+    return float(value)
+
+
 def whole(value: Any, name: str, least: int = 1) -> int:
     if not _is_number(value) or value != int(value) or value < least:
         raise SpdflowError(f"{name} must be a whole number of at least {least}, not {value!r}.")

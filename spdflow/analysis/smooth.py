@@ -77,7 +77,7 @@ def smooth(
         sigmas, reach, sharpness = _automatic(scene)
     elif window is None and sigmas:
         reach = [gaussian_radius(s) for s in sigmas]
-    reach = within(reach, [scene.field.sizes[dim] for dim in scene.dims])
+    reach = within(reach, [scene.array.sizes[dim] for dim in scene.dims])
 
     power_range = 0.0
     if (scene.kind in RADAR_KINDS if keep_power == "auto" else keep_power) and average is not ARITHMETIC:
@@ -88,7 +88,7 @@ def smooth(
     if not return_status:
         return result
     flags = {"flag_values": list(map(int, Status)), "flag_meanings": " ".join(s.name.lower() for s in Status)}
-    return result, on_grid(scene.field, columns(both, -1, np.uint8), "status", None, **flags)
+    return result, on_grid(scene.array, columns(both, -1, np.uint8), "status", None, **flags)
 
 
 def _sigmas(scene: Scene, sigma: Any, fwhm: Any) -> list[float] | None:
@@ -105,9 +105,9 @@ def _sigmas(scene: Scene, sigma: Any, fwhm: Any) -> list[float] | None:
 
 
 def _spacing(scene: Scene, dim: Any) -> float:
-    if scene.field.sizes[dim] == 1:
+    if scene.array.sizes[dim] == 1:
         return math.inf
-    step = even_step(scene.field[dim].values) if dim in scene.field.coords else None
+    step = even_step(scene.array[dim].values) if dim in scene.array.coords else None
     if step is None:
         raise SpdflowError(f"fwhm needs evenly spaced coordinates, and {dim} has none. Give sigma, in pixels.")
     return abs(step)

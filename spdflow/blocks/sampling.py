@@ -88,7 +88,17 @@ def uniform(shape: Sequence[int], region: Region, seed: int) -> np.ndarray:
     """For each pixel of a region, flattened, a number in (0, 1] that depends on its place and the seed alone."""
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     places = np.ravel(sum(np.ix_(*(np.arange(p.start, p.stop) * s for p, s in zip(region, strides, strict=True)))))
-    words = scramble(places.astype(np.uint64) + scramble(np.array([seed])))
+    return _unit(scramble(places.astype(np.uint64) + scramble(np.array([seed % 2**63]))))
+
+
+def fingerprints(rows: np.ndarray) -> np.ndarray:
+    """For each row, a number in (0, 1] that depends on its values alone."""
+    words = (rows.astype(np.float64) + 0.0).view(np.uint64)
+    mixed = ((words ^ (words >> np.uint64(29))) * (scramble(np.arange(rows.shape[1])) | np.uint64(1))).sum(axis=1)
+    return _unit(scramble(mixed))
+
+
+def _unit(words: np.ndarray) -> np.ndarray:
     return ((words >> np.uint64(11)).view(np.int64) + 1) * 2.0**-53
 
 
@@ -106,3 +116,20 @@ def lowest(most: int, keys: np.ndarray, groups: np.ndarray, rows: np.ndarray) ->
 
 def merge_lowest(most: int, a: State, b: State) -> State:
     return lowest(most, *map(np.concatenate, zip(a, b, strict=True)))
+
+
+def draw(data: da.Array, mask: da.Array | None, rows_of: Callable[..., State], most: int, seed: int | None) -> State:
+    """At most so many pixels at random or, with no seed, so many distinct ones. As `lowest` returns them.
+
+    `rows_of(block, mask)` gives a block's rows, and which of them may be drawn.
+    """
+    chunk = functools.partial(_draw, rows_of, data.shape[:-1], most, seed)
+    return reduce("Drawing a sample", chunk, [data, mask], functools.partial(merge_lowest, most))
+
+
+def _draw(rows_of: Callable[..., State], shape: Sequence[int], most: int, seed: int | None, region: Region, *blocks: np.ndarray) -> State:
+    rows, allowed = rows_of(*blocks)
+    at = np.flatnonzero(allowed)
+    keys = fingerprints(rows[at]) if seed is None else uniform(shape, region, seed)[at]
+    keys, groups, at = lowest(most, keys, np.zeros(len(at), np.int64), at)
+    return keys, groups, rows[at]

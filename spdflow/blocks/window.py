@@ -2,12 +2,11 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.array.overlap import ensure_minimum_chunksize
 
 BlockFilter = Callable[[np.ndarray, Any, tuple[slice, ...]], np.ndarray]
 
@@ -20,16 +19,15 @@ def map_window(
     width: int,
     dtype: Any,
     step: Sequence[int] | None = None,
+    align: Mapping[int, int] | None = None,
 ) -> da.Array:
     """`function(block, mask, core)` gives `width` values for each pixel of `block[core]`.
 
     A block has a halo of `depth` pixels, except at the border. `core` takes every `step`-th pixel of the scene.
+    Along an axis in `align`, each core starts at a multiple of the number given.
     """
     step = step or [1] * len(depth)
-    chunks = [
-        ensure_minimum_chunksize(min(max(d, s), sum(sizes)), sizes) if len(sizes) > 1 else sizes
-        for d, s, sizes in zip(depth, step, data.chunks, strict=False)
-    ]
+    chunks = [_fitted(data.chunks[axis], max(depth[axis], s), (align or {}).get(axis, 1)) for axis, s in enumerate(step)]
     halo = [d if len(sizes) > 1 else 0 for d, sizes in zip(depth, chunks, strict=True)]
     edges = [np.cumsum([0, *sizes]) for sizes in chunks]
     kept = [tuple(np.diff(-(-edge // s)).tolist()) for edge, s in zip(edges, step, strict=True)]
@@ -44,6 +42,16 @@ def map_window(
         meta=np.empty((0,) * data.ndim, dtype),
         token="window",
     )
+
+
+def _fitted(sizes: tuple[int, ...], least: int, multiple: int) -> tuple[int, ...]:
+    """The same chunks, with any that is too thin joined to its neighbour."""
+    length, edges = sum(sizes), [0]
+    for edge in itertools.accumulate(sizes):
+        edge -= edge % multiple
+        if min(edge - edges[-1], length - edge) >= max(least, 1):
+            edges.append(edge)
+    return tuple(np.diff([*edges, length]).tolist())
 
 
 def _on_core(
@@ -65,7 +73,7 @@ def _on_core(
 def map_pixels(function: Callable[..., np.ndarray], arrays: Sequence[da.Array | None], width: int, dtype: Any) -> da.Array:
     """`function(*blocks)` gives `width` values for each pixel. Arrays share their chunks, and None stays None."""
     given = [array for array in arrays if array is not None]
-    axes = list(range(given[0].ndim - 1))
+    axes = [f"axis{i}" for i in range(given[0].ndim - 1)]
     pairs = [(array, [*axes, f"last{i}"] if array is not None else None) for i, array in enumerate(arrays)]
     return da.blockwise(
         function,

@@ -3,12 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from spdflow.kernels.geometry import Bhattacharyya, Geometry, Riemann, exponential, logarithm
+from spdflow.kernels.geometry import Bhattacharyya, Geometry, Riemann, Tyler, exponential, logarithm
 from spdflow.kernels.launch import Matrix
 
 
 def _same(matrix: Matrix) -> Matrix:
     return matrix
+
+
+def _with_trace_n(matrix: Matrix) -> Matrix:
+    return matrix * (matrix.n / matrix.trace())
 
 
 @dataclass(frozen=True)
@@ -35,3 +39,6 @@ AVERAGES = {
     )
 }
 ARITHMETIC = AVERAGES["arithmetic-mean"]
+
+# Not a `method`: it is an estimate from single looks, which `covariance` offers.
+TYLER = Average("tyler", Tyler, enter=_with_trace_n, leave=_with_trace_n, takes_unusable=True)

@@ -139,14 +139,18 @@ def descend(average: Average, totals_at: Callable[[Matrix, Any], Totals], start:
     return Solution(point, end.converged, end.rounds)
 
 
+def resisted(totals: Totals) -> tuple[Matrix, Value]:
+    """The net pull and its size. On a sample, that sample's weight resists any pull (Vardi and Zhang, 2000)."""
+    force = np.sqrt(totals.pull.dot(totals.pull))
+    if totals.held is None:
+        return totals.pull, force
+    excess = np.maximum(force - totals.held, 0.0)
+    return totals.pull * where(excess > 0.0, excess / force, 0.0), excess
+
+
 def _propose(model: Any, frame: Any, totals: Totals, tol: Value) -> tuple[Matrix, Value]:
     """The next step, and whether it ends within `tol` of the minimum."""
-    pull, rounding = totals.pull, _rounding(frame)
-    force = np.sqrt(pull.dot(pull))
-    if totals.held is not None:
-        # On a sample, its weight resists a pull in any direction (Vardi and Zhang, 2000).
-        excess = np.maximum(force - totals.held, 0.0)
-        pull, force = pull * where(excess > 0.0, excess / force, 0.0), excess
+    (pull, force), rounding = resisted(totals), _rounding(frame)
     step, least, along = model.step(frame, pull, totals.stiffness, totals.curvature)
     length2 = step.dot(step)
     if not model.exact:

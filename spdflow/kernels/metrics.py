@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from spdflow.kernels.flow import Value
-from spdflow.kernels.geometry import Bhattacharyya, Riemann, logarithm
+from spdflow.kernels.geometry import Bhattacharyya, Riemann, bhattacharyya_square, logarithm
 from spdflow.kernels.launch import Matrix, Pixels, launch
 from spdflow.kernels.packing import Packing
 
@@ -34,22 +34,63 @@ def _logeuclid(a: Matrix, b: Matrix) -> Value:
     return _euclid(logarithm(a), logarithm(b))
 
 
+Cost = Callable[[Matrix, Value], Value]
+
+
+def _as_it_is(centre: Matrix) -> Matrix:
+    return centre
+
+
+def _inverse(centre: Matrix) -> Matrix:
+    return centre.inverse()
+
+
+def _bhattacharyya_from(pixel: Matrix) -> Cost:
+    own = pixel.logdet()
+    return lambda centre, logdet: bhattacharyya_square(pixel, own, centre, logdet)
+
+
+def _riemann_from(pixel: Matrix) -> Cost:
+    frame = pixel.frame()
+    return lambda centre, _: Riemann(frame, centre).square
+
+
+def _wishart_from(pixel: Matrix) -> Cost:
+    least = pixel.logdet() + pixel.n  # Its distance to itself.
+    return lambda inverse, logdet: logdet + pixel.dot(inverse) - least
+
+
+def _euclid_from(pixel: Matrix) -> Cost:
+    return lambda centre, _: (pixel - centre).dot(pixel - centre)
+
+
+def _logeuclid_from(pixel: Matrix) -> Cost:
+    return _euclid_from(logarithm(pixel))
+
+
 @dataclass(frozen=True)
 class Metric:
+    """A classifier compares one pixel with many centres, so it prepares each side once.
+
+    `cost_from(pixel)(prepare(centre), log det centre)` ranks centres as `distance` does, and is 0 for a pixel's equal.
+    """
+
     name: str
     distance: Callable[[Matrix, Matrix], Value] = field(repr=False)
-    centre: str = field(repr=False)  # The average that minimises it.
+    centre: str = field(repr=False)  # The average that minimises the cost.
+    cost_from: Callable[[Matrix], Cost] = field(repr=False)
+    prepare: Callable[[Matrix], Matrix] = field(default=_as_it_is, repr=False)
     needs_definite: tuple[bool, bool] = field(default=(True, True), repr=False)  # For a, and for b.
 
 
 METRICS = {
     metric.name: metric
     for metric in (
-        Metric("bhattacharyya", _bhattacharyya, "bhattacharyya-mean"),
-        Metric("riemann", _riemann, "riemann-mean"),
-        Metric("wishart", _wishart, "arithmetic-mean", (False, True)),
-        Metric("logeuclid", _logeuclid, "logeuclid-mean"),
-        Metric("euclid", _euclid, "arithmetic-mean", (False, False)),
+        Metric("bhattacharyya", _bhattacharyya, "bhattacharyya-mean", _bhattacharyya_from),
+        Metric("riemann", _riemann, "riemann-mean", _riemann_from),
+        Metric("wishart", _wishart, "arithmetic-mean", _wishart_from, _inverse, (False, True)),
+        Metric("logeuclid", _logeuclid, "logeuclid-mean", _logeuclid_from, logarithm),
+        Metric("euclid", _euclid, "arithmetic-mean", _euclid_from, needs_definite=(False, False)),
     )
 }
 

@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from spdflow.kernels.flow import Value, where
-from spdflow.kernels.large import adjoint
+from spdflow.kernels.flow import Value, when, where
 from spdflow.kernels.launch import Matrix, Pixels, launch
 from spdflow.kernels.packing import Packing
-from spdflow.kernels.threads import one_blas_thread
 
 MISSING, UNUSABLE, USABLE = 0, 1, 2
 EIGENVALUE_FLOOR = 1e-3
@@ -68,19 +66,27 @@ def grades_of(packed: np.ndarray, rule: Rule) -> np.ndarray:
     return grades
 
 
-def raise_eigenvalues(packed: np.ndarray, packing: Packing) -> np.ndarray:
-    """Finite matrices (..., element), with every eigenvalue at least 1e-3 of the largest in size."""
-    with one_blas_thread():
-        values, vectors = np.linalg.eigh(packing.unpack(packed.astype(np.float64)))
-        values = np.maximum(values, EIGENVALUE_FLOOR * np.abs(values).max(-1, keepdims=True))
-        return packing.pack((vectors * values[..., None, :]) @ adjoint(vectors)).astype(packed.dtype)
+def raised(matrix: Matrix) -> Matrix:
+    """With every eigenvalue at least 1e-3 of the largest in size."""
+    values, vectors = matrix.eigen()
+    floor = EIGENVALUE_FLOOR * functools.reduce(np.maximum, map(abs, values))
+    return matrix.compose([np.maximum(value, floor) for value in values], vectors)
 
 
-def mended(packed: np.ndarray, rule: Rule) -> np.ndarray:
-    """Matrices (..., element) for use one by one: NaN where missing, and with raised eigenvalues where unusable."""
-    grades = grades_of(packed, rule)
+def mend(matrix: Matrix, grades: Value) -> Matrix:
+    """For use on its own: raised if it is unusable, and NaN if it is missing."""
+    return when(grades == UNUSABLE, lambda: raised(matrix), matrix) * where(grades == MISSING, math.nan, 1.0)
+
+
+def _mend(pixels: Pixels, source: Any, grades: Any, out: Any) -> None:
+    at = pixels.at * pixels.packing.size
+    mend(pixels.load(source, at), grades[pixels.at]).store(out, at)
+
+
+def mended(packed: np.ndarray, grades: np.ndarray, packing: Packing) -> np.ndarray:
+    """`mend` for matrices (..., element)."""
     if (grades == USABLE).all():
         return packed
-    result = np.where((grades == MISSING)[..., None], np.nan, packed)
-    result[grades == UNUSABLE] = raise_eigenvalues(packed[grades == UNUSABLE], rule.packing)
-    return result
+    out = np.empty(packed.shape, packed.dtype)
+    launch(_mend, packing, (1, grades.size), packed, grades.astype(np.uint8), out)
+    return out

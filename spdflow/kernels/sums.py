@@ -1,5 +1,6 @@
 """Sums over a set of matrices (samples, element): one chunk's part of an average over a whole scene."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from spdflow.kernels.descent import Totals, term
 from spdflow.kernels.flow import Value, fold
 from spdflow.kernels.geometry import bhattacharyya_square
 from spdflow.kernels.large import Large
-from spdflow.kernels.launch import Pixels, launch, spare
+from spdflow.kernels.launch import Matrix, Pixels, launch, spare
 from spdflow.kernels.packing import Packing
 
 
@@ -18,10 +19,10 @@ def _mapped(pixels: Pixels, source: Any, out: Any, *, function: Any) -> None:
     function(pixels.load(source, at)).store(out, at)
 
 
-def entered(packed: np.ndarray, packing: Packing, average: Average) -> np.ndarray:
-    """The matrices in the space where the average starts from their weighted sum, as float64."""
+def mapped(packed: np.ndarray, packing: Packing, function: Callable[[Matrix], Matrix]) -> np.ndarray:
+    """A function of each matrix, as float64."""
     out = np.empty(packed.shape)
-    launch(_mapped, packing, (1, out.size // packing.size), packed, out, function=average.enter)
+    launch(_mapped, packing, (1, out.size // packing.size), packed, out, function=function)
     return out
 
 

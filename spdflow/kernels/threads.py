@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import scipy.linalg  # noqa: F401  It brings a BLAS of its own, which the controller must find.
 from threadpoolctl import ThreadpoolController
 
 _controller = functools.cache(ThreadpoolController)

@@ -12,7 +12,7 @@ from spdflow.kernels.flow import Value, when, where
 from spdflow.kernels.launch import Matrix, Pixels, batch_size, launch
 from spdflow.kernels.neighbourhood import Neighbourhood, PlaneReader
 from spdflow.kernels.planes import GRADE, Planes, flat_positions, mask_arguments, pixel_strides
-from spdflow.kernels.screen import MISSING, UNUSABLE, USABLE, Rule, is_definite, raise_eigenvalues
+from spdflow.kernels.screen import MISSING, UNUSABLE, USABLE, Rule, is_definite, mended
 from spdflow.kernels.taps import Taps
 
 
@@ -77,7 +77,7 @@ def filter_block(block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, 
     to_raise = out[..., -1] == _TO_RAISE
     if to_raise.any():
         if not spec.keep_singular:
-            out[to_raise, :-1] = raise_eigenvalues(out[to_raise, :-1], packing)
+            out[to_raise, :-1] = mended(out[to_raise, :-1], np.full(to_raise.sum(), UNUSABLE), packing)
         out[to_raise, -1] = Status.FILLED
     return out
 

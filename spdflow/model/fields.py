@@ -195,10 +195,14 @@ def _unpack(packing: Packing, is_lifted: bool, nodata: float, packed: np.ndarray
 
 
 def nodata_of(array: xr.DataArray) -> float:
-    """The value that marks a missing pixel, as the array's floats hold it. NaN if there is none."""
+    """The value that marks a missing pixel, as the array's dtype holds it. NaN if there is none.
+
+    A no-data value of 0 marks only a pixel that is zero throughout, which is missing anyway.
+    """
     given = (array.attrs.get(name) for name in ("nodata", "_FillValue", "missing_value"))
+    value = float(next((value for value in given if value), math.nan))
     with np.errstate(over="ignore"):
-        return float(float_type(array.dtype).type(next((value for value in given if value is not None), math.nan)))
+        return value if array.dtype.kind in "biu" else float(float_type(array.dtype).type(value))
 
 
 def mix(matrix: np.ndarray, nodata: float, block: np.ndarray) -> np.ndarray:

@@ -13,19 +13,21 @@ import xarray as xr
 from spdflow.errors import SpdflowError
 
 
-def volume_coords(affine: np.ndarray, shape: Sequence[int]) -> dict[str, xr.Variable]:
-    """Millimetres along each voxel axis, from the first voxel."""
+def volume_coords(affine: np.ndarray, shape: Sequence[int], unit: str = "mm") -> dict[str, xr.Variable]:
+    """Distances along each voxel axis, from the first voxel."""
     sizes = np.linalg.norm(affine[:3, :3], axis=0)
-    return {d: xr.Variable(d, np.arange(n) * s, {"units": "mm"}) for d, n, s in zip("xyz", shape, sizes, strict=False)}
+    return {d: xr.Variable(d, np.arange(n) * s, {"units": unit}) for d, n, s in zip("xyz", shape, sizes, strict=False)}
 
 
-def map_coords(transform: Sequence[float], shape: Sequence[int]) -> dict[str, np.ndarray]:
-    """Pixel centres for a transform (a, b, c, d, e, f), which takes a corner (column, row) to (ax + by + c, dx + ey + f).
+def on_map(array: xr.DataArray, attrs: dict[str, Any]) -> xr.DataArray:
+    """With these attributes, and with the pixel centres that their `transform` gives as coordinates.
 
-    On a rotated grid they are distances from the first corner along the grid's own axes.
+    A transform (a, b, c, d, e, f) takes the corner at column i and row j to (ai + bj + c, di + ej + f). On a rotated
+    grid, the coordinates are distances from the first corner along the grid's own axes.
     """
-    (x0, dx), (y0, dy) = _axes(transform)
-    return {"y": y0 + dy * np.arange(shape[0]), "x": x0 + dx * np.arange(shape[1])}
+    axes = zip("xy", _axes(attrs["transform"]), strict=True) if "transform" in attrs else ()
+    coords = {dim: first + step * np.arange(array.sizes[dim]) for dim, (first, step) in axes}
+    return array.assign_coords(coords).assign_attrs(attrs)
 
 
 def _axes(transform: Sequence[float]) -> list[tuple[float, float]]:

@@ -31,17 +31,20 @@ class Scene:
     """`data` holds the packed matrices as lazy floats. Figures for the whole scene come from `sample`."""
 
     def __init__(self, field: Any, mask: Any = None, dims: Any = None) -> None:
-        self.field = as_field(field)
-        if not self.field.size:
-            raise SpdflowError(f"There are no matrices: the shape is {self.field.shape[:-1]}.")
-        self.kind, self.packing = kind_of(self.field), packing_of(self.field)
-        self.dims: Sequence[Hashable] = spatial_dims(self.field, dims)
-        self.axes = [pixel_dims(self.field).index(dim) for dim in self.dims]
-        self.data = lazy(self.field).astype(float_type(self.field.dtype))
-        self.mask = as_mask(mask, self.field, self.data)
+        self.array = as_field(field)
+        if not self.array.size:
+            raise SpdflowError(f"There are no matrices: the shape is {self.array.shape[:-1]}.")
+        self.kind, self.packing = kind_of(self.array), packing_of(self.array)
+        self.dims: Sequence[Hashable] = spatial_dims(self.array, dims)
+        self.axes = [pixel_dims(self.array).index(dim) for dim in self.dims]
+        self.data = lazy(self.array).astype(float_type(self.array.dtype))
         self.notes: list[str] = []
+        if mask is None and "confidence" in self.array.coords:  # NRRD's own mask.
+            mask = self.array["confidence"].drop_vars("confidence").drop_attrs() >= 0.5
+        self.mask = as_mask(mask, self.array, self.data)
         self.looked_over = 1  # The side of the window that `ensure_looks` averaged over.
-        self.basic_rule = Rule(self.packing, float(np.finfo(self.data.dtype).eps), nodata_of(self.field))
+        nodata = float(self.data.dtype.type(nodata_of(self.array)))
+        self.basic_rule = Rule(self.packing, float(np.finfo(self.data.dtype).eps), nodata)
         if self.kind == "diffusion4":
             self.data = mixed(self.data, quartic.LIFT, self.basic_rule.nodata)
 
@@ -101,7 +104,7 @@ class Scene:
         """Packed matrices as a field like this one."""
         if self.kind == "diffusion4":
             data = mixed(data, quartic.SYMMETRISE, self.basic_rule.nodata)
-        return with_values(self.field, data, self.notes)
+        return with_values(self.array, data, self.notes)
 
 
 def grades(rule: Rule, block: np.ndarray, mask: np.ndarray | None) -> np.ndarray:

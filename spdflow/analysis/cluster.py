@@ -1,0 +1,145 @@
+"""`cluster`: classes found from the data alone."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from spdflow.analysis.class_moments import class_moments
+from spdflow.analysis.labelling import classes_for, result_of
+from spdflow.analysis.options import whole
+from spdflow.analysis.starts import STARTS
+from spdflow.blocks import sampling
+from spdflow.blocks.journal import State
+from spdflow.blocks.reduction import Region, held, reduce
+from spdflow.errors import SpdflowError, lookup
+from spdflow.model.cubes import Cube
+from spdflow.model.maps import as_labels
+
+MOST_CLUSTERS = 1024
+
+
+def cluster(
+    data: Any,
+    k: int,
+    *,
+    metric: str | None = None,
+    method: str | None = None,
+    init: Any = "k-means++",
+    max_iter: int = 20,
+    context: bool = False,
+    seed: int = 0,
+    truth: Any = None,
+    mask: Any = None,
+) -> xr.Dataset:
+    """Give each pixel to its nearest centre, move each centre to its pixels' average, and repeat.
+
+    On a field this is the Bhattacharyya classifier of Charfi et al. (2013), or the Wishart classifier. On a cube the
+    classes are Gaussian, as in `classify`. Each iteration is one pass over the data.
+
+    Parameters
+    ----------
+    metric, method
+        The distance, and the average that makes a centre. Naming one picks the other; the default is `bhattacharyya`.
+    init
+        `k-means++`, `h-alpha`, `random`, a label map, centres, or an earlier result. With a named rule, classes are
+        numbered from dark to bright; otherwise they keep the order given.
+    max_iter
+        It stops sooner if no pixel changes class and the centres are at rest.
+    context
+        Neighbouring pixels prefer the same class. This changes the labels, not the centres.
+    truth
+        A label map. The result then has `confusion` and `purity`.
+
+    Returns
+    -------
+    A Dataset of lazy `labels` (1 to k, and 0 for a missing pixel), `centers`, `pixels`, and each iteration's
+    `objective` (the mean cost of a pixel) and `changes`.
+
+    Examples
+    --------
+    >>> cluster(np.array([1.0, 1.1, 50, 60, 0.9]).reshape(5, 1, 1), 2)["labels"].values
+    array([1, 1, 2, 2, 1], dtype=uint8)
+    """
+    k, max_iter, seed = whole(k, "k"), whole(max_iter, "max_iter", 0), whole(seed, "seed", 0)
+    if k > MOST_CLUSTERS:
+        raise SpdflowError(f"k is {k:,}, and the limit is {MOST_CLUSTERS:,}.")
+    rule = lookup(STARTS, init, "init") if isinstance(init, str) else None
+    scene, model = classes_for(data, metric, method, mask)
+    scene.data = held(scene.data)
+    if rule is None:
+        model, centres = _given(scene, model, init, k)
+    elif isinstance(scene, Cube):
+        class_moments(scene)
+        model = type(model)(scene.bands)
+    rows = _sample(scene, model, k, seed)
+    if rule is not None:
+        centres = model.from_sample(rows, rule(scene, model, rows, k, np.random.default_rng(seed)), k)
+
+    previous, history = None, []
+    for iteration in range(1, max_iter + 1):
+        chunk, merge = functools.partial(_pass, model, centres, previous), functools.partial(_merge, model)
+        (cost, changes), *sums = reduce(f"Iteration {iteration}", chunk, [scene.data, scene.mask], merge)
+        history.append((cost / sums[0].sum(), changes))
+        previous, (centres, is_at_rest) = centres, model.step(centres, tuple(sums))
+        if (empty := np.flatnonzero(sums[0] == 0)).size:
+            centres = _revived(model, centres, empty, rows)
+        elif is_at_rest and not changes:
+            break
+
+    centres = centres if rule is None else model.in_order(centres)
+    result, confusion = result_of(scene, model, centres, np.arange(1, k + 1), context, truth)
+    objective, changed = np.reshape(history, (-1, 2)).T
+    result = result.assign(objective=("iteration", objective), changes=("iteration", changed.astype(np.int64)))
+    result.coords["iteration"] = np.arange(1, len(history) + 1)
+    return result if confusion is None else result.assign(confusion=confusion, purity=confusion.max("truth").sum() / confusion.sum())
+
+
+def _given(scene: Any, model: Any, init: Any, k: int) -> tuple[Any, Any]:
+    if not isinstance(init, xr.Dataset):
+        init = init if isinstance(init, xr.DataArray) or hasattr(init, "dask") else np.asarray(init)
+        is_listed = init.shape != scene.data.shape[:-1] and len(init) == k and init.ndim == (2 if isinstance(scene, Cube) else 3)
+        if not is_listed and init.dtype.kind != "c" and not {"i", "class", "element"} & set(getattr(init, "dims", ())):
+            labels, classes = as_labels(init, scene.array, scene.data, "init map")
+            _check_count(len(classes), k)
+            return model.from_labels(scene, labels, classes)
+    elif "centers" not in init and "location" not in init:
+        raise SpdflowError("A dataset given as init must be a result of cluster or classify.")
+    _check_count(init.sizes.get("class", 1) if isinstance(init, xr.Dataset) else len(init), k)
+    return model.from_result(scene, init)
+
+
+def _check_count(count: int, k: int) -> None:
+    if count != k:
+        raise SpdflowError(f"init has {count} classes, but k is {k}.")
+
+
+def _sample(scene: Any, model: Any, k: int, seed: int) -> np.ndarray:
+    """Valid pixels drawn at random, with at least k distinct ones."""
+    size = max(4096, 32 * k)
+    rows = sampling.draw(scene.data, scene.mask, model.samples, size, seed)[2]
+    if len(np.unique(sampling.fingerprints(rows))) < k:  # Rare values are easily missed, so look for them.
+        distinct = sampling.draw(scene.data, scene.mask, model.samples, size, None)[2]
+        if len(distinct) < k:
+            raise SpdflowError(f"k is {k}, but the data has only {len(distinct)} distinct valid pixels.")
+        rows = np.concatenate([rows, distinct])
+    return rows
+
+
+def _pass(model: Any, centres: Any, previous: Any, _: Region, block: np.ndarray, mask: Any) -> State:
+    """The last labels are worked out again, which costs less than keeping a map of the scene."""
+    labels, cost, sums = model.assign(centres, block, mask)
+    before = -1 if previous is None else model.nearest(previous, block, mask)[0]
+    return np.array([cost, np.count_nonzero(labels != before)]), *sums
+
+
+def _merge(model: Any, a: State, b: State) -> State:
+    return a[0] + b[0], *model.merge(a[1:], b[1:])
+
+
+def _revived(model: Any, centres: Any, empty: np.ndarray, rows: np.ndarray) -> Any:
+    """Each empty class starts again at the sample's worst-served pixel."""
+    for c in empty:
+        centres = model.moved_to(centres, [c], rows[[model.nearest(centres, rows, None)[1].argmax()]])
+    return centres

@@ -1,0 +1,122 @@
+"""`covariance`: a field from a cube, with the covariance of the window round each pixel."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from spdflow.analysis.class_moments import class_moments
+from spdflow.analysis.options import radii, whole, within
+from spdflow.blocks.budget import auto_chunks
+from spdflow.blocks.window import map_window
+from spdflow.errors import SpdflowError, lookup
+from spdflow.kernels.averages import ARITHMETIC, TYLER
+from spdflow.kernels.local import ESTIMATORS, centred_covariances
+from spdflow.kernels.packing import Packing
+from spdflow.kernels.products import times
+from spdflow.kernels.screen import Rule
+from spdflow.kernels.taps import make_taps
+from spdflow.kernels.threads import one_blas_thread
+from spdflow.kernels.window import Filter, filter_block
+from spdflow.model.channels import scattering_vector
+from spdflow.model.cubes import Bands, Cube
+from spdflow.model.fields import element_names, mix
+from spdflow.model.grids import note_attrs, on_grid, per_dim
+
+
+def covariance(
+    cube: Any,
+    *,
+    window: Any,
+    step: Any = 1,
+    estimator: str = "sample",
+    components: int | None = None,
+    dims: Any = None,
+    mask: Any = None,
+) -> xr.DataArray:
+    """A lazy field with the covariance of the vectors k in the window round each pixel.
+
+    Complex radar channels are not centred, and quad-pol gives C3 on (HH, √2 × the mean of HV and VH, VV).
+    Real spectra are centred on the window's mean.
+
+    Parameters
+    ----------
+    window
+        An odd side, or one for each dim. At a border it is cut.
+    step
+        Keep every step-th pixel, from the first. With a step as large as the window, this is multi-looking.
+    estimator
+        `sample`: Σ k kᴴ / N for radar, and over N − 1 for spectra.
+        `tyler`: the C of trace n with C ∝ Σ k kᴴ / (kᴴ C⁻¹ k), which ignores each pixel's power.
+        `shrinkage`: as `shrinkage` gives by default, for spectra.
+    components
+        For spectra: first project them on so many of the scene's leading principal components.
+
+    Examples
+    --------
+    >>> covariance(np.full((3, 3, 2), [1, 2j]), window=3).values[1, 1]
+    array([ 1.,  0., -2.,  4.])
+    """
+    name = lookup({key: key for key in ESTIMATORS}, estimator, "estimator")
+    scene = Cube(cube, mask, dims, is_complex_allowed=True)
+    reach = scene.spread(within(radii(window, scene.dims), [scene.array.sizes[dim] for dim in scene.dims]))
+    steps = [whole(value, "step") for value in per_dim(step, scene.dims, "step", 1)]
+    is_radar = scene.array.dtype.kind == "c"
+    packing, function = (_of_channels if is_radar else _of_spectra)(scene, reach, name, components)
+    looks, needed = math.prod(2 * r + 1 for r in reach), (packing.n + 1 if name == "tyler" else 1) + (not is_radar)
+    if looks < needed:
+        raise SpdflowError(f"The {name} estimate of a {packing} matrix needs {needed} pixels, and the window has {looks}.")
+
+    data, pixel_bytes = scene.data, packing.size * scene.dtype.itemsize // math.prod(steps)
+    fitting = auto_chunks(data.shape[:-1], max(pixel_bytes, 1))
+    if math.prod(data.chunksize[:-1]) > 4 * math.prod(map(max, fitting)):  # A matrix is far larger than its spectrum.
+        data = data.rechunk((*fitting, -1))
+    result = map_window(function, data, scene.mask, reach, packing.size, scene.dtype, scene.spread(steps, 1))
+    grid = scene.array.isel({dim: slice(None, None, s) for dim, s in zip(scene.dims, steps, strict=True) if s > 1})
+    attrs = note_attrs(scene.notes) | ({"kind": "radar-covariance"} if is_radar else {})
+    return on_grid(grid, result, None, {"element": element_names(packing)}, **attrs)
+
+
+def _of_channels(scene: Cube, reach: list[int], name: str, components: int | None) -> tuple[Packing, Any]:
+    if name == "shrinkage" or components is not None:
+        raise SpdflowError("shrinkage and components are for real spectra. For radar channels, use sample or tyler.")
+    vector = scattering_vector([str(band) for band in scene.array["band"].values[scene.bands.used]])
+    packing = Packing(vector.shape[1], vector.shape[1] > 1)
+    rule = Rule(packing, float(np.finfo(float).eps))
+    spec = Filter(TYLER if name == "tyler" else ARITHMETIC, make_taps(reach), rule, keep_singular=True)
+    return packing, functools.partial(_channel_block, scene.bands, vector, spec, scene.dtype)
+
+
+def _channel_block(bands: Bands, vector: np.ndarray, spec: Filter, dtype: Any, block: np.ndarray, mask: Any, core: Any) -> np.ndarray:
+    rows, valid = bands.rows(block, mask)
+    re, im = (mix(vector, math.nan, part.astype(float)).T for part in (rows.real, rows.imag))
+    looks = np.empty((len(rows), spec.rule.packing.size))
+    with np.errstate(invalid="ignore"):
+        for e, (i, j, imaginary) in enumerate(spec.rule.packing.entries):
+            looks[:, e] = im[i] * re[j] - re[i] * im[j] if imaginary else re[i] * re[j] + im[i] * im[j]
+    looks[~valid & looks.any(axis=1)] = np.nan
+    return filter_block(looks.reshape(*block.shape[:-1], -1), None, core, spec)[..., :-1].astype(dtype)
+
+
+def _of_spectra(scene: Cube, reach: list[int], name: str, components: int | None) -> tuple[Packing, Any]:
+    projection = None
+    if components is not None:
+        moments, count = class_moments(scene), whole(components, "components")
+        if count > len(scene.bands.used):
+            raise SpdflowError(f"components is {count}, but only {len(scene.bands.used)} bands are in use.")
+        with one_blas_thread():
+            vectors = np.linalg.eigh(moments.covariance(0))[1][:, ::-1][:, :count]
+        # An eigenvector's sign is arbitrary, and must not depend on rounding.
+        projection = vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), range(count)]), moments.mean[0]
+    elif name != "sample":
+        class_moments(scene)  # A constant band would leave every matrix singular.
+    packing = Packing(len(scene.bands.used) if projection is None else projection[0].shape[1])
+    return packing, functools.partial(_spectra_block, scene.bands, projection, reach, name, scene.dtype)
+
+
+def _spectra_block(bands: Bands, projection: Any, reach: list[int], name: str, dtype: Any, block: np.ndarray, mask: Any, core: Any) -> np.ndarray:
+    rows, valid = bands.rows(block, mask)
+    rows = rows if projection is None else times(np.where(valid[:, None], rows, 0), *projection)
+    return centred_covariances(rows.reshape(*block.shape[:-1], -1), valid.reshape(block.shape[:-1]), core, reach, name).astype(dtype)

@@ -1,0 +1,144 @@
+"""`detect`: anomalies and known targets in a cube."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from spdflow.analysis.backgrounds import Gaussians, background_for
+from spdflow.analysis.class_moments import class_moments
+from spdflow.analysis.options import fraction, radii, within
+from spdflow.analysis.signatures import signature_on
+from spdflow.blocks.window import columns, map_pixels, map_window
+from spdflow.errors import SpdflowError, lookup
+from spdflow.kernels.products import row_dots
+from spdflow.kernels.ring import RUN, ring_products
+from spdflow.model.cubes import Bands, Cube
+from spdflow.model.grids import note_attrs, on_grid
+from spdflow.model.maps import by_class
+
+
+def _rx(yy: np.ndarray, sy: np.ndarray, ss: np.ndarray) -> np.ndarray:
+    return yy
+
+
+def _matched_filter(yy: np.ndarray, sy: np.ndarray, ss: np.ndarray) -> np.ndarray:
+    return sy / np.maximum(ss, 1e-300)
+
+
+def _ace(yy: np.ndarray, sy: np.ndarray, ss: np.ndarray) -> np.ndarray:
+    return np.minimum(sy**2 / np.maximum(ss * yy, 1e-300), 1)
+
+
+DETECTORS = {"rx": _rx, "matched-filter": _matched_filter, "ace": _ace}
+
+
+def detect(
+    cube: Any,
+    method: str = "rx",
+    *,
+    background: Any = None,
+    signature: Any = None,
+    signature_name: str | None = None,
+    additive: bool = False,
+    window: Any = None,
+    guard: Any = None,
+    intensity: str | float = "analytic",
+    mask: Any = None,
+) -> xr.DataArray:
+    """A lazy map of scores, NaN where a pixel is missing. With y a pixel less the background's mean:
+
+    ==================  ==========================================================
+    `rx`                yᵀΣ⁻¹y
+    `matched-filter`    sᵀΣ⁻¹y / sᵀΣ⁻¹s, which is 1 for the target and 0 on average
+    `ace`               (sᵀΣ⁻¹y)² / (sᵀΣ⁻¹s yᵀΣ⁻¹y)
+    ==================  ==========================================================
+
+    Parameters
+    ----------
+    background
+        A result of `shrinkage`. If it has classes, each pixel takes the likeliest that is not rare.
+        By default, the cube's own.
+    signature, signature_name
+        The target: one value for each band, or a spectrum with wavelengths, which is resampled. The name picks a
+        spectrum or a material from a library.
+    additive
+        False: s is the signature less the background's mean. True: s is the signature, which adds as a gas does.
+    window, guard
+        Odd sides. The background is then the ring between them, round each pixel. The guard should be wider than a
+        target; by default it is about a third of the window.
+    intensity
+        As for `shrinkage`, for the cube's own background or the ring's.
+
+    Examples
+    --------
+    >>> cube = np.random.default_rng(0).normal(size=(20, 20, 8))
+    >>> cube[3, 4] += 5
+    >>> divmod(int(detect(cube).values.argmax()), 20)
+    (3, 4)
+    """
+    score = lookup(DETECTORS, method, "method")
+    if (signature is None) != (score is _rx):
+        raise SpdflowError(f"{method} needs a signature." if signature is None else "rx takes no signature. Use matched-filter or ace.")
+    if (window is None and guard is not None) or (window is not None and background is not None):
+        raise SpdflowError("Give a window, with or without a guard, or a background, but not a mix of these.")
+    scene = Cube(cube, mask)
+    target = np.zeros(scene.array.sizes["band"]) if signature is None else signature_on(scene, signature, signature_name)
+    if signature is not None and additive and not target[scene.bands.used].any():
+        raise SpdflowError("The signature is zero in every band.")
+    if window is None:
+        products = _against(scene, _common(scene, background_for(scene, background, intensity)), target, additive)
+    else:
+        products = _against_ring(scene, window, guard, target, additive, intensity)
+    scores = map_pixels(functools.partial(_scored, score, scene.dtype), [products], 1, scene.dtype)
+    return on_grid(scene.array, columns(scores, 0), method.lower().replace("-", "_"), None, **note_attrs(scene.notes))
+
+
+def _scored(score: Callable[..., np.ndarray], dtype: np.dtype, products: np.ndarray) -> np.ndarray:
+    return score(*np.moveaxis(products, -1, 0))[..., None].astype(dtype)
+
+
+def _common(scene: Cube, model: xr.Dataset) -> xr.Dataset:
+    """Without its rare classes: what we are looking for may have formed a cluster of its own."""
+    shares = model["pixels"].values / model["pixels"].values.sum()
+    is_rare = shares < min(0.02, 0.2 / len(shares))
+    if is_rare.any():
+        listed = ", ".join(map(str, model["class"].values[is_rare]))
+        scene.notes.append(f"Classes too rare to be a background, so their pixels are scored against the others: {listed}.")
+    return model.isel({"class": ~is_rare})
+
+
+def _against(scene: Cube, model: xr.Dataset, target: np.ndarray, additive: bool) -> da.Array:
+    gaussians = Gaussians.of(model["location"].values, model["covariance"].values)
+    targets = np.einsum("ci,cij->cj", target[scene.bands.used] - gaussians.means * (not additive), gaussians.whiteners)
+    return map_pixels(functools.partial(_products, scene.bands, gaussians, targets), [scene.data, scene.mask], 3, float)
+
+
+def _products(bands: Bands, gaussians: Gaussians, targets: np.ndarray, block: np.ndarray, mask: Any) -> np.ndarray:
+    rows, valid = bands.rows(block, mask)
+    out = np.full((len(rows), 3), np.nan)
+    for c, at in by_class(gaussians.likeliest(rows, valid)):
+        z, s = gaussians.whitened(rows[at], c), targets[c]
+        out[at, 0], out[at, 1], out[at, 2] = row_dots(z, z), row_dots(z, s), row_dots(s, s)
+    return out.reshape(*block.shape[:-1], 3)
+
+
+def _against_ring(scene: Cube, window: Any, guard: Any, target: np.ndarray, additive: bool, intensity: Any) -> da.Array:
+    reach = radii(window, scene.dims)
+    hole = [r // 3 for r in reach] if guard is None else radii(guard, scene.dims, "guard")
+    reach = within(reach, [scene.array.sizes[dim] for dim in scene.dims])
+    if all(h >= r for h, r in zip(hole, reach, strict=True)):
+        raise SpdflowError("The guard must be smaller than the window and the image, or the ring between them is empty.")
+    share = None if intensity == "analytic" else fraction(intensity, "With a window, intensity is analytic or it")
+    variances = class_moments(scene).covariance(0).diagonal()
+    options = scene.spread(reach), scene.spread(hole), scene.axes[-1], 1e-3 * variances, target[scene.bands.used], bool(additive), share
+    block = functools.partial(_ring_products, scene.bands, options)
+    return map_window(block, scene.data, scene.mask, options[0], 3, float, align={scene.axes[-1]: RUN})
+
+
+def _ring_products(bands: Bands, options: Any, block: np.ndarray, mask: Any, core: tuple[slice, ...]) -> np.ndarray:
+    rows, valid = bands.rows(block, mask)
+    return ring_products(rows.reshape(*block.shape[:-1], -1), valid.reshape(block.shape[:-1]), core, *options)

@@ -1,0 +1,67 @@
+"""What `cluster` and `classify` share: the kind of class that suits the data, and the result made from centres."""
+
+import functools
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from spdflow.analysis import context as spatial_prior
+from spdflow.analysis.matrix_classes import MatrixClasses
+from spdflow.analysis.spectral_classes import SpectralClasses
+from spdflow.blocks.journal import State
+from spdflow.blocks.reduction import Region, reduce
+from spdflow.blocks.window import columns, map_pixels
+from spdflow.errors import SpdflowError
+from spdflow.model.cubes import Cube, is_cube
+from spdflow.model.grids import note_attrs, on_grid
+from spdflow.model.maps import as_labels
+from spdflow.model.scene import Scene
+
+
+def classes_for(data: Any, metric: str | None, method: str | None, mask: Any) -> tuple[Any, Any]:
+    """A `Scene` with `MatrixClasses`, or a `Cube` with `SpectralClasses`."""
+    shape = () if isinstance(data, xr.DataArray | xr.Dataset) else np.shape(data)
+    if not is_cube(data) and not (len(shape) > 1 and shape[-1] != shape[-2]):
+        scene = Scene(data, mask)
+        return scene, MatrixClasses.of(scene, metric, method)
+    if metric is not None or method is not None:
+        raise SpdflowError("metric and method are for fields of matrices. A cube's classes are Gaussian, so leave them out.")
+    cube = Cube(data, mask)
+    return cube, SpectralClasses(cube.bands)
+
+
+def result_of(scene: Any, model: Any, centres: Any, classes: np.ndarray, context: bool, truth: Any) -> tuple[xr.Dataset, Any]:
+    """The labels, lazily, with the centres and counts. Given `truth`, also the confusion matrix."""
+    if context:
+        positions = spatial_prior.positions(scene, model, centres)
+    else:
+        positions = map_pixels(functools.partial(_positions, model, centres), [scene.data, scene.mask], 1, np.int16)
+    known, truths = (None, None) if truth is None else as_labels(truth, scene.array, positions, "truth")
+    shape = 1 + (0 if truths is None else len(truths)), 1 + len(classes)
+    (table,) = reduce("Labelling", functools.partial(_count, shape), [positions, known])
+
+    numbers = np.concatenate([[0], classes]).astype(np.min_scalar_type(classes.max()))
+    labels = columns(positions.map_blocks(functools.partial(_numbered, numbers), meta=positions._meta.astype(numbers.dtype)), 0)
+    described, image = model.described(scene, centres), on_grid(scene.array, labels, "labels")
+    result = xr.Dataset({"labels": image, **described, "pixels": ("class", table.sum(axis=0)[1:])}, {"class": classes})
+    result.attrs = image.attrs | described.attrs | note_attrs(scene.notes)
+    if truths is None:
+        return result, None
+    if not table[1:, 1:].any():
+        raise SpdflowError("The truth labels no pixel that has data.")
+    return result, xr.DataArray(table[1:, 1:], {"truth": truths, "class": classes}, ("truth", "class"))
+
+
+def _positions(model: Any, centres: Any, block: np.ndarray, mask: Any) -> np.ndarray:
+    return model.nearest(centres, block, mask)[0].astype(np.int16).reshape(*block.shape[:-1], 1)
+
+
+def _numbered(numbers: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    return numbers[positions + 1]
+
+
+def _count(shape: tuple[int, int], _: Region, positions: np.ndarray, known: da.Array | None) -> State:
+    cells = positions.ravel() + 1 if known is None else (known.ravel() + 1) * shape[1] + positions.ravel() + 1
+    return (np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape),)

@@ -1,0 +1,146 @@
+"""`shrinkage`: an invertible covariance from however few spectra."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from spdflow.analysis.class_moments import class_moments, members, pooled
+from spdflow.analysis.options import fraction
+from spdflow.blocks import sampling
+from spdflow.blocks.journal import State
+from spdflow.blocks.reduction import Region, reduce
+from spdflow.errors import SpdflowError, lookup
+from spdflow.kernels import targets
+from spdflow.kernels.moments import Moments, fourth_sums
+from spdflow.kernels.threads import one_blas_thread
+from spdflow.model.cubes import Bands, Cube
+from spdflow.model.grids import note_attrs
+from spdflow.model.maps import as_labels
+
+_LOO_SPECTRA = 1024  # Distinct ones, for each class.
+
+
+def shrinkage(
+    cube: Any, target: str = "standardized", *, intensity: str | float = "analytic", by: Any = None, mask: Any = None
+) -> xr.Dataset:
+    """The covariance (1 − λ) S + λ T, for the sample covariance S and a simple target T (Walsh and Tardiff, 2007).
+
+    The result is positive definite on the bands in use. Saved, it is a background for `whiten` and `detect`.
+
+    Parameters
+    ----------
+    cube
+        A cube, a spectral library, or an array (pixels, bands).
+    target
+        `common-variance`, `diagonal`, `common-covariance`, `constant-correlation`, or `standardized`: the diagonal,
+        with a λ that does not depend on the bands' units.
+    intensity
+        λ: `analytic`, `loo` for the best leave-one-out likelihood, or a number from 0 to 1.
+    by
+        A label map, a name for each spectrum, or a coordinate's name such as `material`: one estimate for each class.
+
+    Returns
+    -------
+    A Dataset of `location`, `covariance`, `intensity`, `pixels`, `condition`, `adjusted` (true where the intensity
+    had to be raised) and `left_out`. The coordinate `band` gives the positions of the bands in use.
+
+    Examples
+    --------
+    >>> spectra = np.random.default_rng(0).normal(size=(5, 40))
+    >>> bool(np.linalg.eigvalsh(shrinkage(spectra)["covariance"]).min() > 0)
+    True
+    """
+    return shrinkage_of(Cube(cube, mask), target, intensity, by)
+
+
+def shrinkage_of(cube: Cube, target: str = "standardized", intensity: str | float = "analytic", by: Any = None) -> xr.Dataset:
+    chosen = lookup(targets.TARGETS, target, "target")
+    rule = lookup({"analytic": _analytic, "loo": _loo}, intensity, "intensity (or give a number)") if isinstance(intensity, str) else None
+    given = 0.0 if rule else fraction(intensity, "intensity")
+    labels, classes = (None, None) if by is None else _classes(by, cube)
+    moments = class_moments(cube, labels, classes)
+    with one_blas_thread():
+        samples = np.stack([moments.covariance(c) for c in range(len(moments.count))])
+        own = np.einsum("cii->ci", samples)
+        # A band that is constant in one class takes the variance that it has in the others.
+        variances = np.where(own > 0, own, pooled(moments).diagonal())
+        arrays = [cube.data, cube.mask, labels]
+        shares = rule(chosen, cube.bands, arrays, moments, samples, variances) if rule else [given] * len(samples)
+        estimates = [
+            targets.shrink(chosen, s + np.diag(v - s.diagonal()), n, share)
+            for s, v, n, share in zip(samples, variances, moments.count, shares, strict=True)
+        ]
+        covariance, used, adjusted = map(np.array, zip(*estimates, strict=True))
+        values = np.linalg.eigvalsh(covariance)
+    adjusted |= (own == 0).any(axis=1)
+    if adjusted.any():
+        where = "" if classes is None else f" in {adjusted.sum()} of {len(classes)} classes"
+        cube.notes.append(f"The estimate would have been singular{where}, so it was shrunk further: see `adjusted`.")
+
+    result = xr.Dataset(
+        {
+            "location": (("class", "band"), moments.mean),
+            "covariance": (("class", "i", "j"), covariance),
+            "intensity": ("class", used),
+            "pixels": ("class", moments.count),
+            "condition": ("class", values[:, -1] / np.maximum(values[:, 0], 1e-17 * values[:, -1])),
+            "adjusted": ("class", adjusted),
+            "left_out": ("unused", cube.left_out),
+        },
+        cube.band_coords(),
+        {"target": chosen.name, "bands": cube.array.sizes["band"]} | note_attrs(cube.notes),
+    )
+    return result.squeeze("class") if classes is None else result.assign_coords({"class": classes})
+
+
+def _classes(by: Any, cube: Cube) -> tuple[Any, np.ndarray]:
+    if isinstance(by, str):
+        if by not in cube.array.coords:
+            raise SpdflowError(f"by={by!r} is neither a file nor one of the coordinates: {', '.join(map(str, cube.array.coords))}.")
+        by = cube.array[by]
+    by = np.asarray(by) if isinstance(by, list | tuple) else by
+    if isinstance(by, xr.Dataset) or by.dtype.kind not in "OUST":
+        return as_labels(by, cube.array, cube.data, "label map")
+    names, positions = np.unique(np.asarray(by).astype(str), return_inverse=True)
+    return as_labels(positions.reshape(by.shape) + 1, cube.array, cube.data, "list of names")[0], names
+
+
+def _analytic(target: Any, bands: Bands, arrays: list[Any], moments: Moments, samples: Any, variances: Any) -> list[float]:
+    (fourth,) = reduce("Measuring the noise", functools.partial(_fourth, target, bands, moments.mean, variances), arrays)
+    return [targets.analytic_intensity(target, *parts) for parts in zip(samples, variances, moments.count.tolist(), fourth, strict=True)]
+
+
+def _fourth(target: Any, bands: Bands, means: np.ndarray, variances: np.ndarray, _: Region, *blocks: Any) -> State:
+    sums = np.zeros((len(means), 3))
+    for c, rows in members(bands, *blocks):
+        deviations = np.sqrt(variances[c]) if target.follows_variances else None
+        sums[c] = fourth_sums(rows, means[c], target.weights(variances[c]), deviations)
+    return (sums,)
+
+
+def _loo(target: Any, bands: Bands, arrays: list[Any], moments: Moments, samples: Any, variances: Any) -> list[float]:
+    merge = functools.partial(sampling.merge_lowest, _LOO_SPECTRA)
+    keys, groups, rows = reduce("Drawing spectra", functools.partial(_draw, bands), arrays, merge)
+    (copies,) = reduce("Counting repeats", functools.partial(_copies, bands, keys, groups), arrays)
+    shares = []
+    for c, (s, n) in enumerate(zip(samples, moments.count.tolist(), strict=True)):
+        t = target.matrix(s + np.diag(variances[c] - s.diagonal()))
+        shares.append(targets.loo_intensity(t, s, n, rows[groups == c] - moments.mean[c], copies[groups == c]) or 0.0)
+    return shares
+
+
+def _draw(bands: Bands, _: Region, *blocks: Any) -> State:
+    parts: list[State] = [(np.empty(0), np.empty(0, np.int64), np.empty((0, len(bands.used)), blocks[0].dtype))]
+    for c, rows in members(bands, *blocks):
+        parts.append(sampling.lowest(_LOO_SPECTRA, sampling.fingerprints(rows), np.full(len(rows), c), rows))
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _copies(bands: Bands, keys: np.ndarray, groups: np.ndarray, _: Region, *blocks: Any) -> State:
+    copies = np.zeros(len(keys), np.int64)
+    for c, rows in members(bands, *blocks):
+        found = np.sort(sampling.fingerprints(rows))
+        copies[groups == c] = np.searchsorted(found, keys[groups == c], "right") - np.searchsorted(found, keys[groups == c])
+    return (copies,)

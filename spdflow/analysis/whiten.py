@@ -1,0 +1,51 @@
+"""`whiten`: remove a background's mean and correlations."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from spdflow.analysis.backgrounds import Gaussians, background_for
+from spdflow.blocks.window import map_pixels
+from spdflow.model.cubes import Bands, Cube
+from spdflow.model.grids import note_attrs, on_grid
+from spdflow.model.maps import by_class
+
+
+def whiten(cube: Any, background: Any = None, *, intensity: str | float = "analytic", mask: Any = None) -> xr.DataArray:
+    """R^(−1/2) (x − μ)/σ for each spectrum x, lazily, where the background has mean μ, deviations σ and correlations R.
+
+    The result has the bands in use, and NaN for a missing pixel.
+
+    Parameters
+    ----------
+    background
+        A result of `shrinkage`. If it has classes, each pixel takes its likeliest. By default, the cube's own.
+    intensity
+        As for `shrinkage`, for the cube's own background.
+
+    Examples
+    --------
+    >>> spectra = np.random.default_rng(0).normal(size=(500, 3)) @ [[3, 1, 0], [0, 1, 2], [0, 0, 5]]
+    >>> np.allclose(np.cov(whiten(spectra, intensity=0).T), np.eye(3))
+    True
+    """
+    scene = Cube(cube, mask)
+    model = background_for(scene, background, intensity)
+    gaussians = Gaussians.of(model["location"].values, model["covariance"].values)
+    block = functools.partial(_block, scene.bands, gaussians, scene.dtype)
+    data = map_pixels(block, [scene.data, scene.mask], len(scene.bands.used), scene.dtype)
+    own = {key: c.variable[scene.bands.used] for key, c in scene.array.coords.items() if c.dims == ("band",)}
+    layout = {key: scene.array.attrs[key] for key in ("interleave",) if key in scene.array.attrs}
+    last = {"band": scene.bands.used if scene.left_out.size else None} | own
+    result = on_grid(scene.array, data, scene.array.name, last, **layout, **note_attrs(scene.notes))  # type: ignore[arg-type]
+    return result.transpose(*cube.dims) if isinstance(cube, xr.DataArray) else result
+
+
+def _block(bands: Bands, gaussians: Gaussians, dtype: np.dtype, block: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    rows, valid = bands.rows(block, mask)
+    out = np.full(rows.shape, np.nan, dtype)
+    for c, at in by_class(gaussians.likeliest(rows, valid)):
+        out[at] = gaussians.whitened(rows[at], c)
+    return out.reshape(*block.shape[:-1], -1)

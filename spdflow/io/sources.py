@@ -1,0 +1,124 @@
+"""Lazy arrays over files, and the record of which files an array reads."""
+
+import os
+import uuid
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+import psutil
+import xarray as xr
+
+from spdflow.blocks.reduction import Region
+from spdflow.errors import MissingFileError, SpdflowError
+from spdflow.model.grids import chunks_for
+
+MOST_BANDS = 20_000
+LONGEST_AXIS = 100_000_000
+
+_PATHS_BY_LAYER: dict[str, list[str]] = {}
+
+
+class Request(NamedTuple):
+    """The options of `open`."""
+
+    chunks: Any = "auto"
+    order: str | None = None
+
+
+def is_remote(path: Any) -> bool:
+    return "://" in str(path)
+
+
+@contextmanager
+def reading(path: Any) -> Iterator[None]:
+    """Libraries fail on a damaged file in many ways. Turn each into a refusal that names the file."""
+    try:
+        yield
+    except (SpdflowError, MemoryError):
+        raise
+    except Exception as error:
+        kind = MissingFileError if isinstance(error, FileNotFoundError) else SpdflowError
+        cause = " ".join(str(error.__cause__ or error).split())[:300] or type(error).__name__
+        raise kind(f"Cannot read {path}: {cause}") from error
+
+
+def stamp(path: Any) -> tuple[int, int]:
+    """Changes when a file does."""
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
+
+
+def check_sizes(path: Any, sizes: Mapping[Any, int]) -> None:
+    for dim, size in sizes.items():
+        if not 0 < size <= (limit := MOST_BANDS if dim == "band" else LONGEST_AXIS):
+            raise SpdflowError(f"{path} claims {size:,} entries along {dim}. There must be from 1 to {limit:,}.")
+
+
+def check_fits(path: Any, size: int) -> None:
+    """For a file that can only be read whole."""
+    if size > psutil.virtual_memory().total / 2:
+        raise SpdflowError(f"{path} unpacks to {size / 1e9:,.0f} GB, and must be read whole. Store it uncompressed.")
+
+
+@dataclass
+class _Source:
+    """What Dask slices. It holds paths and no open file, so each worker reads for itself."""
+
+    read: Callable[[Region], np.ndarray]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    path: str
+    stamps: dict[str, tuple[int, int]]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        # Dask may fuse a later slice into the read. Formats see only plain boxes.
+        key = (*(key if isinstance(key, tuple) else (key,)), *[slice(None)] * self.ndim)[: self.ndim]
+        spans = [range(n)[k] if isinstance(k, slice) else range(n)[k:][:1] for k, n in zip(key, self.shape, strict=True)]
+        box = tuple(slice(min(s[0], s[-1]), max(s[0], s[-1]) + 1) if s else slice(0, 1) for s in spans)
+        with reading(self.path):
+            if changed := [path for path, before in self.stamps.items() if stamp(path) != before]:
+                raise SpdflowError(f"{changed[0]} has changed since it was opened. Open it again.")
+            block = np.asarray(self.read(box), self.dtype, order="C")
+        inner = (slice(None if s else 0, None if s else 0, s.step) if isinstance(k, slice) else 0 for k, s in zip(key, spans, strict=True))
+        return block[tuple(inner)]
+
+
+def lazy_array(
+    read: Callable[[Region], np.ndarray],
+    sizes: Mapping[Hashable, int] | Mapping[str, int],
+    dtype: Any,
+    paths: Sequence[Any],
+    chunks: Any,
+    stored: Sequence[int] | None = None,
+) -> xr.DataArray:
+    """An array whose boxes `read` fetches from `paths`. `stored` is the shape of the file's own chunks."""
+    check_sizes(paths[0], sizes)
+    dtype, names = np.dtype(dtype).newbyteorder("="), [str(path) for path in paths]
+    stamps = {name: stamp(name) for name in names if not is_remote(name) and Path(name).is_file()}
+    source = _Source(read, tuple(sizes.values()), dtype, names[0], stamps)
+    layer = f"open-{uuid.uuid4().hex}"
+    _PATHS_BY_LAYER[layer] = names
+    grid = chunks_for(dict(sizes.items()), dtype.itemsize, chunks, stored)
+    meta = np.empty((0,) * len(sizes), dtype)
+    array = xr.DataArray(da.from_array(source, grid, layer, fancy=False, meta=meta, inline_array=True), dims=list(sizes))
+    array.name = None
+    return array
+
+
+def sources_of(obj: Any) -> set[str]:
+    """The files and folders that an array or a dataset was read from."""
+    if not isinstance(obj, xr.DataArray | xr.Dataset):
+        return set()
+    layers = getattr(obj.__dask_graph__(), "layers", ())
+    parts = [obj, *obj.values()] if isinstance(obj, xr.Dataset) else [obj]
+    named = {part.encoding["source"] for part in parts if "source" in part.encoding}
+    return named.union(*(_PATHS_BY_LAYER.get(layer, ()) for layer in layers))

@@ -1,0 +1,90 @@
+"""What every format's writer is given, and the pass in which workers write their own chunks."""
+
+import functools
+import json
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from spdflow.blocks.journal import State
+from spdflow.blocks.reduction import Region, reduce
+from spdflow.errors import SpdflowError
+from spdflow.model.fields import as_field, is_field
+from spdflow.model.grids import pixel_dims
+
+FORMAT_VERSION = 1
+
+Sink = Callable[[Region, np.ndarray], None]
+
+
+@dataclass
+class Writer:
+    """A writer may be run again on a half-written output. It must then keep what is there and call `store` alike."""
+
+    scratch: Path
+    tally: Sequence[da.Array] = ()  # Maps of codes, counted in the pass that computes them anyway.
+    counts: list[np.ndarray] = field(default_factory=list)
+
+    def store(self, writes: Sequence[tuple[da.Array, Sink]]) -> None:
+        """Arrays on the same chunks go in one pass, and so share the work upstream."""
+        groups: dict[Any, list[tuple[da.Array, Sink | None]]] = defaultdict(list)
+        for array, sink in [*writes, *((array, None) for array in self.tally)]:
+            split = max((axis + 1 for axis, count in enumerate(array.numblocks) if count > 1), default=0)
+            groups[array.chunks[:split]].append((array, sink))
+        self.tally = ()
+        for chunks, group in groups.items():
+            arrays, sinks = zip(*group, strict=True)
+            self.counts += reduce("Writing", functools.partial(_write, sinks), arrays, axes=len(chunks))
+
+
+def _write(sinks: Sequence[Sink | None], region: Region, *blocks: np.ndarray) -> State:
+    counts = []
+    for sink, block in zip(sinks, blocks, strict=True):
+        if sink is None:
+            counts.append(np.bincount(block.ravel(), minlength=4))
+        else:
+            sink((*region, *(slice(0, n) for n in block.shape[len(region) :])), block)
+    return tuple(counts)
+
+
+def plain(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+    """Attributes as JSON can hold them."""
+
+    def convert(value: Any) -> Any:
+        return value.tolist() if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU" else str(value)
+
+    result = json.loads(json.dumps({str(key): value for key, value in attrs.items()}, default=convert))
+    if "_FillValue" in result:
+        result.setdefault("nodata", result.pop("_FillValue"))
+    if isinstance(result.get("nodata"), float) and not math.isfinite(result["nodata"]):
+        del result["nodata"]  # Such a pixel is missing anyway.
+    return result
+
+
+def check_version(path: Any, record: Mapping[str, Any]) -> None:
+    if record.get("format_version", 1) > FORMAT_VERSION:
+        raise SpdflowError(f"{path} has format version {record['format_version']}, from a newer spdflow. Upgrade to open it.")
+
+
+def one_array(obj: xr.DataArray | xr.Dataset, format_name: str) -> xr.DataArray:
+    """For a format that holds one array: the array itself, with its values last, or a result's labels."""
+    if isinstance(obj, xr.Dataset):
+        if "labels" not in obj:
+            raise SpdflowError(f"{format_name} cannot hold this result ({', '.join(map(str, obj))}). Save it as .zarr or .nc.")
+        obj = obj["labels"].assign_attrs({key: obj.attrs[key] for key in ("provenance",) if key in obj.attrs})
+    return as_field(obj) if is_field(obj) else obj.transpose(*pixel_dims(obj), ...)
+
+
+def image_axes(array: xr.DataArray, format_name: str) -> tuple[int, int]:
+    """Which axes are the rows and the columns."""
+    dims = pixel_dims(array)
+    if len(dims) != 2:
+        raise SpdflowError(f"{format_name} holds a 2-D image, but the dims are {', '.join(map(str, dims))}. Save it as .zarr.")
+    return (1, 0) if dims == ("x", "y") else (0, 1)

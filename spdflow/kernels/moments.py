@@ -1,0 +1,72 @@
+"""Sums over spectra: one chunk's part of a covariance, and of the noise in that covariance."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from spdflow.kernels.threads import one_blas_thread
+
+_TILE_VALUES = 2**17  # Rows are centred a few at a time, while they are in the cache.
+
+
+class Moments(NamedTuple):
+    """For each class, on a first axis. Each part is centred on its own mean, so an offset costs no digits."""
+
+    count: np.ndarray
+    mean: np.ndarray
+    scatter: np.ndarray  # Σ y yᵀ
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def empty(cls, classes: int, bands: int) -> "Moments":
+        bound = np.full((classes, bands), np.inf)
+        return cls(np.zeros(classes, np.int64), np.zeros((classes, bands)), np.zeros((classes, bands, bands)), bound, -bound)
+
+    def put(self, c: int, rows: np.ndarray) -> None:
+        """Set a class from its spectra (pixels, bands)."""
+        self.count[c], self.low[c], self.high[c] = len(rows), rows.min(axis=0), rows.max(axis=0)
+        self.mean[c] = rows.mean(axis=0, dtype=float)
+        with one_blas_thread():
+            for part in _tiles(rows):
+                centred = part - self.mean[c]
+                self.scatter[c] += centred.T @ centred
+
+    def of_bands(self, kept: np.ndarray) -> "Moments":
+        return Moments(self.count, self.mean[:, kept], self.scatter[:, kept][:, :, kept], self.low[:, kept], self.high[:, kept])
+
+    def covariance(self, c: int) -> np.ndarray:
+        """With divisor n − 1, and exactly 0 for a band that is constant."""
+        varies = self.low[c] < self.high[c]
+        return self.scatter[c] * np.outer(varies, varies) / max(self.count[c] - 1, 1)
+
+
+def merge_moments(first: tuple[np.ndarray, ...], second: tuple[np.ndarray, ...]) -> Moments:
+    """As in Chan, Golub and LeVeque (1979)."""
+    a, b = Moments(*first), Moments(*second)
+    count, gap = a.count + b.count, b.mean - a.mean
+    share = (b.count / np.maximum(count, 1))[:, None]
+    scatter = a.scatter + b.scatter + (a.count[:, None] * share)[..., None] * (gap[:, :, None] * gap[:, None, :])
+    return Moments(count, a.mean + gap * share, scatter, np.minimum(a.low, b.low), np.maximum(a.high, b.high))
+
+
+def _tiles(rows: np.ndarray) -> list[np.ndarray]:
+    step = max(_TILE_VALUES // rows.shape[1], 256)
+    return [rows[start : start + step] for start in range(0, len(rows), step)]
+
+
+def fourth_sums(rows: np.ndarray, mean: np.ndarray, weights: np.ndarray, deviations: np.ndarray | None) -> np.ndarray:
+    """With y = x − mean and z = y² × weights: Σ (Σᵢ zᵢ)², Σ Σᵢ zᵢ², and given σ, Σ (Σᵢ yᵢ³/σᵢ)(Σⱼ σⱼ yⱼ).
+
+    These are all that a target needs of the p × p fourth moments, and they cost p operations a pixel, not p².
+    """
+    sums = np.zeros(3)
+    with one_blas_thread():
+        for part in _tiles(rows):
+            y = part - mean
+            square = y * y
+            if deviations is not None:
+                sums[2] += ((square * y) @ (1 / deviations)) @ (y @ deviations)
+            sizes = square @ weights
+            sums[:2] += sizes @ sizes, np.einsum("ki,ki->i", square, square) @ weights**2
+    return sums

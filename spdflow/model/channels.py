@@ -1,0 +1,30 @@
+"""A radar's polarisation channels, and the scattering vector that they make."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from spdflow.errors import SpdflowError
+
+CHANNELS = ("HH", "HV", "VH", "VV", "RH", "RV", "LH", "LV")
+
+
+def in_matrix_order(names: Sequence[str]) -> list[str]:
+    """Lexicographic, except that a dual-pol pair has its co-polarised channel first."""
+    ordered = sorted(names, key=CHANNELS.index)
+    return ordered[::-1] if ordered in (["VH", "VV"], ["HV", "VV"]) else ordered
+
+
+def scattering_vector(names: Sequence[str]) -> np.ndarray:
+    """The matrix M for which `channels @ M` is the vector. Quad-pol gives (HH, √2 × the mean of HV and VH, VV)."""
+    names = [name.upper() for name in names]
+    if not set(names) <= set(CHANNELS):
+        return np.eye(len(names))
+    if len(set(names)) < len(names):
+        raise SpdflowError(f"A channel is there twice: {', '.join(names)}.")
+    unit = dict(zip(names, np.eye(len(names)), strict=True))
+    cross = [unit[name] for name in ("HV", "VH") if name in unit]
+    if cross and {"HH", "VV"} <= set(names):
+        return np.stack([unit["HH"], math.sqrt(2) * np.mean(cross, axis=0), unit["VV"]], axis=1)
+    return np.stack([unit[name] for name in in_matrix_order(names)], axis=1)

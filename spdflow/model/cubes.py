@@ -1,0 +1,138 @@
+"""Cubes: a vector in each pixel, along the dim `band`. Every verb on a cube starts with `Cube`."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from spdflow.blocks.journal import State
+from spdflow.blocks.reduction import Region, reduce
+from spdflow.errors import SpdflowError
+from spdflow.model.fields import LARGEST_MATRIX, is_field, nodata_of
+from spdflow.model.grids import default_dims, float_type, lazy, pixel_dims, spatial_dims
+from spdflow.model.maps import as_mask
+
+_NANOMETRES = {"nanomet": 1.0, "nm": 1.0, "micro": 1e3, "um": 1e3, "µm": 1e3, "μm": 1e3, "millimet": 1e6, "mm": 1e6, "met": 1e9}
+
+
+def is_cube(obj: Any) -> bool:
+    return isinstance(obj, xr.DataArray) and "band" in obj.dims and not is_field(obj)
+
+
+def as_cube(obj: Any) -> xr.DataArray:
+    """A cube with its bands last. A plain array has them last already."""
+    if not isinstance(obj, xr.DataArray | xr.Dataset):
+        array = obj if isinstance(obj, da.Array) else np.asarray(obj)
+        if np.ma.is_masked(obj):
+            array = np.where(obj.mask, np.nan, array)
+        if array.ndim < 2 or array.dtype.kind not in "iufc":
+            raise SpdflowError(f"Expected a cube, or numbers (pixels, bands), but got {array.dtype} of shape {array.shape}.")
+        obj = xr.DataArray(array, dims=(*default_dims(array.ndim - 1), "band")).rename(None)
+    if not is_cube(obj) or obj.ndim < 2:
+        found = "a field of matrices" if is_field(obj) else f"a {type(obj).__name__} on {', '.join(map(str, obj.dims))}"
+        raise SpdflowError(f"Expected a cube, with a vector in each pixel along a dim named `band`, but this is {found}.")
+    if not obj.size:
+        raise SpdflowError(f"The cube is empty: its shape is {obj.shape}.")
+    return obj.transpose(..., "band")
+
+
+def nanometres(obj: Any) -> np.ndarray | None:
+    """The coordinate `wavelength`, if there is one. With no unit, values under 100 are micrometres."""
+    if "wavelength" not in getattr(obj, "coords", ()):
+        return None
+    values, unit = obj["wavelength"].values.astype(float), str(obj["wavelength"].attrs.get("units", "")).lower().strip()
+    if unit == "index":
+        return None
+    if unit in ("wavenumber", "cm-1", "cm^-1", "1/cm"):
+        return 1e7 / values
+    stated = next((factor for name, factor in _NANOMETRES.items() if unit.startswith(name)), 1e9 if unit == "m" else None)
+    return values * (stated or (1e3 if np.nanmax(values) < 100 else 1.0))
+
+
+@dataclass(frozen=True, eq=False)
+class Bands:
+    """The bands in use, and the bad-pixel rule for a cube: a pixel is missing if any of them is, or if all are zero."""
+
+    used: np.ndarray
+    nodata: float = math.nan
+
+    def rows(self, block: np.ndarray, mask: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """The spectra (pixels, bands in use), and which of them are valid."""
+        rows = block.reshape(-1, block.shape[-1])
+        rows = rows if np.array_equal(self.used, np.arange(rows.shape[1])) else rows.take(self.used, axis=1)
+        valid = np.ones(len(rows), bool) if mask is None else mask.ravel().copy()
+        # Few pixels are missing, so whole-block tests come before those of each pixel.
+        if (absent := self.absent(rows)).any():
+            valid &= ~absent.any(axis=1)
+        suspect = np.flatnonzero(rows[:, 0] == 0)
+        valid[suspect] &= block.reshape(len(rows), -1)[suspect].any(axis=1)
+        return rows, valid
+
+    def absent(self, values: np.ndarray) -> np.ndarray:
+        absent = ~np.isfinite(values) if values.dtype.kind in "fc" else np.False_
+        return np.asarray(absent if math.isnan(self.nodata) else absent | (values == self.nodata))
+
+
+class Cube:
+    """`data` is lazy, in the cube's own dtype. `bands` starts as those that `bbl` does not mark as bad."""
+
+    def __init__(self, cube: Any, mask: Any = None, dims: Any = None, is_complex_allowed: bool = False) -> None:
+        self.array = as_cube(cube)
+        count = self.array.sizes["band"]
+        if self.array.dtype.kind == "c" and not is_complex_allowed:
+            raise SpdflowError("This cube is complex, as radar channels are. Make a field of it first, with covariance.")
+        if count > LARGEST_MATRIX:
+            raise SpdflowError(f"The cube has {count:,} bands, and the limit is {LARGEST_MATRIX:,}. Is `band` the right dim?")
+        self.dims = spatial_dims(self.array, dims)
+        self.axes = [pixel_dims(self.array).index(dim) for dim in self.dims]
+        self.data, self.dtype = lazy(self.array), float_type(self.array.dtype)
+        self.mask = as_mask(mask, self.array, self.data)
+        self.notes: list[str] = []
+        used = np.flatnonzero(self.array["bbl"].values) if "bbl" in self.array.coords else np.arange(count)
+        if not used.size:
+            raise SpdflowError("The list of bad bands, `bbl`, marks every band as bad.")
+        self.bands = Bands(used, nodata_of(self.array))
+
+    def spread(self, values: list[Any], elsewhere: Any = 0) -> list[Any]:
+        """One value for each spatial dim, as one for each pixel axis."""
+        by_axis = dict(zip(self.axes, values, strict=True))
+        return [by_axis.get(axis, elsewhere) for axis in range(self.data.ndim - 1)]
+
+    def keep(self, which: np.ndarray) -> None:
+        """Use only these of the bands now in use."""
+        self.bands = replace(self.bands, used=self.bands.used[which])
+
+    def drop_empty_bands(self) -> bool:
+        """Leave out bands with no data anywhere, which would make every pixel missing. Says if there were any."""
+        (counts,) = reduce("Looking for data", functools.partial(_count_present, self.bands), [self.data, self.mask])
+        if counts.any() and not counts.all():
+            self.keep(counts > 0)
+            return True
+        return False
+
+    def count(self) -> np.ndarray:
+        """How many pixels are missing and valid."""
+        return reduce("Counting bad pixels", functools.partial(_count_valid, self.bands), [self.data, self.mask])[0]
+
+    def band_coords(self) -> dict[str, Any]:
+        """For a result on the bands in use. `band` gives their positions in the cube, from 0."""
+        own = {key: self.array[key].variable[self.bands.used] for key in ("wavelength", "fwhm") if key in self.array.coords}
+        return {"band": self.bands.used} | {key: variable.to_base_variable() for key, variable in own.items()}
+
+    @property
+    def left_out(self) -> np.ndarray:
+        return np.setdiff1d(np.arange(self.array.sizes["band"]), self.bands.used)
+
+
+def _count_present(bands: Bands, _: Region, block: np.ndarray, mask: np.ndarray | None) -> State:
+    rows = bands.rows(block, mask)[0][slice(None) if mask is None else mask.ravel()]
+    present = ~np.broadcast_to(bands.absent(rows), rows.shape)
+    return (present[rows.any(axis=1)].sum(axis=0),)
+
+
+def _count_valid(bands: Bands, _: Region, block: np.ndarray, mask: np.ndarray | None) -> State:
+    return (np.bincount(bands.rows(block, mask)[1], minlength=2),)

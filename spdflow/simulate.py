@@ -1,0 +1,169 @@
+"""Scenes with a known truth, for the demo, the notebooks and the tests.
+
+Those that take `chunks` are lazy and may be of any size. Their values depend on the seed, and not on the chunks.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import scipy.linalg
+import scipy.special
+import xarray as xr
+
+from spdflow.blocks.reduction import Region
+from spdflow.blocks.sampling import uniform
+from spdflow.kernels.packing import Packing
+from spdflow.kernels.products import times
+from spdflow.model import quartic
+from spdflow.model.fields import element_names
+from spdflow.model.grids import chunks_for, default_dims
+from spdflow.model.placement import volume_coords
+
+_CORRELATIONS = (0.8 + 0.1j, 0.4 - 0.5j, -0.3 + 0.5j, 0.1 + 0j)
+RADAR_COVARIANCES = np.array([scipy.linalg.toeplitz(np.conj(rho ** np.arange(3))) for rho in _CORRELATIONS])
+
+
+def _lazy(make: Callable[[Region], np.ndarray], shape: Sequence[int], last: dict[str, int], dtype: Any, chunks: Any) -> xr.DataArray:
+    sizes = dict(zip(default_dims(len(shape)), shape, strict=True)) | last
+    grid = chunks_for(sizes, np.dtype(dtype).itemsize, chunks)
+    block = functools.partial(_block, make, [np.cumsum([0, *sizes]) for sizes in grid[: len(shape)]], dtype)
+    return xr.DataArray(da.map_blocks(block, chunks=grid, dtype=dtype, meta=np.empty((0,) * len(sizes), dtype)), dims=list(sizes)).rename(None)
+
+
+def _block(make: Callable[[Region], np.ndarray], edges: list[np.ndarray], dtype: Any, block_id: tuple[int, ...] = ()) -> np.ndarray:
+    region = tuple(slice(int(edge[i]), int(edge[i + 1])) for edge, i in zip(edges, block_id, strict=False))
+    values = make(region)
+    return values.reshape(*(part.stop - part.start for part in region), *values.shape[1:]).astype(dtype)
+
+
+def _normal(shape: Sequence[int], region: Region, count: int, seed: int) -> np.ndarray:
+    """(pixels, count) standard normal numbers."""
+    return scipy.special.ndtri(uniform((*shape, count), (*region, slice(0, count)), seed) - 2.0**-54).reshape(-1, count)
+
+
+def _quadrant(shape: Sequence[int], region: Region, parts: int = 2) -> np.ndarray:
+    """0 to 3 for each pixel, by the first two axes. With 4 parts a side, its quarter within the quadrant."""
+    places = np.mgrid[region]
+    return (2 * (places[0] * parts // shape[0] % 2) + places[1] * parts // shape[1] % 2).ravel()
+
+
+def quadrants(shape: Sequence[int] = (64, 64), *, chunks: Any = "auto") -> xr.DataArray:
+    """The true label map, 1 to 4, of `radar`, `tensors` and `spectra`."""
+    return _lazy(functools.partial(_quadrant, shape), shape, {}, np.uint8, chunks) + np.uint8(1)
+
+
+def radar(shape: Sequence[int] = (64, 64), *, seed: int = 0, chunks: Any = "auto") -> xr.DataArray:
+    """Single-look channels of a K-distributed scene, in the style of Charfi et al. (2013).
+
+    Each quadrant has one of `RADAR_COVARIANCES`, its quarters have the powers 1, 3, 9 and 27, and the texture is Gamma(1).
+
+    Examples
+    --------
+    >>> dict(radar((100_000, 100_000)).sizes)
+    {'y': 100000, 'x': 100000, 'band': 3}
+    """
+    return _lazy(functools.partial(_radar, shape, seed), shape, {"band": 3}, np.complex64, chunks).assign_coords(band=["HH", "HV", "VV"])
+
+
+def _radar(shape: Sequence[int], seed: int, region: Region) -> np.ndarray:
+    white = _normal(shape, region, 6, 2 * seed).view(complex) / math.sqrt(2)
+    power = 3.0 ** _quadrant(shape, region, 4) * -np.log(uniform(shape, region, 2 * seed + 1))
+    vectors = np.einsum("kij,kj->ki", np.linalg.cholesky(RADAR_COVARIANCES)[_quadrant(shape, region)], white)
+    return vectors * np.sqrt(power)[:, None] / [1, math.sqrt(2), 1]
+
+
+def _fibre(direction: Sequence[float]) -> np.ndarray:
+    axis = np.array(direction) / np.linalg.norm(direction)
+    return 3e-4 * np.eye(3) + 1.4e-3 * np.outer(axis, axis)
+
+
+TENSORS = np.array([_fibre([1, 0, 0]), _fibre([0, 1, 0]), 8e-4 * np.eye(3), _fibre([0.3, 0, 1])])
+
+
+def tensors(shape: Sequence[int] = (48, 48, 16), *, looks: int | None = 30, seed: int = 0, chunks: Any = "auto") -> xr.DataArray:
+    """A phantom of 2 mm voxels with one of `TENSORS` in each quadrant, and Wishart noise of so many looks, or none."""
+    field = _lazy(functools.partial(_tensors, shape, looks, seed), shape, {"element": 6}, np.float32, chunks)
+    field = field.rename(dict(zip(field.dims, "xyz"[: len(shape)], strict=False))).assign_coords(element=element_names(Packing(3)))
+    affine = np.diag([-2.0, 2, 2, 1])
+    return field.assign_coords(volume_coords(affine, shape)).assign_attrs(kind="diffusion", units="mm2/s", affine=affine.tolist())
+
+
+def _tensors(shape: Sequence[int], looks: int | None, seed: int, region: Region) -> np.ndarray:
+    factors = np.linalg.cholesky(TENSORS)[_quadrant(shape, region)]
+    if looks is not None:
+        # Bartlett's factor of a Wishart matrix takes six numbers, however many looks. Wilson and Hilferty's cube gives χ².
+        z, freedom, bartlett = _normal(shape, region, 6, seed), looks - np.arange(3.0), np.zeros(factors.shape)
+        bartlett[:, [1, 2, 2], [0, 0, 1]] = z[:, 3:]
+        bartlett[:, range(3), range(3)] = np.sqrt(freedom * np.abs(1 - 2 / (9 * freedom) + z[:, :3] * np.sqrt(2 / (9 * freedom))) ** 3)
+        factors = factors @ bartlett / math.sqrt(looks)
+    return Packing(3).pack(factors @ factors.swapaxes(1, 2))
+
+
+def gradients(count: int = 81, b: float = 1250.0) -> tuple[np.ndarray, np.ndarray]:
+    """bvals and bvecs: one volume at b = 0, and directions on a Fibonacci spiral over a hemisphere."""
+    z, angle = (np.arange(count) + 0.5) / count, np.arange(count) * math.pi * (3 - math.sqrt(5))
+    directions = np.column_stack([np.sqrt(1 - z**2) * np.cos(angle), np.sqrt(1 - z**2) * np.sin(angle), z])
+    return np.array([0, *[b] * count]), np.vstack([np.zeros(3), directions])
+
+
+def crossing(size: int = 32, *, sigma: float = 0.1, seed: int = 0) -> xr.Dataset:
+    """A straight and a curved bundle that cross, in the style of Charfi et al. (2013).
+
+    Returns the series `dwi`, with Rician noise of deviation `sigma` on a signal of 1; `bvals` and `bvecs`; and `truth`,
+    the fourth-order field that gives the signal.
+    """
+    x, y = (np.indices((size, size)) + 0.5) / size
+    radius = np.hypot(x, y)
+    axes = np.stack([np.broadcast_to([1.0, 0.0, 0.0], (size, size, 3)), np.stack([-y, x, 0 * x], -1) / radius[..., None]])
+    inside = np.stack([np.abs(y - 0.4) < 0.2, np.abs(radius - 0.7) < 0.17])
+    bvals, bvecs = gradients()
+    fibres = 3e-4 + 1.4e-3 * (axes @ bvecs[1:].T) ** 4
+    diffusivity = np.where(inside.any(0)[..., None], (fibres * inside[..., None]).sum(0) / np.maximum(inside.sum(0), 1)[..., None], 7e-4)
+    truth = diffusivity @ np.linalg.pinv(quartic.monomials(bvecs[1:])).T
+    noise = sigma * np.random.default_rng(seed).normal(size=(2, size, size, len(bvals)))
+    dwi = np.hypot(np.exp(-bvals * (truth @ quartic.monomials(bvecs).T)) + noise[0], noise[1])
+    variables = {"dwi": (("x", "y", "band"), dwi), "bvals": ("band", bvals), "bvecs": (("band", "axis"), bvecs)}
+    return xr.Dataset({**variables, "truth": (("x", "y", "element"), truth, {"kind": "diffusion4"})}, {"element": quartic.NAMES})
+
+
+def wavelengths(bands: int) -> np.ndarray:
+    return np.linspace(400.0, 2500.0, bands)
+
+
+def materials(bands: int = 100) -> xr.Dataset:
+    """The true `location` and `covariance` of each class of `spectra`, and the `signature` of its targets."""
+    t, c = np.linspace(0, 1, bands), np.arange(4)[:, None]
+    location = 0.2 + 0.08 * c + 0.08 * np.sin((3 + 2 * c) * t + 2 * c)
+    smooth = np.exp(-np.abs(t[:, None] - t) / (0.1 + 0.1 * c[..., None]))
+    covariance = (0.06**2 * smooth + 0.015**2 * np.eye(bands)) * location[:, :, None] * location[:, None]
+    signature = 0.3 - 0.15 * np.exp(-(((t - 0.3) / 0.03) ** 2)) + 0.15 * np.exp(-(((t - 0.8) / 0.02) ** 2))
+    variables = {"location": (("class", "band"), location), "covariance": (("class", "i", "j"), covariance), "signature": ("band", signature)}
+    return xr.Dataset(variables, {"class": np.arange(1, 5), "wavelength": ("band", wavelengths(bands), {"units": "nm"})})
+
+
+def targets(shape: Sequence[int] = (96, 96), *, chunks: Any = "auto") -> xr.DataArray:
+    """Where `spectra` has its targets: on a lattice, 24 pixels apart."""
+    return _lazy(_is_target, shape, {}, bool, chunks)
+
+
+def _is_target(region: Region) -> np.ndarray:
+    return (np.mgrid[region] % 24 == 11).all(axis=0).ravel()
+
+
+def spectra(shape: Sequence[int] = (96, 96), bands: int = 100, *, share: float = 0.5, seed: int = 0, chunks: Any = "auto") -> xr.DataArray:
+    """A cube with one of the Gaussian `materials` in each quadrant. The signature fills a `share` of each target pixel."""
+    cube = _lazy(functools.partial(_spectra, shape, bands, share, seed), shape, {"band": bands}, np.float32, chunks)
+    return cube.assign_coords(wavelength=("band", wavelengths(bands), {"units": "nm"}))
+
+
+def _spectra(shape: Sequence[int], bands: int, share: float, seed: int, region: Region) -> np.ndarray:
+    truth, values, quadrant = materials(bands), _normal(shape, region, bands, seed), _quadrant(shape, region)
+    for c in np.unique(quadrant):
+        values[quadrant == c] = times(values[quadrant == c], np.linalg.cholesky(truth["covariance"].values[c]).T) + truth["location"].values[c]
+    at = _is_target(region)
+    values[at] += share * (truth["signature"].values - values[at])
+    return values
