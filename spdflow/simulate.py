@@ -27,14 +27,20 @@ _CORRELATIONS = (0.8 + 0.1j, 0.4 - 0.5j, -0.3 + 0.5j, 0.1 + 0j)
 RADAR_COVARIANCES = np.array([scipy.linalg.toeplitz(np.conj(rho ** np.arange(3))) for rho in _CORRELATIONS])
 
 
-def _lazy(make: Callable[[Region], np.ndarray], shape: Sequence[int], last: dict[str, int], dtype: Any, chunks: Any) -> xr.DataArray:
+def _lazy(
+    make: Callable[[Region], np.ndarray], shape: Sequence[int], last: dict[str, int], dtype: Any, chunks: Any
+) -> xr.DataArray:
     sizes = dict(zip(default_dims(len(shape)), shape, strict=True)) | last
     grid = chunks_for(sizes, np.dtype(dtype).itemsize, chunks)
     block = functools.partial(_block, make, [np.cumsum([0, *sizes]) for sizes in grid[: len(shape)]], dtype)
-    return xr.DataArray(da.map_blocks(block, chunks=grid, dtype=dtype, meta=np.empty((0,) * len(sizes), dtype)), dims=list(sizes)).rename(None)
+    return xr.DataArray(
+        da.map_blocks(block, chunks=grid, dtype=dtype, meta=np.empty((0,) * len(sizes), dtype)), dims=list(sizes)
+    ).rename(None)
 
 
-def _block(make: Callable[[Region], np.ndarray], edges: list[np.ndarray], dtype: Any, block_id: tuple[int, ...] = ()) -> np.ndarray:
+def _block(
+    make: Callable[[Region], np.ndarray], edges: list[np.ndarray], dtype: Any, block_id: tuple[int, ...] = ()
+) -> np.ndarray:
     region = tuple(slice(int(edge[i]), int(edge[i + 1])) for edge, i in zip(edges, block_id, strict=False))
     values = make(region)
     return values.reshape(*(part.stop - part.start for part in region), *values.shape[1:]).astype(dtype)
@@ -66,7 +72,9 @@ def radar(shape: Sequence[int] = (64, 64), *, seed: int = 0, chunks: Any = "auto
     >>> dict(radar((100_000, 100_000)).sizes)
     {'y': 100000, 'x': 100000, 'band': 3}
     """
-    return _lazy(functools.partial(_radar, shape, seed), shape, {"band": 3}, np.complex64, chunks).assign_coords(band=["HH", "HV", "VV"])
+    return _lazy(functools.partial(_radar, shape, seed), shape, {"band": 3}, np.complex64, chunks).assign_coords(
+        band=["HH", "HV", "VV"]
+    )
 
 
 def _radar(shape: Sequence[int], seed: int, region: Region) -> np.ndarray:
@@ -84,12 +92,18 @@ def _fibre(direction: Sequence[float]) -> np.ndarray:
 TENSORS = np.array([_fibre([1, 0, 0]), _fibre([0, 1, 0]), 8e-4 * np.eye(3), _fibre([0.3, 0, 1])])
 
 
-def tensors(shape: Sequence[int] = (48, 48, 16), *, looks: int | None = 30, seed: int = 0, chunks: Any = "auto") -> xr.DataArray:
+def tensors(
+    shape: Sequence[int] = (48, 48, 16), *, looks: int | None = 30, seed: int = 0, chunks: Any = "auto"
+) -> xr.DataArray:
     """A phantom of 2 mm voxels with one of `TENSORS` in each quadrant, and Wishart noise of so many looks, or none."""
     field = _lazy(functools.partial(_tensors, shape, looks, seed), shape, {"element": 6}, np.float32, chunks)
-    field = field.rename(dict(zip(field.dims, "xyz"[: len(shape)], strict=False))).assign_coords(element=element_names(Packing(3)))
+    field = field.rename(dict(zip(field.dims, "xyz"[: len(shape)], strict=False))).assign_coords(
+        element=element_names(Packing(3))
+    )
     affine = np.diag([-2.0, 2, 2, 1])
-    return field.assign_coords(volume_coords(affine, shape)).assign_attrs(kind="diffusion", units="mm2/s", affine=affine.tolist())
+    return field.assign_coords(volume_coords(affine, shape)).assign_attrs(
+        kind="diffusion", units="mm2/s", affine=affine.tolist()
+    )
 
 
 def _tensors(shape: Sequence[int], looks: int | None, seed: int, region: Region) -> np.ndarray:
@@ -98,7 +112,9 @@ def _tensors(shape: Sequence[int], looks: int | None, seed: int, region: Region)
         # Bartlett's factor of a Wishart matrix takes six numbers, however many looks. Wilson and Hilferty's cube gives χ².
         z, freedom, bartlett = _normal(shape, region, 6, seed), looks - np.arange(3.0), np.zeros(factors.shape)
         bartlett[:, [1, 2, 2], [0, 0, 1]] = z[:, 3:]
-        bartlett[:, range(3), range(3)] = np.sqrt(freedom * np.abs(1 - 2 / (9 * freedom) + z[:, :3] * np.sqrt(2 / (9 * freedom))) ** 3)
+        bartlett[:, range(3), range(3)] = np.sqrt(
+            freedom * np.abs(1 - 2 / (9 * freedom) + z[:, :3] * np.sqrt(2 / (9 * freedom))) ** 3
+        )
         factors = factors @ bartlett / math.sqrt(looks)
     return Packing(3).pack(factors @ factors.swapaxes(1, 2))
 
@@ -118,16 +134,22 @@ def crossing(size: int = 32, *, sigma: float = 0.1, seed: int = 0) -> xr.Dataset
     """
     x, y = (np.indices((size, size)) + 0.5) / size
     radius = np.hypot(x, y)
-    axes = np.stack([np.broadcast_to([1.0, 0.0, 0.0], (size, size, 3)), np.stack([-y, x, 0 * x], -1) / radius[..., None]])
+    axes = np.stack(
+        [np.broadcast_to([1.0, 0.0, 0.0], (size, size, 3)), np.stack([-y, x, 0 * x], -1) / radius[..., None]]
+    )
     inside = np.stack([np.abs(y - 0.4) < 0.2, np.abs(radius - 0.7) < 0.17])
     bvals, bvecs = gradients()
     fibres = 3e-4 + 1.4e-3 * (axes @ bvecs[1:].T) ** 4
-    diffusivity = np.where(inside.any(0)[..., None], (fibres * inside[..., None]).sum(0) / np.maximum(inside.sum(0), 1)[..., None], 7e-4)
+    diffusivity = np.where(
+        inside.any(0)[..., None], (fibres * inside[..., None]).sum(0) / np.maximum(inside.sum(0), 1)[..., None], 7e-4
+    )
     truth = diffusivity @ np.linalg.pinv(quartic.monomials(bvecs[1:])).T
     noise = sigma * np.random.default_rng(seed).normal(size=(2, size, size, len(bvals)))
     dwi = np.hypot(np.exp(-bvals * (truth @ quartic.monomials(bvecs).T)) + noise[0], noise[1])
     variables = {"dwi": (("x", "y", "band"), dwi), "bvals": ("band", bvals), "bvecs": (("band", "axis"), bvecs)}
-    return xr.Dataset({**variables, "truth": (("x", "y", "element"), truth, {"kind": "diffusion4"})}, {"element": quartic.NAMES})
+    return xr.Dataset(
+        {**variables, "truth": (("x", "y", "element"), truth, {"kind": "diffusion4"})}, {"element": quartic.NAMES}
+    )
 
 
 def wavelengths(bands: int) -> np.ndarray:
@@ -141,8 +163,14 @@ def materials(bands: int = 100) -> xr.Dataset:
     smooth = np.exp(-np.abs(t[:, None] - t) / (0.1 + 0.1 * c[..., None]))
     covariance = (0.06**2 * smooth + 0.015**2 * np.eye(bands)) * location[:, :, None] * location[:, None]
     signature = 0.3 - 0.15 * np.exp(-(((t - 0.3) / 0.03) ** 2)) + 0.15 * np.exp(-(((t - 0.8) / 0.02) ** 2))
-    variables = {"location": (("class", "band"), location), "covariance": (("class", "i", "j"), covariance), "signature": ("band", signature)}
-    return xr.Dataset(variables, {"class": np.arange(1, 5), "wavelength": ("band", wavelengths(bands), {"units": "nm"})})
+    variables = {
+        "location": (("class", "band"), location),
+        "covariance": (("class", "i", "j"), covariance),
+        "signature": ("band", signature),
+    }
+    return xr.Dataset(
+        variables, {"class": np.arange(1, 5), "wavelength": ("band", wavelengths(bands), {"units": "nm"})}
+    )
 
 
 def targets(shape: Sequence[int] = (96, 96), *, chunks: Any = "auto") -> xr.DataArray:
@@ -154,7 +182,9 @@ def _is_target(region: Region) -> np.ndarray:
     return (np.mgrid[region] % 24 == 11).all(axis=0).ravel()
 
 
-def spectra(shape: Sequence[int] = (96, 96), bands: int = 100, *, share: float = 0.5, seed: int = 0, chunks: Any = "auto") -> xr.DataArray:
+def spectra(
+    shape: Sequence[int] = (96, 96), bands: int = 100, *, share: float = 0.5, seed: int = 0, chunks: Any = "auto"
+) -> xr.DataArray:
     """A cube with one of the Gaussian `materials` in each quadrant. The signature fills a `share` of each target pixel."""
     cube = _lazy(functools.partial(_spectra, shape, bands, share, seed), shape, {"band": bands}, np.float32, chunks)
     return cube.assign_coords(wavelength=("band", wavelengths(bands), {"units": "nm"}))
@@ -163,7 +193,10 @@ def spectra(shape: Sequence[int] = (96, 96), bands: int = 100, *, share: float =
 def _spectra(shape: Sequence[int], bands: int, share: float, seed: int, region: Region) -> np.ndarray:
     truth, values, quadrant = materials(bands), _normal(shape, region, bands, seed), _quadrant(shape, region)
     for c in np.unique(quadrant):
-        values[quadrant == c] = times(values[quadrant == c], np.linalg.cholesky(truth["covariance"].values[c]).T) + truth["location"].values[c]
+        values[quadrant == c] = (
+            times(values[quadrant == c], np.linalg.cholesky(truth["covariance"].values[c]).T)
+            + truth["location"].values[c]
+        )
     at = _is_target(region)
     values[at] += share * (truth["signature"].values - values[at])
     return values

@@ -1,6 +1,8 @@
-"""The verbs as users call them: where an option is a map, a table or a result, it may also be the path of a file."""
+"""The verbs as users call them: where an option is a map, a table or a result, it may also be the path of a file,
+and each result records how it was made."""
 
 import functools
+import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -20,6 +22,7 @@ from spdflow.analysis.starts import STARTS
 from spdflow.io import files, tables
 from spdflow.io.sources import reading
 from spdflow.model.conventions import convert
+from spdflow.model.provenance import record
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -46,15 +49,18 @@ def _loaded(option: str, value: Any) -> Any:
 
 
 def _verb(function: F) -> F:
-    positional = function.__code__.co_varnames[: function.__code__.co_argcount]
+    name, signature = function.__name__.replace("_", "-"), inspect.signature(function)
 
     @functools.wraps(function)
-    def with_files(*args: Any, **options: Any) -> Any:
-        args = (*map(_loaded, positional, args), *args[len(positional) :])
-        return function(*args, **{name: _loaded(name, value) for name, value in options.items()})
+    def recorded(*args: Any, **options: Any) -> Any:
+        given = signature.bind(*args, **options).arguments
+        result = function(**{option: _loaded(option, value) for option, value in given.items()})
+        (_, data), *rest = given.items()
+        record(result[0] if isinstance(result, tuple) else result, data, {"verb": name} | dict(rest))
+        return result
 
-    VERBS[function.__name__.replace("_", "-")] = with_files
-    return cast(F, with_files)
+    VERBS[name] = recorded
+    return cast(F, recorded)
 
 
 smooth = _verb(_smooth.smooth)

@@ -78,16 +78,25 @@ def average(
         warnings.warn(f"The {chosen.name} did not converge to {tol:g}.", SpdflowWarning, stacklevel=2)
 
     result: Any = scene.packing.unpack(solution.point.pack().astype(scene.data.dtype))
-    attrs = {key: value for key, value in scene.array.attrs.items() if key in ("kind", "units")} | note_attrs(scene.notes)
+    attrs = {key: value for key, value in scene.array.attrs.items() if key in ("kind", "units")} | note_attrs(
+        scene.notes
+    )
     if classes is not None:
         result = xr.DataArray(result, {"class": classes}, ("class", "i", "j"), attrs=attrs)
     else:
-        result = xr.DataArray(result[0], dims=("i", "j"), attrs=attrs) if isinstance(matrices, xr.DataArray) else result[0]
+        result = (
+            xr.DataArray(result[0], dims=("i", "j"), attrs=attrs) if isinstance(matrices, xr.DataArray) else result[0]
+        )
     return (result, int(np.max(solution.rounds))) if return_iterations else result
 
 
 def class_averages(
-    scene: Scene, method: Average, tol: float, labels: da.Array | None, classes: np.ndarray | None, weights: da.Array | None = None
+    scene: Scene,
+    method: Average,
+    tol: float,
+    labels: da.Array | None,
+    classes: np.ndarray | None,
+    weights: da.Array | None = None,
 ) -> Solution:
     """One average for each class, or a single one. All classes step together, so a round is one pass."""
     packing = scene.packing

@@ -62,7 +62,11 @@ def on_bands_of(cube: Cube, model: Any, what: str) -> xr.Dataset:
     """A stored model, cut to the bands that it shares with a cube. The cube stops using the others."""
     if isinstance(model, xr.Dataset) and "location" not in model and "centers" in model:
         model = model.assign(location=model["centers"])
-    if not isinstance(model, xr.Dataset) or not {"location", "covariance", "pixels"} <= set(model) or "bands" not in model.attrs:
+    if (
+        not isinstance(model, xr.Dataset)
+        or not {"location", "covariance", "pixels"} <= set(model)
+        or "bands" not in model.attrs
+    ):
         raise SpdflowError(f"The {what} must be a result of shrinkage, or of cluster or classify on a cube.")
     model = model[["location", "covariance", "pixels"]].compute()
     model = model if "class" in model.dims else model.drop_vars("class", errors="ignore").expand_dims("class")
@@ -83,9 +87,13 @@ def _positions(cube: Cube, model: xr.Dataset, what: str) -> np.ndarray:
     wanted, own, count = nanometres(model), nanometres(cube.array), cube.array.sizes["band"]
     if wanted is None or own is None:
         if model.attrs["bands"] != count:
-            raise SpdflowError(f"The {what} is for {model.attrs['bands']} bands and the cube has {count}, with no wavelengths to match them by.")
+            raise SpdflowError(
+                f"The {what} is for {model.attrs['bands']} bands and the cube has {count}, with no wavelengths to match them by."
+            )
         if wanted is not own:
-            cube.notes.append(f"Only one of the cube and the {what} has wavelengths, so their bands were matched by position.")
+            cube.notes.append(
+                f"Only one of the cube and the {what} has wavelengths, so their bands were matched by position."
+            )
         return model["band"].values
     slack = 0.1 * np.median(np.abs(np.diff(own))) if count > 1 else 1.0
     positions = model["band"].values  # Overlapping spectrometers can give two bands nearly one wavelength.

@@ -33,7 +33,9 @@ def block_moments(bands: Bands, classes: int, _: Region, block: np.ndarray, mask
 
 def check_room(classes: int, bands: int) -> None:
     if classes * bands**2 > _MOST_ENTRIES:
-        raise SpdflowError(f"{classes} covariances of {bands} bands are too many. The limit is {_MOST_ENTRIES // bands**2} classes.")
+        raise SpdflowError(
+            f"{classes} covariances of {bands} bands are too many. The limit is {_MOST_ENTRIES // bands**2} classes."
+        )
 
 
 def class_moments(cube: Cube, labels: da.Array | None = None, classes: np.ndarray | None = None) -> Moments:
@@ -53,7 +55,9 @@ def class_moments(cube: Cube, labels: da.Array | None = None, classes: np.ndarra
         raise SpdflowError(f"{which} has no valid pixel: each has a NaN or a no-data value, is all zero, or is masked.")
     varies = moments.low.min(axis=0) < moments.high.max(axis=0)
     if not varies.any():
-        raise SpdflowError(f"The data has no variation: its {moments.count.sum():,} valid pixels all have one spectrum.")
+        raise SpdflowError(
+            f"The data has no variation: its {moments.count.sum():,} valid pixels all have one spectrum."
+        )
     cube.keep(varies)
     if (left := cube.left_out).size:
         runs = np.split(left, np.flatnonzero(np.diff(left) > 1) + 1)

@@ -55,9 +55,13 @@ def classify(
     scene.data = held(scene.data)
     if is_result or "class" in getattr(training, "dims", ()):
         model, centres = model.from_result(scene, training)
-        classes = np.atleast_1d(training["class"].values if "class" in training.coords else np.arange(training.sizes.get("class", 1)) + 1)
+        classes = np.atleast_1d(
+            training["class"].values if "class" in training.coords else np.arange(training.sizes.get("class", 1)) + 1
+        )
         if classes.dtype.kind not in "iu":  # A library's materials.
-            scene.notes.append("Classes: " + ", ".join(f"{number} {name}" for number, name in enumerate(classes, 1)) + ".")
+            scene.notes.append(
+                "Classes: " + ", ".join(f"{number} {name}" for number, name in enumerate(classes, 1)) + "."
+            )
             classes = np.arange(1, len(classes) + 1)
     else:
         labels, classes = as_labels(training, scene.array, scene.data, "training map")
@@ -68,4 +72,6 @@ def classify(
     shares = confusion.values / confusion.values.sum()
     same = confusion["truth"].values[:, None] == classes
     accuracy, chance = shares[same].sum(), np.outer(shares.sum(axis=1), shares.sum(axis=0))[same].sum()
-    return result.assign(confusion=confusion, accuracy=accuracy, kappa=(accuracy - chance) / (1 - chance) if chance < 1 else np.nan)
+    return result.assign(
+        confusion=confusion, accuracy=accuracy, kappa=(accuracy - chance) / (1 - chance) if chance < 1 else np.nan
+    )

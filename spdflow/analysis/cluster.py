@@ -93,13 +93,21 @@ def cluster(
     objective, changed = np.reshape(history, (-1, 2)).T
     result = result.assign(objective=("iteration", objective), changes=("iteration", changed.astype(np.int64)))
     result.coords["iteration"] = np.arange(1, len(history) + 1)
-    return result if confusion is None else result.assign(confusion=confusion, purity=confusion.max("truth").sum() / confusion.sum())
+    return (
+        result
+        if confusion is None
+        else result.assign(confusion=confusion, purity=confusion.max("truth").sum() / confusion.sum())
+    )
 
 
 def _given(scene: Any, model: Any, init: Any, k: int) -> tuple[Any, Any]:
     if not isinstance(init, xr.Dataset):
         init = init if isinstance(init, xr.DataArray) or hasattr(init, "dask") else np.asarray(init)
-        is_listed = init.shape != scene.data.shape[:-1] and len(init) == k and init.ndim == (2 if isinstance(scene, Cube) else 3)
+        is_listed = (
+            init.shape != scene.data.shape[:-1]
+            and len(init) == k
+            and init.ndim == (2 if isinstance(scene, Cube) else 3)
+        )
         if not is_listed and init.dtype.kind != "c" and not {"i", "class", "element"} & set(getattr(init, "dims", ())):
             labels, classes = as_labels(init, scene.array, scene.data, "init map")
             _check_count(len(classes), k)

@@ -33,7 +33,9 @@ def positions(scene: Any, model: Any, centres: Any) -> da.Array:
     return map_window(block, data, scene.mask, [ROUNDS * r for r in radii], 1, np.int16)
 
 
-def _block(model: Any, centres: Any, scale: float, radii: list[int], block: np.ndarray, mask: Any, core: Any) -> np.ndarray:
+def _block(
+    model: Any, centres: Any, scale: float, radii: list[int], block: np.ndarray, mask: Any, core: Any
+) -> np.ndarray:
     costs = model.costs(centres, block, mask).reshape(-1, *block.shape[:-1])
     present = ~np.isnan(costs[0])
     evidence = np.where(present, (costs.min(axis=0) - costs) / scale, 0).astype(np.float32)

@@ -67,7 +67,9 @@ def covariance(
     packing, function = (_of_channels if is_radar else _of_spectra)(scene, reach, name, components)
     looks, needed = math.prod(2 * r + 1 for r in reach), (packing.n + 1 if name == "tyler" else 1) + (not is_radar)
     if looks < needed:
-        raise SpdflowError(f"The {name} estimate of a {packing} matrix needs {needed} pixels, and the window has {looks}.")
+        raise SpdflowError(
+            f"The {name} estimate of a {packing} matrix needs {needed} pixels, and the window has {looks}."
+        )
 
     data, pixel_bytes = scene.data, packing.size * scene.dtype.itemsize // math.prod(steps)
     fitting = auto_chunks(data.shape[:-1], max(pixel_bytes, 1))
@@ -89,7 +91,9 @@ def _of_channels(scene: Cube, reach: list[int], name: str, components: int | Non
     return packing, functools.partial(_channel_block, scene.bands, vector, spec, scene.dtype)
 
 
-def _channel_block(bands: Bands, vector: np.ndarray, spec: Filter, dtype: Any, block: np.ndarray, mask: Any, core: Any) -> np.ndarray:
+def _channel_block(
+    bands: Bands, vector: np.ndarray, spec: Filter, dtype: Any, block: np.ndarray, mask: Any, core: Any
+) -> np.ndarray:
     rows, valid = bands.rows(block, mask)
     re, im = (mix(vector, math.nan, part.astype(float)).T for part in (rows.real, rows.imag))
     looks = np.empty((len(rows), spec.rule.packing.size))
@@ -116,7 +120,11 @@ def _of_spectra(scene: Cube, reach: list[int], name: str, components: int | None
     return packing, functools.partial(_spectra_block, scene.bands, projection, reach, name, scene.dtype)
 
 
-def _spectra_block(bands: Bands, projection: Any, reach: list[int], name: str, dtype: Any, block: np.ndarray, mask: Any, core: Any) -> np.ndarray:
+def _spectra_block(
+    bands: Bands, projection: Any, reach: list[int], name: str, dtype: Any, block: np.ndarray, mask: Any, core: Any
+) -> np.ndarray:
     rows, valid = bands.rows(block, mask)
     rows = rows if projection is None else times(np.where(valid[:, None], rows, 0), *projection)
-    return centred_covariances(rows.reshape(*block.shape[:-1], -1), valid.reshape(block.shape[:-1]), core, reach, name).astype(dtype)
+    return centred_covariances(
+        rows.reshape(*block.shape[:-1], -1), valid.reshape(block.shape[:-1]), core, reach, name
+    ).astype(dtype)

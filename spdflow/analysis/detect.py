@@ -82,11 +82,15 @@ def detect(
     """
     score = lookup(DETECTORS, method, "method")
     if (signature is None) != (score is _rx):
-        raise SpdflowError(f"{method} needs a signature." if signature is None else "rx takes no signature. Use matched-filter or ace.")
+        raise SpdflowError(
+            f"{method} needs a signature." if signature is None else "rx takes no signature. Use matched-filter or ace."
+        )
     if (window is None and guard is not None) or (window is not None and background is not None):
         raise SpdflowError("Give a window, with or without a guard, or a background, but not a mix of these.")
     scene = Cube(cube, mask)
-    target = np.zeros(scene.array.sizes["band"]) if signature is None else signature_on(scene, signature, signature_name)
+    target = (
+        np.zeros(scene.array.sizes["band"]) if signature is None else signature_on(scene, signature, signature_name)
+    )
     if signature is not None and additive and not target[scene.bands.used].any():
         raise SpdflowError("The signature is zero in every band.")
     if window is None:
@@ -107,7 +111,9 @@ def _common(scene: Cube, model: xr.Dataset) -> xr.Dataset:
     is_rare = shares < min(0.02, 0.2 / len(shares))
     if is_rare.any():
         listed = ", ".join(map(str, model["class"].values[is_rare]))
-        scene.notes.append(f"Classes too rare to be a background, so their pixels are scored against the others: {listed}.")
+        scene.notes.append(
+            f"Classes too rare to be a background, so their pixels are scored against the others: {listed}."
+        )
     return model.isel({"class": ~is_rare})
 
 
@@ -131,10 +137,20 @@ def _against_ring(scene: Cube, window: Any, guard: Any, target: np.ndarray, addi
     hole = [r // 3 for r in reach] if guard is None else radii(guard, scene.dims, "guard")
     reach = within(reach, [scene.array.sizes[dim] for dim in scene.dims])
     if all(h >= r for h, r in zip(hole, reach, strict=True)):
-        raise SpdflowError("The guard must be smaller than the window and the image, or the ring between them is empty.")
+        raise SpdflowError(
+            "The guard must be smaller than the window and the image, or the ring between them is empty."
+        )
     share = None if intensity == "analytic" else fraction(intensity, "With a window, intensity is analytic or it")
     variances = class_moments(scene).covariance(0).diagonal()
-    options = scene.spread(reach), scene.spread(hole), scene.axes[-1], 1e-3 * variances, target[scene.bands.used], bool(additive), share
+    options = (
+        scene.spread(reach),
+        scene.spread(hole),
+        scene.axes[-1],
+        1e-3 * variances,
+        target[scene.bands.used],
+        bool(additive),
+        share,
+    )
     block = functools.partial(_ring_products, scene.bands, options)
     return map_window(block, scene.data, scene.mask, options[0], 3, float, align={scene.axes[-1]: RUN})
 

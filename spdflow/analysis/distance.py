@@ -46,7 +46,9 @@ def distance(a: Any, b: Any, metric: str = "bhattacharyya", *, mask: Any = None)
     if first.packing.n != second.packing.n:
         raise SpdflowError(f"Cannot compare {first.packing} matrices with {second.packing} ones.")
     if {first.kind, second.kind} == set(RADAR_KINDS):
-        raise SpdflowError("One field holds covariances and the other coherencies. Use convert to put them in one basis.")
+        raise SpdflowError(
+            "One field holds covariances and the other coherencies. Use convert to put them in one basis."
+        )
 
     dtype = np.result_type(first.data.dtype, second.data.dtype)
     operands = [_operand(first, "a"), _operand(second, "b")]

@@ -52,7 +52,9 @@ def features(field: Any, *, mask: Any = None) -> xr.Dataset:
     maps, start = {}, 0
     for name, width in widths.items():
         data = columns(stack, slice(start, start + width) if width > 1 else start)
-        maps[name] = on_grid(scene.array, data, name, {"band": None} if width > 1 else None, long_name=_LONG_NAMES.get(name, name))
+        maps[name] = on_grid(
+            scene.array, data, name, {"band": None} if width > 1 else None, long_name=_LONG_NAMES.get(name, name)
+        )
         start += width
     placed = {key: scene.array.attrs[key] for key in GRID_ATTRS if key in scene.array.attrs}
     return xr.Dataset(maps, attrs=placed | note_attrs(scene.notes))
@@ -66,7 +68,9 @@ def extractor(scene: Scene) -> Any:
     if packing == Packing(3):
         return tensor_features
     if not packing.complex or packing.n > 4:
-        raise SpdflowError(f"There are features for real 3×3 tensors and for radar up to 4×4, not for {packing} matrices.")
+        raise SpdflowError(
+            f"There are features for real 3×3 tensors and for radar up to 4×4, not for {packing} matrices."
+        )
     extract = functools.partial(radar_features, packing=packing)
     if scene.kind == "radar-coherency" or packing.n == 2:
         return extract

@@ -24,7 +24,9 @@ _UNWEIGHTED = 50.0  # s/mm². Scanners record b = 0 as 5 or 15.
 _VOXELS_AT_ONCE = 3072
 
 
-def fit_tensors(dwi: Any, bvals: Any, bvecs: Any, *, rank: int = 2, shells: Any = None, mask: Any = None) -> xr.DataArray:
+def fit_tensors(
+    dwi: Any, bvals: Any, bvecs: Any, *, rank: int = 2, shells: Any = None, mask: Any = None
+) -> xr.DataArray:
     """Fit log S = log S₀ − b D(g) in each voxel, lazily, by least squares weighted with a first fit's S².
 
     Parameters
@@ -59,7 +61,9 @@ def fit_tensors(dwi: Any, bvals: Any, bvecs: Any, *, rank: int = 2, shells: Any 
     attrs: dict[str, Any] = {"kind": "diffusion" if rank == 2 else "diffusion4", "units": "mm2/s", "convention": "fsl"}
     if "affine" in scene.array.attrs:  # bvecs refer to the grid as it was read, whatever was cut or flipped since.
         attrs["frame"] = TENSOR_CONVENTIONS["fsl"].frame(affine_of(scene.array, ())).tolist()
-    return on_grid(scene.array, data, None, {"element": element_names(Packing(3)) if rank == 2 else quartic.NAMES}, **attrs)
+    return on_grid(
+        scene.array, data, None, {"element": element_names(Packing(3)) if rank == 2 else quartic.NAMES}, **attrs
+    )
 
 
 def _table(bvals: Any, bvecs: Any, volumes: int) -> tuple[np.ndarray, np.ndarray]:
@@ -68,14 +72,20 @@ def _table(bvals: Any, bvecs: Any, volumes: int) -> tuple[np.ndarray, np.ndarray
     if len(b) != volumes:
         raise SpdflowError(f"bvals has {len(b)} values, but the series has {volumes} volumes.")
     if g.shape not in ((volumes, 3), (3, volumes)):
-        raise SpdflowError(f"bvecs has shape {g.shape}, but the series has {volumes} volumes, so it must be 3×{volumes} or {volumes}×3.")
+        raise SpdflowError(
+            f"bvecs has shape {g.shape}, but the series has {volumes} volumes, so it must be 3×{volumes} or {volumes}×3."
+        )
     if not np.all(b >= 0) or not _UNWEIGHTED < b.max() < 1e6:
-        raise SpdflowError(f"bvals must be in s/mm², with some over {_UNWEIGHTED:g}, but they run from {b.min():g} to {b.max():g}.")
+        raise SpdflowError(
+            f"bvals must be in s/mm², with some over {_UNWEIGHTED:g}, but they run from {b.min():g} to {b.max():g}."
+        )
     b[b <= _UNWEIGHTED] = 0
     g = np.where(b[:, None] > 0, g if g.shape[1] == 3 else g.T, 0)
     lengths = np.linalg.norm(g, axis=1)
     if (lost := np.flatnonzero((b > 0) & ~(lengths > 1e-6))).size:
-        raise SpdflowError(f"Volume {lost[0]} (counted from 0) has b = {b[lost[0]]:g} but no direction. If it is a trace image, remove it.")
+        raise SpdflowError(
+            f"Volume {lost[0]} (counted from 0) has b = {b[lost[0]]:g} but no direction. If it is a trace image, remove it."
+        )
     return b, g / np.where(b > 0, lengths, 1)[:, None]
 
 
@@ -86,7 +96,9 @@ def _in_shells(b: np.ndarray, shells: Any) -> np.ndarray:
     for shell in np.atleast_1d(shells).tolist():
         near = np.abs(b - positive(shell, "A shell", or_zero=True)) <= max(0.1 * shell, _UNWEIGHTED)
         if not near.any():
-            raise SpdflowError(f"There is no shell at b = {shell:g}. There are: {', '.join(f'{v:g}' for v in np.unique(b.round(-2)))}.")
+            raise SpdflowError(
+                f"There is no shell at b = {shell:g}. There are: {', '.join(f'{v:g}' for v in np.unique(b.round(-2)))}."
+            )
         chosen |= near
     return chosen
 
@@ -96,9 +108,13 @@ def _design(b: np.ndarray, g: np.ndarray, rank: int) -> np.ndarray:
     terms = quartic.monomials(g) if rank == 4 else np.einsum("ki,eij,kj->ke", g, Packing(3).unpack(np.eye(6)), g)
     found = np.linalg.matrix_rank(terms, rtol=1e-4)
     if found < terms.shape[1]:
-        raise SpdflowError(f"Rank {rank} needs {terms.shape[1]} independent directions, but the gradient table has only {found}.")
+        raise SpdflowError(
+            f"Rank {rank} needs {terms.shape[1]} independent directions, but the gradient table has only {found}."
+        )
     if b.min() > 0.8 * b.max():
-        raise SpdflowError("The fit needs a volume at b = 0, or a second shell, to tell the signal's size from its decay.")
+        raise SpdflowError(
+            "The fit needs a volume at b = 0, or a second shell, to tell the signal's size from its decay."
+        )
     return np.column_stack([-terms * (b / b.max())[:, None], np.ones(len(b))])
 
 
@@ -109,7 +125,10 @@ def _block(bands: Bands, design: np.ndarray, unit: float, dtype: np.dtype, block
     out[~np.isfinite(rows).all(axis=1) & (True if mask is None else mask.ravel())] = np.nan
     todo = np.flatnonzero(valid & (rows > 0).any(axis=1))
     with one_blas_thread():
-        projector, products = design @ np.linalg.pinv(design), np.einsum("ki,kj->kij", design, design).reshape(len(design), -1)
+        projector, products = (
+            design @ np.linalg.pinv(design),
+            np.einsum("ki,kj->kij", design, design).reshape(len(design), -1),
+        )
         for start in range(0, len(todo), _VOXELS_AT_ONCE):
             at = todo[start : start + _VOXELS_AT_ONCE]
             signal = rows[at].astype(float)

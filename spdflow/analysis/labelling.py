@@ -27,12 +27,16 @@ def classes_for(data: Any, metric: str | None, method: str | None, mask: Any) ->
         scene = Scene(data, mask)
         return scene, MatrixClasses.of(scene, metric, method)
     if metric is not None or method is not None:
-        raise SpdflowError("metric and method are for fields of matrices. A cube's classes are Gaussian, so leave them out.")
+        raise SpdflowError(
+            "metric and method are for fields of matrices. A cube's classes are Gaussian, so leave them out."
+        )
     cube = Cube(data, mask)
     return cube, SpectralClasses(cube.bands)
 
 
-def result_of(scene: Any, model: Any, centres: Any, classes: np.ndarray, context: bool, truth: Any) -> tuple[xr.Dataset, Any]:
+def result_of(
+    scene: Any, model: Any, centres: Any, classes: np.ndarray, context: bool, truth: Any
+) -> tuple[xr.Dataset, Any]:
     """The labels, lazily, with the centres and counts. Given `truth`, also the confusion matrix."""
     if context:
         positions = spatial_prior.positions(scene, model, centres)
@@ -43,7 +47,9 @@ def result_of(scene: Any, model: Any, centres: Any, classes: np.ndarray, context
     (table,) = reduce("Labelling", functools.partial(_count, shape), [positions, known])
 
     numbers = np.concatenate([[0], classes]).astype(np.min_scalar_type(classes.max()))
-    labels = columns(positions.map_blocks(functools.partial(_numbered, numbers), meta=positions._meta.astype(numbers.dtype)), 0)
+    labels = columns(
+        positions.map_blocks(functools.partial(_numbered, numbers), meta=positions._meta.astype(numbers.dtype)), 0
+    )
     described, image = model.described(scene, centres), on_grid(scene.array, labels, "labels")
     result = xr.Dataset({"labels": image, **described, "pixels": ("class", table.sum(axis=0)[1:])}, {"class": classes})
     result.attrs = image.attrs | described.attrs | note_attrs(scene.notes)

@@ -37,7 +37,11 @@ class MatrixClasses:
         """Whichever of the two is named picks the other."""
         average = None if method is None else lookup(AVERAGES, method, "method")
         if metric is None:
-            suited = (m.name for m in METRICS.values() if average and (m.centre == average.name or average.name.startswith(m.name)))
+            suited = (
+                m.name
+                for m in METRICS.values()
+                if average and (m.centre == average.name or average.name.startswith(m.name))
+            )
             metric = next(suited, "bhattacharyya")
         chosen = lookup(METRICS, metric, "metric")
         scene.ensure_looks()
@@ -77,7 +81,9 @@ class MatrixClasses:
             if self.method.geometry:
                 rows[c] = sums.totals_of(own, np.ones(len(own)), centres[c], self.packing, self.method, _TOL)
             else:
-                rows[c, 4 : 4 + self.packing.size] = np.einsum("ke->e", sums.mapped(own, self.packing, self.method.enter))
+                rows[c, 4 : 4 + self.packing.size] = np.einsum(
+                    "ke->e", sums.mapped(own, self.packing, self.method.enter)
+                )
         costs = np.sqrt(np.maximum(found.costs, 0)) if self.method.median else found.costs
         return found.labels, float(costs.sum(where=labels >= 0)), (counts, rows)
 
@@ -126,13 +132,20 @@ class MatrixClasses:
         field = as_field(given["centers"] if isinstance(given, xr.Dataset) else given).compute()
         own = packing_of(field)
         if field.ndim != 2 or own.n != self.packing.n or own.complex > self.packing.complex:
-            raise SpdflowError(f"The centres must be a list of {self.packing} matrices, as the field's are, but are {own}.")
+            raise SpdflowError(
+                f"The centres must be a list of {self.packing} matrices, as the field's are, but are {own}."
+            )
         if None not in (kind_of(field), scene.kind) and kind_of(field) != scene.kind:
             raise SpdflowError(
                 f"The centres are in another basis: {kind_of(field)}, and the field {scene.kind}. Use convert on the field."
             )
-        if not np.allclose(*(a.attrs.get("frame", b.attrs.get("frame", 0)) for a, b in ((field, scene.array), (scene.array, field))), atol=1e-3):
-            raise SpdflowError("The centres are in another basis: their frame differs from the field's. Convert both scans to mrtrix.")
+        if not np.allclose(
+            *(a.attrs.get("frame", b.attrs.get("frame", 0)) for a, b in ((field, scene.array), (scene.array, field))),
+            atol=1e-3,
+        ):
+            raise SpdflowError(
+                "The centres are in another basis: their frame differs from the field's. Convert both scans to mrtrix."
+            )
         centres = self.packing.pack(to_matrices(field).values).astype(float)
         if not np.all(grades_of(centres, Rule(self.packing, float(np.finfo(float).eps))) == USABLE):
             raise SpdflowError("A centre is not positive definite.")

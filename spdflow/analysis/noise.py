@@ -11,6 +11,9 @@ from spdflow.kernels.screen import MISSING, USABLE
 from spdflow.model.scene import Scene, grades
 
 _MAD_TO_SIGMA = 1.4826
+_NO_NOISE = 1e-10  # A squared distance that float32's rounding can make.
+_EDGE = 1.25  # h² over the noise's median d²: noise keeps two thirds of its weight, and an edge three times as high 3%.
+_WIDEST = {1: 12, 2: 6, 3: 2}  # The radius, for so many spatial dims.
 
 
 def _pairs(scene: Scene, lag: int, least_grade: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -48,10 +51,27 @@ def variogram(scene: Scene, lag: int) -> float:
 
 
 class Strength(NamedTuple):
+    """Weights are exp(−r²/2σ² − d²/2h²), out to `radius` pixels."""
+
     sigma: float
-    sharpness: float
-    noise: float
+    radius: int
+    h: float
 
 
-def strength(scene: Scene) -> Strength:
-    raise NotImplementedError
+def strength(scene: Scene) -> Strength | None:
+    """The filter that suits a scene, or None if it shows no noise.
+
+    Noise makes near and far pixels differ alike, and structure makes far ones differ more. So the less the variogram
+    rises from one lag to twice that, the wider the window can be. The cube root is the usual law for a bandwidth.
+    """
+    # Speckle is oversampled, so its next neighbours share their noise.
+    lag = scene.looked_over + 1 if scene.packing.complex else 1
+    near, far = variogram(scene, lag), variogram(scene, 2 * lag)
+    if math.isnan(near) and lag > 1:
+        lag, near, far = 1, variogram(scene, 1), math.nan
+    if not near > _NO_NOISE:
+        return None
+    rise = 1.0 if math.isnan(far) else max(far / near - 1, 1 / 27)
+    sigma = lag * 0.5 / rise ** (1 / 3)
+    radius = min(max(1, round(2 * sigma)), _WIDEST.get(len(scene.axes), 1))
+    return Strength(min(sigma, 0.65 * radius), radius, math.sqrt(_EDGE * near))

@@ -39,7 +39,9 @@ def radii(window: Any, dims: Sequence[Hashable], name: str = "window") -> list[i
         raise SpdflowError("There is no spatial dim for a window to span. Name one with dims.")
     sides = [whole(side, name) for side in per_dim(window, dims, name, 1)]
     if even := [side for side in sides if side % 2 == 0]:
-        raise SpdflowError(f"{name} must be odd, so that it has a centre: try {even[0] - 1} or {even[0] + 1}, not {even[0]}.")
+        raise SpdflowError(
+            f"{name} must be odd, so that it has a centre: try {even[0] - 1} or {even[0] + 1}, not {even[0]}."
+        )
     return [side // 2 for side in sides]
 
 
@@ -47,5 +49,7 @@ def within(reach: Sequence[int], sizes: Sequence[int]) -> list[int]:
     """Radii cut to what the image can fill."""
     cut = [min(radius, size - 1) for radius, size in zip(reach, sizes, strict=True)]
     if (pixels := math.prod(2 * radius + 1 for radius in cut)) > LARGEST_WINDOW:
-        raise SpdflowError(f"The window would hold {pixels:,} pixels, and the limit is {LARGEST_WINDOW:,}. Choose a smaller one.")
+        raise SpdflowError(
+            f"The window would hold {pixels:,} pixels, and the limit is {LARGEST_WINDOW:,}. Choose a smaller one."
+        )
     return cut

@@ -55,9 +55,15 @@ def shrinkage(
     return shrinkage_of(Cube(cube, mask), target, intensity, by)
 
 
-def shrinkage_of(cube: Cube, target: str = "standardized", intensity: str | float = "analytic", by: Any = None) -> xr.Dataset:
+def shrinkage_of(
+    cube: Cube, target: str = "standardized", intensity: str | float = "analytic", by: Any = None
+) -> xr.Dataset:
     chosen = lookup(targets.TARGETS, target, "target")
-    rule = lookup({"analytic": _analytic, "loo": _loo}, intensity, "intensity (or give a number)") if isinstance(intensity, str) else None
+    rule = (
+        lookup({"analytic": _analytic, "loo": _loo}, intensity, "intensity (or give a number)")
+        if isinstance(intensity, str)
+        else None
+    )
     given = 0.0 if rule else fraction(intensity, "intensity")
     labels, classes = (None, None) if by is None else _classes(by, cube)
     moments = class_moments(cube, labels, classes)
@@ -98,7 +104,9 @@ def shrinkage_of(cube: Cube, target: str = "standardized", intensity: str | floa
 def _classes(by: Any, cube: Cube) -> tuple[Any, np.ndarray]:
     if isinstance(by, str):
         if by not in cube.array.coords:
-            raise SpdflowError(f"by={by!r} is neither a file nor one of the coordinates: {', '.join(map(str, cube.array.coords))}.")
+            raise SpdflowError(
+                f"by={by!r} is neither a file nor one of the coordinates: {', '.join(map(str, cube.array.coords))}."
+            )
         by = cube.array[by]
     by = np.asarray(by) if isinstance(by, list | tuple) else by
     if isinstance(by, xr.Dataset) or by.dtype.kind not in "OUST":
@@ -107,9 +115,16 @@ def _classes(by: Any, cube: Cube) -> tuple[Any, np.ndarray]:
     return as_labels(positions.reshape(by.shape) + 1, cube.array, cube.data, "list of names")[0], names
 
 
-def _analytic(target: Any, bands: Bands, arrays: list[Any], moments: Moments, samples: Any, variances: Any) -> list[float]:
-    (fourth,) = reduce("Measuring the noise", functools.partial(_fourth, target, bands, moments.mean, variances), arrays)
-    return [targets.analytic_intensity(target, *parts) for parts in zip(samples, variances, moments.count.tolist(), fourth, strict=True)]
+def _analytic(
+    target: Any, bands: Bands, arrays: list[Any], moments: Moments, samples: Any, variances: Any
+) -> list[float]:
+    (fourth,) = reduce(
+        "Measuring the noise", functools.partial(_fourth, target, bands, moments.mean, variances), arrays
+    )
+    return [
+        targets.analytic_intensity(target, *parts)
+        for parts in zip(samples, variances, moments.count.tolist(), fourth, strict=True)
+    ]
 
 
 def _fourth(target: Any, bands: Bands, means: np.ndarray, variances: np.ndarray, _: Region, *blocks: Any) -> State:
@@ -142,5 +157,7 @@ def _copies(bands: Bands, keys: np.ndarray, groups: np.ndarray, _: Region, *bloc
     copies = np.zeros(len(keys), np.int64)
     for c, rows in members(bands, *blocks):
         found = np.sort(sampling.fingerprints(rows))
-        copies[groups == c] = np.searchsorted(found, keys[groups == c], "right") - np.searchsorted(found, keys[groups == c])
+        copies[groups == c] = np.searchsorted(found, keys[groups == c], "right") - np.searchsorted(
+            found, keys[groups == c]
+        )
     return (copies,)

@@ -20,10 +20,14 @@ def signature_on(cube: Cube, signature: Any, name: str | None) -> np.ndarray:
         if "bbl" in signature.coords:
             values[~signature["bbl"].values.astype(bool)] = np.nan
     if own is None and len(values) != cube.array.sizes["band"]:
-        raise SpdflowError(f"The signature has {len(values)} values and no wavelengths, but the cube has {cube.array.sizes['band']} bands.")
+        raise SpdflowError(
+            f"The signature has {len(values)} values and no wavelengths, but the cube has {cube.array.sizes['band']} bands."
+        )
     if own is not None:
         if wanted is None:
-            raise SpdflowError("The signature has wavelengths but the cube has none. If their bands are the same, give the values alone.")
+            raise SpdflowError(
+                "The signature has wavelengths but the cube has none. If their bands are the same, give the values alone."
+            )
         values = _resampled(own, values, wanted, _widths(cube.array, wanted))
     covered = np.isfinite(values[cube.bands.used])
     if covered.mean() < 0.5:

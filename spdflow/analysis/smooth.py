@@ -98,7 +98,10 @@ def _sigmas(scene: Scene, sigma: Any, fwhm: Any) -> list[float] | None:
     name, given = ("sigma", sigma) if fwhm is None else ("fwhm", fwhm)
     if given is None:
         return None
-    widths = [positive(value, name, or_zero=np.ndim(given) > 0 or isinstance(given, dict)) for value in per_dim(given, scene.dims, name, 0)]
+    widths = [
+        positive(value, name, or_zero=np.ndim(given) > 0 or isinstance(given, dict))
+        for value in per_dim(given, scene.dims, name, 0)
+    ]
     if fwhm is None:
         return widths
     return [width and width / _FWHM / _spacing(scene, dim) for width, dim in zip(widths, scene.dims, strict=True)]
@@ -114,4 +117,13 @@ def _spacing(scene: Scene, dim: Any) -> float:
 
 
 def _automatic(scene: Scene) -> tuple[list[float], list[int], float]:
-    raise NotImplementedError
+    """The deviations, the radii and the sharpness that suit the scene's noise."""
+    count, found = len(scene.dims), noise.strength(scene)
+    if found is None:
+        scene.notes.append("Neighbouring pixels show no noise, so only bad pixels were changed.")
+        return [0.05] * count, [1] * count, 0.0
+    scene.notes.append(
+        f"Chosen from the data's noise: sigma {found.sigma:.2f} pixels, window {2 * found.radius + 1}, "
+        f"and weights that halve at a Bhattacharyya distance of {found.h * _FWHM / 2:.2g}."
+    )
+    return [found.sigma] * count, [found.radius] * count, 0.5 / found.h**2

@@ -61,7 +61,11 @@ class SpectralClasses:
 
     def assign(self, centres: Centres, block: np.ndarray, mask: Any) -> tuple[np.ndarray, float, State]:
         labels, costs = self.nearest(centres, block, mask)
-        return labels, float(np.nansum(costs)), block_moments(self.bands, len(centres.covariances), (), block, mask, labels)
+        return (
+            labels,
+            float(np.nansum(costs)),
+            block_moments(self.bands, len(centres.covariances), (), block, mask, labels),
+        )
 
     def merge(self, a: State, b: State) -> State:
         return merge_moments(a, b)
@@ -100,12 +104,21 @@ class SpectralClasses:
             model = on_bands_of(cube, given, "earlier result")
             return SpectralClasses(cube.bands), Centres.of(model["location"].values, model["covariance"].values)
         means = np.asarray(given, float)
-        if means.ndim != 2 or means.shape[1] != cube.array.sizes["band"] or not np.isfinite(means[:, cube.bands.used]).all():
-            raise SpdflowError(f"The centres must be finite spectra (classes, {cube.array.sizes['band']}), but have shape {means.shape}.")
+        if (
+            means.ndim != 2
+            or means.shape[1] != cube.array.sizes["band"]
+            or not np.isfinite(means[:, cube.bands.used]).all()
+        ):
+            raise SpdflowError(
+                f"The centres must be finite spectra (classes, {cube.array.sizes['band']}), but have shape {means.shape}."
+            )
         # Until they have members, the classes share one diagonal covariance.
         spread = np.diag(class_moments(cube).covariance(0).diagonal())
         return SpectralClasses(cube.bands), Centres.of(means[:, cube.bands.used], np.stack([spread] * len(means)))
 
     def described(self, cube: Cube, centres: Centres) -> xr.Dataset:
-        variables = {"centers": (("class", "band"), centres.gaussians.means), "covariance": (("class", "i", "j"), centres.covariances)}
+        variables = {
+            "centers": (("class", "band"), centres.gaussians.means),
+            "covariance": (("class", "i", "j"), centres.covariances),
+        }
         return xr.Dataset(variables, cube.band_coords(), {"bands": cube.array.sizes["band"]})

@@ -31,7 +31,9 @@ def _best_of_kmeans(scene: Any, model: Any, rows: np.ndarray, k: int, rng: np.ra
     return best[1]
 
 
-def _seeds(points: np.ndarray, costs_to: Callable[[np.ndarray], np.ndarray], k: int, rng: np.random.Generator) -> np.ndarray:
+def _seeds(
+    points: np.ndarray, costs_to: Callable[[np.ndarray], np.ndarray], k: int, rng: np.random.Generator
+) -> np.ndarray:
     """k-means++ (Arthur and Vassilvitskii, 2007), taking the best of a few draws for each seed."""
     chosen = [rng.integers(len(points))]
     least = np.maximum(costs_to(points[chosen].astype(float))[0], 0)

@@ -43,7 +43,9 @@ def whiten(cube: Any, background: Any = None, *, intensity: str | float = "analy
     return result.transpose(*cube.dims) if isinstance(cube, xr.DataArray) else result
 
 
-def _block(bands: Bands, gaussians: Gaussians, dtype: np.dtype, block: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+def _block(
+    bands: Bands, gaussians: Gaussians, dtype: np.dtype, block: np.ndarray, mask: np.ndarray | None
+) -> np.ndarray:
     rows, valid = bands.rows(block, mask)
     out = np.full(rows.shape, np.nan, dtype)
     for c, at in by_class(gaussians.likeliest(rows, valid)):

@@ -23,6 +23,7 @@ MEMORY_LIMIT: ContextVar[float | None] = ContextVar("memory_limit", default=None
 class Budget(NamedTuple):
     threads: int
     memory: float  # For data, over all workers.
+    processes: int = 1  # The driver too.
 
     @property
     def chunk_bytes(self) -> int:
@@ -45,7 +46,7 @@ def current_budget() -> Budget:
     workers = client.scheduler_info(n_workers=-1)["workers"].values() if client else ()
     if workers:
         memory = sum(max((w["memory_limit"] or 4e9) - PROCESS_BYTES, 5e7) for w in workers)
-        return Budget(sum(w["nthreads"] for w in workers), memory)
+        return Budget(sum(w["nthreads"] for w in workers), memory, len(workers) + 1)
     limit = MEMORY_LIMIT.get() or min(psutil.virtual_memory().total / 4, 1e9 * CPU_COUNT)
     return Budget(dask.config.get("num_workers", None) or CPU_COUNT, max(limit - PROCESS_BYTES, 5e7))
 

@@ -8,6 +8,7 @@ from typing import Any
 import dask
 import dask.threaded
 from dask.callbacks import Callback
+from dask.system import CPU_COUNT
 from tqdm import tqdm
 
 from spdflow.blocks.budget import active_client
@@ -42,5 +43,9 @@ def compute(graph: Any, result: Any, ticks: Sequence[Any], progress: tqdm) -> An
 
     counted = set(ticks)
     watch = Callback(posttask=lambda key, *_: progress.update(key in counted))
-    get = dask.base.get_scheduler() or dask.threaded.get
-    return get(graph, [result, *ticks], callbacks=[*Callback.active, watch._callback])[0]
+    get, callbacks = dask.base.get_scheduler() or dask.threaded.get, [*Callback.active, watch._callback]
+    if get is not dask.threaded.get or dask.config.get("pool", None):
+        return get(graph, [result, *ticks], callbacks=callbacks)[0]
+    # A pool of our own, so that after an error no task is still writing while the caller cleans up.
+    with dask.threaded.ContextAwareThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
+        return get(graph, [result, *ticks], callbacks=callbacks, pool=pool)[0]

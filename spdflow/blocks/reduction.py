@@ -56,7 +56,9 @@ def reduce(
     return state
 
 
-def _tree(chunk: Any, combine: Any, arrays: Sequence[Any], box: Box, edges: list[list[int]]) -> tuple[Any, Any, list[Any]]:
+def _tree(
+    chunk: Any, combine: Any, arrays: Sequence[Any], box: Box, edges: list[list[int]]
+) -> tuple[Any, Any, list[Any]]:
     """One batch's graph, the key of its result, and a key that marks each chunk as done."""
     token, parts = uuid.uuid4().hex, [None if array is None else cut(array, box) for array in arrays]
     tasks: dict[Any, Task] = {}

@@ -67,7 +67,11 @@ def _present(present: Callable[[np.ndarray], np.ndarray], block: np.ndarray, mas
 
 
 def _profiles(
-    present: Callable[[np.ndarray], np.ndarray], shape: Sequence[int], region: Region, block: np.ndarray, mask: np.ndarray
+    present: Callable[[np.ndarray], np.ndarray],
+    shape: Sequence[int],
+    region: Region,
+    block: np.ndarray,
+    mask: np.ndarray,
 ) -> State:
     """For each axis, the number of present pixels at each position along it."""
     found, profiles = _present(present, block, mask), tuple(np.zeros(n, np.int64) for n in shape)
@@ -127,7 +131,14 @@ def draw(data: da.Array, mask: da.Array | None, rows_of: Callable[..., State], m
     return reduce("Drawing a sample", chunk, [data, mask], functools.partial(merge_lowest, most))
 
 
-def _draw(rows_of: Callable[..., State], shape: Sequence[int], most: int, seed: int | None, region: Region, *blocks: np.ndarray) -> State:
+def _draw(
+    rows_of: Callable[..., State],
+    shape: Sequence[int],
+    most: int,
+    seed: int | None,
+    region: Region,
+    *blocks: np.ndarray,
+) -> State:
     rows, allowed = rows_of(*blocks)
     at = np.flatnonzero(allowed)
     keys = fingerprints(rows[at]) if seed is None else uniform(shape, region, seed)[at]

@@ -27,7 +27,9 @@ def map_window(
     Along an axis in `align`, each core starts at a multiple of the number given.
     """
     step = step or [1] * len(depth)
-    chunks = [_fitted(data.chunks[axis], max(depth[axis], s), (align or {}).get(axis, 1)) for axis, s in enumerate(step)]
+    chunks = [
+        _fitted(data.chunks[axis], max(depth[axis], s), (align or {}).get(axis, 1)) for axis, s in enumerate(step)
+    ]
     halo = [d if len(sizes) > 1 else 0 for d, sizes in zip(depth, chunks, strict=True)]
     edges = [np.cumsum([0, *sizes]) for sizes in chunks]
     kept = [tuple(np.diff(-(-edge // s)).tolist()) for edge, s in zip(edges, step, strict=True)]
@@ -70,7 +72,9 @@ def _on_core(
     return function(block, None if mask is None else mask[..., 0], tuple(core))
 
 
-def map_pixels(function: Callable[..., np.ndarray], arrays: Sequence[da.Array | None], width: int, dtype: Any) -> da.Array:
+def map_pixels(
+    function: Callable[..., np.ndarray], arrays: Sequence[da.Array | None], width: int, dtype: Any
+) -> da.Array:
     """`function(*blocks)` gives `width` values for each pixel. Arrays share their chunks, and None stays None."""
     given = [array for array in arrays if array is not None]
     axes = [f"axis{i}" for i in range(given[0].ndim - 1)]

@@ -24,7 +24,9 @@ def as_dataset(obj: xr.DataArray | xr.Dataset) -> tuple[xr.Dataset, dict[str, An
     if isinstance(obj, xr.DataArray):
         # xarray names an array after its Dask graph if it is given no name.
         name = None if obj.name == getattr(obj.data, "name", None) else obj.name
-        key = name if isinstance(name, str) and name.isidentifier() and name not in {*obj.coords, *obj.dims} else _UNNAMED
+        key = (
+            name if isinstance(name, str) and name.isidentifier() and name not in {*obj.coords, *obj.dims} else _UNNAMED
+        )
         record |= {"variable": key, "name": None if name is None else str(name)}
         obj = obj.to_dataset(name=key)
 
@@ -34,14 +36,18 @@ def as_dataset(obj: xr.DataArray | xr.Dataset) -> tuple[xr.Dataset, dict[str, An
             raise SpdflowError(f"A variable named {name!r} cannot be stored. Rename it.")
         if variable.dtype.kind not in "biufc":
             data = variable.values.astype(object) if variable.dtype.kind in "UST" else variable.values
-        elif variable.size and variable.ndim and (variable.chunks or (variable.nbytes > 2**22 and name not in obj.dims)):
+        elif (
+            variable.size and variable.ndim and (variable.chunks or (variable.nbytes > 2**22 and name not in obj.dims))
+        ):
             data = lazy(xr.DataArray(variable))
         else:
             data = variable.values
         return xr.Variable(variable.dims, data, plain(variable.attrs))
 
     variables = {name: storable(name, variable) for name, variable in obj.variables.items()}
-    dataset = xr.Dataset({n: variables[n] for n in obj.data_vars}, {n: variables[n] for n in obj.coords}, plain(obj.attrs))
+    dataset = xr.Dataset(
+        {n: variables[n] for n in obj.data_vars}, {n: variables[n] for n in obj.coords}, plain(obj.attrs)
+    )
     return dataset, record | {"variables": list(variables)}
 
 
@@ -56,7 +62,9 @@ def from_dataset(dataset: xr.Dataset, record: dict[str, Any] | None, path: Any, 
     for name, variable in dataset.variables.items():
         if variable.dtype.kind in "OT" and all(isinstance(text, str) for text in variable.values.flat):
             dataset = dataset.assign({name: (variable.dims, np.array(variable.values.tolist(), str), variable.attrs)})
-        elif name not in dataset.dims and variable.dtype.kind in "biufc" and _is_image(variable, name in dataset.coords):
+        elif (
+            name not in dataset.dims and variable.dtype.kind in "biufc" and _is_image(variable, name in dataset.coords)
+        ):
             own = {dim: sizes for dim, sizes in chunks.items() if dim in variable.dims}
             variable.data = _lazy(variable, path, own).data
     for variable in dataset.variables.values():
@@ -86,7 +94,9 @@ def _read(variable: xr.Variable, region: Region) -> np.ndarray:
 
 def _foreign(dataset: xr.Dataset) -> tuple[xr.Dataset, dict[str, Any]]:
     """Call the spectral dim `band`, and pick out the image if there is only one."""
-    dataset = dataset.set_coords([name for name in ("spatial_ref", "wavelength", "wavelengths", "fwhm") if name in dataset])
+    dataset = dataset.set_coords(
+        [name for name in ("spatial_ref", "wavelength", "wavelengths", "fwhm") if name in dataset]
+    )
     spectral = next((dim for known in _SPECTRAL_DIMS for dim in dataset.dims if str(dim).lower() == known), None)
     if spectral is not None:
         named = [c for c in dataset.coords if str(c).lower() in _SPECTRAL_DIMS[2:6] and dataset[c].dims == (spectral,)]

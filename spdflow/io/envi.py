@@ -31,7 +31,9 @@ def _pair(path: Path) -> tuple[Path, Path]:
     found = [files[name] for suffix in ("", *DATA_SUFFIXES) if (name := path.stem.lower() + suffix) in files]
     if len(found) != 1:
         listed = ", ".join(file.name for file in found) or "none"
-        raise MissingFileError(f"{path} needs one data file beside it, and there is {listed}. Give the data file's path.")
+        raise MissingFileError(
+            f"{path} needs one data file beside it, and there is {listed}. Give the data file's path."
+        )
     return path, found[0]
 
 
@@ -62,7 +64,11 @@ def read(path: Path, request: Request) -> Any:
 
 
 def _band_coords(path: Path, header: dict[str, Any], count: int, is_library: bool) -> dict[str, Any]:
-    lists = {key: [v for v in np.atleast_1d(header[key]).tolist() if v] for key in ("wavelength", "fwhm", "bbl") if key in header}
+    lists = {
+        key: [v for v in np.atleast_1d(header[key]).tolist() if v]
+        for key in ("wavelength", "fwhm", "bbl")
+        if key in header
+    }
     unit, names = header.get("wavelength units", "Unknown"), [] if is_library else header.get("band names", [])
     stated = [re.search(r"([\d.]+)\s*(nanometers|micrometers|nm|um)\b", name, re.IGNORECASE) for name in names]
     coords: dict[str, Any] = {"band": names} if len(names) == count else {}
@@ -85,7 +91,11 @@ def write(obj: xr.DataArray | xr.Dataset, path: Path, writer: Writer) -> None:
     array, marks = to_layers(obj, "ENVI")
     data_path, header_path = outputs(obj, path)
     data, fields = lazy(array), {}
-    dtype = next(np.dtype(name) for name in ["u1", "i2", "u2", "i4", "u4", "i8", "u8", *TYPES.values()] if np.can_cast(data.dtype, name))
+    dtype = next(
+        np.dtype(name)
+        for name in ["u1", "i2", "u2", "i4", "u4", "i8", "u8", *TYPES.values()]
+        if np.can_cast(data.dtype, name)
+    )
     if path.suffix.lower() == ".sli":
         if array.ndim != 2:
             raise SpdflowError("A spectral library holds a list of spectra, not an image. Save this as .img or .zarr.")
@@ -93,9 +103,13 @@ def write(obj: xr.DataArray | xr.Dataset, path: Path, writer: Writer) -> None:
         fields = {"file type": "ENVI Spectral Library", "spectra names": _names(array[array.dims[0]])}
     else:
         rows, columns = image_axes(array, "ENVI")
-        interleave = path.suffix.lower()[1:] if path.suffix.lower()[1:] in INTERLEAVES else array.attrs.get("interleave", "bsq")
+        interleave = (
+            path.suffix.lower()[1:] if path.suffix.lower()[1:] in INTERLEAVES else array.attrs.get("interleave", "bsq")
+        )
         axes = tuple((rows, columns, 2)[axis] for axis in INTERLEAVES[interleave])  # type: ignore[assignment]
-        fields = envi_header.georeference_fields(transform_of(array, array.dims[rows], array.dims[columns]), crs_of(array))
+        fields = envi_header.georeference_fields(
+            transform_of(array, array.dims[rows], array.dims[columns]), crs_of(array)
+        )
         fields |= {"band names": _names(array["band"])} if "band" in array.coords else {}
     file = RawFile(data_path, data.shape, dtype, 0, axes)
     for key in {"wavelength", "fwhm", "bbl"} & set(array.coords):
@@ -114,4 +128,6 @@ def write(obj: xr.DataArray | xr.Dataset, path: Path, writer: Writer) -> None:
 
 def _names(values: Any) -> list[str]:
     """A header has no way to quote a comma, a brace or a line break."""
-    return [" ".join(str(value).translate(str.maketrans(",{}", ";()")).split()) for value in np.asarray(values).tolist()]
+    return [
+        " ".join(str(value).translate(str.maketrans(",{}", ";()")).split()) for value in np.asarray(values).tolist()
+    ]

@@ -4,6 +4,7 @@ from typing import Any
 
 import xarray as xr
 
+from spdflow.blocks.workers import check_workers
 from spdflow.errors import SpdflowError
 from spdflow.io import formats
 from spdflow.io.sources import Request, is_remote, reading, sources_of
@@ -56,17 +57,20 @@ def save(obj: Any, path: Any, *, convention: str | None = None, overwrite: bool 
     array([[2., 1., 3.]])
     """
     if not isinstance(obj, xr.DataArray | xr.Dataset):
-        raise SpdflowError(f"save takes a DataArray or a Dataset, not {type(obj).__name__}. For matrices, use from_matrices.")
+        raise SpdflowError(
+            f"save takes a DataArray or a Dataset, not {type(obj).__name__}. For matrices, use from_matrices."
+        )
     stage = stage_for(path, overwrite)
     stage.inputs = sources_of(obj)
     with stage.claimed():
+        check_workers([*stage.inputs, *stage.for_workers])
         write(obj, stage, convention, Writer(stage.scratch))
         stage.publish()
 
 
-def stage_for(path: Any, overwrite: bool, job: str | None = None) -> Stage:
+def stage_for(path: Any, overwrite: bool, job: str | None = None, is_picture: bool = False) -> Stage:
     path = formats.located(path)
-    module = formats.to_write(path).module
+    module = None if is_picture and not is_remote(path) else formats.to_write(path).module
     if is_remote(path):
         from spdflow.io.s3_staging import S3Stage
 

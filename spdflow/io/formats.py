@@ -50,7 +50,9 @@ def located(path: Any) -> Any:
     if not is_remote(path):
         return Path(path).expanduser().absolute()
     if not re.fullmatch(r"s3://[^@?]+", str(path)):
-        raise SpdflowError("A URL must be s3://bucket/name.zarr, with no credentials in it: they come from the environment.")
+        raise SpdflowError(
+            "A URL must be s3://bucket/name.zarr, with no credentials in it: they come from the environment."
+        )
     try:
         importlib.import_module("s3fs")
     except ImportError as error:
@@ -62,14 +64,18 @@ def _by_suffix(path: Any) -> Format | None:
     return next((f for f in FORMATS if str(path).lower().endswith(f.suffixes)), None)
 
 
+def is_store(path: Any) -> bool:
+    marks = (Path(path, name).exists() for name in ("zarr.json", ".zgroup"))
+    return is_remote(path) or (Path(path).is_dir() and (str(path).lower().endswith(".zarr") or any(marks)))
+
+
 def to_read(path: Any) -> Format:
-    if is_remote(path):
+    if is_store(path):
         return ZARR
     if not path.exists():
         raise MissingFileError(f"{path} does not exist.")
     if path.is_dir():
-        is_store = path.suffix.lower() == ".zarr" or any((path / name).exists() for name in ("zarr.json", ".zgroup"))
-        return ZARR if is_store else POLSARPRO
+        return POLSARPRO
     if found := _by_suffix(path):
         return found
     if ENVI.module.envi_header.header_beside(path):
@@ -85,5 +91,7 @@ def to_write(path: Any) -> Format:
         return POLSARPRO
     if found is None or not found.writable:
         known = ", ".join(f.suffixes[0] for f in FORMATS if f.writable and f.suffixes)
-        raise SpdflowError(f"Cannot write a {path.suffix} file. Use one of {known}, or no extension for a PolSARpro folder.")
+        raise SpdflowError(
+            f"Cannot write a {path.suffix} file. Use one of {known}, or no extension for a PolSARpro folder."
+        )
     return found

@@ -48,9 +48,13 @@ def read(path: Path, request: Request) -> Any:
         check_version(path, record)
         is_scaled = set(file.scales) != {1} or set(file.offsets) != {0}
         dtype = np.complex64 if file.dtypes[0] == "complex_int16" else np.dtype(file.dtypes[0])
-        reader = functools.partial(read_box, path, (np.array(file.scales), np.array(file.offsets)) if is_scaled else None)
+        reader = functools.partial(
+            read_box, path, (np.array(file.scales), np.array(file.offsets)) if is_scaled else None
+        )
         sizes, stored = {"y": file.height, "x": file.width, "band": file.count}, (*file.block_shapes[0], 1)
-        array = lazy_array(reader, sizes, np.result_type(dtype, np.float32) if is_scaled else dtype, [path], request.chunks, stored)
+        array = lazy_array(
+            reader, sizes, np.result_type(dtype, np.float32) if is_scaled else dtype, [path], request.chunks, stored
+        )
         array.attrs = record.get("attrs", {})
         if file.nodata is not None and not is_scaled and not math.isnan(file.nodata):
             array.attrs["nodata"] = file.nodata

@@ -22,7 +22,11 @@ def to_layers(obj: xr.DataArray | xr.Dataset, format_name: str) -> tuple[xr.Data
     """An array with `band` last, and the marks that `from_layers` needs besides the bands' names."""
     if isinstance(obj, xr.Dataset) and not {"labels", "covariance"} & set(obj):
         parts = {str(name): to_layers(array, format_name)[0] for name, array in obj.items()}
-        names = [f"{key}:{band}" if "band" in obj[key].dims else key for key, part in parts.items() for band in part["band"].values]
+        names = [
+            f"{key}:{band}" if "band" in obj[key].dims else key
+            for key, part in parts.items()
+            for band in part["band"].values
+        ]
         data = da.concatenate([lazy(part) for part in parts.values()], axis=-1).rechunk({-1: -1})
         return on_grid(next(iter(parts.values())), data, None, {"band": names}, **obj.attrs), {"type": "Dataset"}
     array = one_array(obj, format_name)
@@ -30,7 +34,9 @@ def to_layers(obj: xr.DataArray | xr.Dataset, format_name: str) -> tuple[xr.Data
         kind = kind_of(array)
         letter = {value: key for key, value in _LETTERS.items()}.get(str(kind), "")
         names = [letter + name for name in array["element"].values]
-        return array.rename(element="band").assign_coords(band=names), {"type": "field"} | ({"kind": kind} if kind else {})
+        return array.rename(element="band").assign_coords(band=names), {"type": "field"} | (
+            {"kind": kind} if kind else {}
+        )
     if "band" in array.dims:
         return array, {"type": "cube"}
     return on_grid(array, with_last_axis(lazy(array)), None, {"band": [array.name or "map"]}, **array.attrs), {}

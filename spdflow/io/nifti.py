@@ -37,7 +37,9 @@ def read(path: Path, request: Request) -> xr.DataArray:
     image = nib.load(path)
     header, stored, affine = image.header, image.dataobj, image.affine
     if len(image.shape) > 5 or stored.dtype.kind not in "iufc" or not abs(np.linalg.det(affine)) > 0:
-        raise SpdflowError(f"{path} is not a volume of numbers with a valid affine: it is {image.shape}, {stored.dtype}.")
+        raise SpdflowError(
+            f"{path} is not a volume of numbers with a valid affine: it is {image.shape}, {stored.dtype}."
+        )
     shape = (*image.shape, 1, 1, 1, 1)[:5]
     is_series = shape[3] > 1 and shape[4] > 1
     sizes = dict(zip(("x", "y", "z", "time")[: 3 + is_series], shape, strict=False))
@@ -65,7 +67,9 @@ def read(path: Path, request: Request) -> xr.DataArray:
         layout = {"axes": len(image.shape), "intent": int(header["intent_code"])}
         array.attrs = {"kind": "diffusion", "convention": convention.name, "layout": layout}
     elif request.order is not None:
-        raise SpdflowError(f"order is for 6 tensor components, but {path} has {count}. For a DWI series, use fit-tensors.")
+        raise SpdflowError(
+            f"order is for 6 tensor components, but {path} has {count}. For a DWI series, use fit-tensors."
+        )
     elif count == 15 and intent.startswith(_QUARTIC):
         array = stack(range(15), "element").assign_coords(element=quartic.NAMES)
         array.attrs = {"kind": "diffusion4", "convention": named}
@@ -77,7 +81,9 @@ def read(path: Path, request: Request) -> xr.DataArray:
     if "convention" in array.attrs:
         array.attrs["frame"] = TENSOR_CONVENTIONS[array.attrs["convention"]].frame(affine).tolist()
     unit = {1: "m", 3: "µm"}.get(int(header["xyzt_units"]) % 8, "mm")
-    return array.assign_coords(volume_coords(affine, shape, unit)).assign_attrs(affine=affine.tolist(), nifti=_kept(header))
+    return array.assign_coords(volume_coords(affine, shape, unit)).assign_attrs(
+        affine=affine.tolist(), nifti=_kept(header)
+    )
 
 
 def _volumes(first: RawFile, count: int) -> list[RawFile]:
@@ -101,7 +107,10 @@ def outputs(obj: Any, path: Path) -> list[Path]:
 
 
 def write(obj: xr.DataArray | xr.Dataset, path: Path, writer: Writer) -> None:
-    arrays = [one_array(array, "NIfTI") for array in (obj.values() if _is_maps(obj) else [obj])]  # type: ignore[operator]
+    arrays = [
+        one_array(array, "NIfTI")
+        for array in ([obj[name].assign_attrs(obj.attrs) for name in obj] if _is_maps(obj) else [obj])
+    ]
     paths, is_packed = outputs(obj, path), path.suffix.lower() == ".gz"
     raws = [writer.scratch / f"{i}.nii" for i in range(len(paths))] if is_packed else paths
     writer.store([_begin(array, raw) for array, raw in zip(arrays, raws, strict=True)])
@@ -112,7 +121,9 @@ def write(obj: xr.DataArray | xr.Dataset, path: Path, writer: Writer) -> None:
 
 def _begin(array: xr.DataArray, path: Path) -> tuple[Any, Any]:
     """Write the header. Return the data, and the function that writes a block of it."""
-    array = array.expand_dims([d for d in "xyz" if d in array.coords and d not in array.dims and "affine" in array.attrs])
+    array = array.expand_dims(
+        [d for d in "xyz" if d in array.coords and d not in array.dims and "affine" in array.attrs]
+    )
     dims = pixel_dims(array)
     space = [dim for dim in dims if dim != "time"]
     if len(space) > 3 or (is_field(array) and packing_of(array).complex):
@@ -153,7 +164,12 @@ def _arranged(array: xr.DataArray, affine: np.ndarray) -> tuple[xr.DataArray, An
     layout = array.attrs.get("layout", standard)
     if layout["intent"] == _SYMMETRIC and convention.name != "ants":  # That header was wrong: do not pass it on.
         layout = standard
-    return array, convention.order, layout["axes"], (layout["intent"], 3 * (layout["intent"] == _SYMMETRIC), _OURS + convention.name)
+    return (
+        array,
+        convention.order,
+        layout["axes"],
+        (layout["intent"], 3 * (layout["intent"] == _SYMMETRIC), _OURS + convention.name),
+    )
 
 
 def _header(shape: list[int], dtype: np.dtype, affine: np.ndarray, attrs: dict[Any, Any]) -> Any:

@@ -74,7 +74,9 @@ def _covariances(path: Path, group: Any, request: Request) -> xr.DataArray:
     for i, j, imaginary in packing.entries:
         term = next((term for term in (names[i] + names[j], names[j] + names[i]) if term in group), None)
         sign = -1 if imaginary and term != names[i] + names[j] else 1
-        read = functools.partial(_read, path, f"{group.name}/{term}", "imag" if imaginary else "real") if term else _zero
+        read = (
+            functools.partial(_read, path, f"{group.name}/{term}", "imag" if imaginary else "real") if term else _zero
+        )
         planes.append(Plane(read, sign * gains[i] * gains[j]))
     array = _stack(path, planes, group[names[0] * 2], "element", np.float32, request)
     array = array.assign_coords(element=element_names(packing)).assign_attrs(kind="radar-covariance")

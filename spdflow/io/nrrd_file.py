@@ -28,7 +28,12 @@ _KINDS = {
     "3D-matrix": (9, [0, 1, 2, 4, 5, 8]),
     "3D-masked-matrix": (10, [1, 2, 3, 5, 6, 9]),
 }
-_TO_RAS = {"left-posterior-superior": (-1, -1, 1), "lps": (-1, -1, 1), "left-anterior-superior": (-1, 1, 1), "las": (-1, 1, 1)}
+_TO_RAS = {
+    "left-posterior-superior": (-1, -1, 1),
+    "lps": (-1, -1, 1),
+    "left-anterior-superior": (-1, 1, 1),
+    "las": (-1, 1, 1),
+}
 
 
 def _header(path: Path) -> tuple[dict[str, Any], int]:
@@ -86,9 +91,17 @@ def read(path: Path, request: Request) -> xr.DataArray:
             from_matrices(data[..., -9:].reshape(-1, 3, 3))  # Refuses matrices that are not symmetric.
         array = stack(_KINDS[kind][1], "element").assign_coords(element=element_names(Packing(3)))
         if "masked" in kind:
-            array.coords["confidence"] = (list("xyz"), columns(stack([0], "band").data, 0).rechunk(array.data.chunks[:3]))
+            array.coords["confidence"] = (
+                list("xyz"),
+                columns(stack([0], "band").data, 0).rechunk(array.data.chunks[:3]),
+            )
         frame = nearest_rotation(np.array(header.get("measurement frame", np.eye(3))).T) * signs[:, None]
-        array.attrs = {"kind": "diffusion", "convention": "nrrd", "frame": frame.tolist(), "nrrd": {"kind": kind, "space": space}}
+        array.attrs = {
+            "kind": "diffusion",
+            "convention": "nrrd",
+            "frame": frame.tolist(),
+            "nrrd": {"kind": kind, "space": space},
+        }
     return array.assign_coords(volume_coords(affine, data.shape)).assign_attrs(affine=affine.tolist())
 
 
@@ -106,6 +119,11 @@ def write(obj: xr.DataArray | xr.Dataset, path: Path, writer: Writer) -> None:
     signs, affine = np.array(_TO_RAS.get(layout["space"].lower(), (1, 1, 1))), affine_of(array, space)
     header = {"space": layout["space"], "kinds": ["space"] * 3, "encoding": "gzip"}
     header |= {"space directions": affine[:3, :3].T * signs, "space origin": affine[:3, 3] * signs}
+    header |= (
+        {"spdflow": array.attrs["provenance"]["summary"].encode("ascii", "replace").decode()}
+        if "provenance" in array.attrs
+        else {}
+    )
     data = lazy(array)
     if is_field(array):
         data = _components(array, data, layout["kind"])

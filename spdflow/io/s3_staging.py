@@ -25,10 +25,17 @@ class S3Stage(Stage):
 
     @property
     def draft(self) -> str:
+        return self.shared("output")
+
+    @property
+    def for_workers(self) -> list[str]:
+        return ["/".join(self.path.split("/")[:3])]
+
+    def shared(self, name: str) -> str:
         record = self.folder / "prefix"
         if not record.exists() or not record.read_text():
             record.write_text(f"{self.path}.partial-{uuid.uuid4().hex[:12]}")
-        return record.read_text()
+        return f"{record.read_text()}/{name}"
 
     def _discard(self, folders: list[Path]) -> None:
         prefixes = [(folder / "prefix").read_text() for folder in folders if (folder / "prefix").exists()]
@@ -40,7 +47,7 @@ class S3Stage(Stage):
     def check(self, paths: Collection[Any]) -> None:
         if any(f"{a}/".startswith(f"{b}/") for s in self.inputs for a, b in ((s, self.path), (self.path, s))):
             raise OutputExistsError(f"{self.path} is, holds or is part of the input, which is never replaced.")
-        bucket = self.path.removeprefix("s3://").partition("/")[0]
+        bucket = self.for_workers[0]
         with reading(self.path):
             if not self._system.exists(bucket):
                 raise SpdflowError(f"The bucket {bucket} does not exist, or these credentials cannot see it.")
@@ -49,6 +56,8 @@ class S3Stage(Stage):
 
     def publish(self) -> None:
         system, draft, lock = self._system, self.draft, f"{self.path}.lock"
+        if not system.exists(f"{draft}/{ROOT}"):  # It is in place already.
+            return
         if not system.exists(lock) or system.cat_file(lock).decode() != draft:  # Otherwise our own copy was cut off.
             self.check([self.path])
             try:
@@ -62,4 +71,4 @@ class S3Stage(Stage):
         names = [key[len(draft) - len("s3://") + 1 :] for key in system.find(draft)]
         for batch in [name for name in names if name != ROOT], [ROOT]:
             system.copy([f"{draft}/{name}" for name in batch], [f"{self.path}/{name}" for name in batch], batch_size=64)
-        system.rm_file(lock)
+        system.rm([lock, f"{draft}/{ROOT}"])

@@ -82,13 +82,18 @@ class _Source:
     def __getitem__(self, key: Any) -> np.ndarray:
         # Dask may fuse a later slice into the read. Formats see only plain boxes.
         key = (*(key if isinstance(key, tuple) else (key,)), *[slice(None)] * self.ndim)[: self.ndim]
-        spans = [range(n)[k] if isinstance(k, slice) else range(n)[k:][:1] for k, n in zip(key, self.shape, strict=True)]
+        spans = [
+            range(n)[k] if isinstance(k, slice) else range(n)[k:][:1] for k, n in zip(key, self.shape, strict=True)
+        ]
         box = tuple(slice(min(s[0], s[-1]), max(s[0], s[-1]) + 1) if s else slice(0, 1) for s in spans)
         with reading(self.path):
             if changed := [path for path, before in self.stamps.items() if stamp(path) != before]:
                 raise SpdflowError(f"{changed[0]} has changed since it was opened. Open it again.")
             block = np.asarray(self.read(box), self.dtype, order="C")
-        inner = (slice(None if s else 0, None if s else 0, s.step) if isinstance(k, slice) else 0 for k, s in zip(key, spans, strict=True))
+        inner = (
+            slice(None if s else 0, None if s else 0, s.step) if isinstance(k, slice) else 0
+            for k, s in zip(key, spans, strict=True)
+        )
         return block[tuple(inner)]
 
 
@@ -109,7 +114,9 @@ def lazy_array(
     _PATHS_BY_LAYER[layer] = names
     grid = chunks_for(dict(sizes.items()), dtype.itemsize, chunks, stored)
     meta = np.empty((0,) * len(sizes), dtype)
-    array = xr.DataArray(da.from_array(source, grid, layer, fancy=False, meta=meta, inline_array=True), dims=list(sizes))
+    array = xr.DataArray(
+        da.from_array(source, grid, layer, fancy=False, meta=meta, inline_array=True), dims=list(sizes)
+    )
     array.name = None
     return array
 

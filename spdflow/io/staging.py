@@ -42,6 +42,15 @@ class Stage:
         return self.folder / "out" / self.path.name
 
     @property
+    def for_workers(self) -> list[str]:
+        """What a worker must be able to see, if it is to write this output."""
+        return [str(self.scratch)]
+
+    def shared(self, name: str) -> Any:
+        """A place that every worker can write, for a result between steps."""
+        return self.scratch / name
+
+    @property
     def is_ready(self) -> bool:
         return (self.folder / "ready").exists()
 
@@ -61,8 +70,7 @@ class Stage:
             if not self.is_ready:
                 self._restore()
             self._discard([f for f in self.root.iterdir() if f.is_dir() and f.name not in (self.folder.name, "old")])
-            for name in "out", "scratch":
-                (self.folder / name).mkdir(parents=True, exist_ok=True)
+            self._make()
             try:
                 yield
             except BaseException as error:
@@ -72,6 +80,14 @@ class Stage:
                     self._clear()
                 raise
             self._clear()
+
+    def _make(self) -> None:
+        for name in "out", "scratch":
+            (self.folder / name).mkdir(parents=True, exist_ok=True)
+
+    def start_afresh(self) -> None:
+        self._discard([self.folder])
+        self._make()
 
     def _clear(self) -> None:
         self._discard([self.folder])
@@ -94,7 +110,9 @@ class Stage:
             for source in sources:
                 is_part = _is_within(path, source) and (path.exists() or (source / "zarr.json").exists())
                 if _is_within(source, path) or (is_part and not _is_ours(self.module, path)):
-                    raise OutputExistsError(f"{path} is, holds or is part of the input, which is never replaced. Choose another output.")
+                    raise OutputExistsError(
+                        f"{path} is, holds or is part of the input, which is never replaced. Choose another output."
+                    )
             if path.is_dir() and hasattr(self.module, "strangers") and not any(path.iterdir()):
                 continue
             if path.exists():
@@ -104,9 +122,13 @@ class Stage:
         if is_folder or hasattr(self.module, "strangers"):
             extra = self.module.strangers(path) if is_folder and hasattr(self.module, "strangers") else None
             if extra is None:
-                raise OutputExistsError(f"{path} exists and is not a spdflow result, so it is never replaced. Choose another output.")
+                raise OutputExistsError(
+                    f"{path} exists and is not a spdflow result, so it is never replaced. Choose another output."
+                )
             if extra := [name for name in extra if name != ".DS_Store"]:
-                raise OutputExistsError(f"{path} also holds {', '.join(extra[:3])}, which would be lost. Move that, or choose another output.")
+                raise OutputExistsError(
+                    f"{path} also holds {', '.join(extra[:3])}, which would be lost. Move that, or choose another output."
+                )
         if not self.overwrite:
             raise OutputExistsError(f"{path} exists. To replace it, give --overwrite (overwrite=True).")
 

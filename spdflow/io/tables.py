@@ -28,7 +28,10 @@ def _lines(path: Path) -> list[tuple[int, list[str]]]:
     data = [line.strip() for line in lines if re.match(r"""[\s"',;]*[+-]?[.\d]""", line)]
     separator = next((s for s in ";\t" if any(s in line for line in data)), None)
     separator = separator or ("," if any("," in line for line in data) else " ")
-    rows = (next(csv.reader([line], delimiter=separator, skipinitialspace=True), []) for line in (map(str.strip, lines) if separator == " " else lines))
+    rows = (
+        next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        for line in (map(str.strip, lines) if separator == " " else lines)
+    )
     cells = [(number, [cell.strip().replace("−", "-") for cell in row]) for number, row in enumerate(rows, 1)]
     return [(number, row) for number, row in cells if any(row) and not row[0].startswith("#")]
 
@@ -36,7 +39,14 @@ def _lines(path: Path) -> list[tuple[int, list[str]]]:
 def _table(path: Path) -> tuple[list[str], np.ndarray]:
     """The header, which may be empty, and the numbers. Lines before the header are a title."""
     lines = _lines(path)
-    first = next((i for i, (_, row) in enumerate(lines) if _NUMBER.fullmatch(next(filter(None, row))) and all(map(_is_value, row))), None)
+    first = next(
+        (
+            i
+            for i, (_, row) in enumerate(lines)
+            if _NUMBER.fullmatch(next(filter(None, row))) and all(map(_is_value, row))
+        ),
+        None,
+    )
     if first is None:
         raise SpdflowError(f"{path} has no line of numbers.")
     body, width = lines[first:], max(len(row) for _, row in lines[first:])
@@ -44,11 +54,17 @@ def _table(path: Path) -> tuple[list[str], np.ndarray]:
     for number, row in [*lines[1:first], *body]:
         is_data = number >= body[0][0] or _NUMBER.fullmatch(row[0])
         if is_data and (odd := [cell for cell in row if not _is_value(cell)]):
-            raise SpdflowError(f"{path}, line {number}: {odd[0]!r} is not a number. Remove it, and any unit or thousands separator.")
+            raise SpdflowError(
+                f"{path}, line {number}: {odd[0]!r} is not a number. Remove it, and any unit or thousands separator."
+            )
     if len(marks) > 1:
-        raise SpdflowError(f"{path} has both {marks['.'][1]} and, on line {marks[','][0]}, {marks[','][1]}. Use one decimal mark, and no thousands separator.")
+        raise SpdflowError(
+            f"{path} has both {marks['.'][1]} and, on line {marks[','][0]}, {marks[','][1]}. Use one decimal mark, and no thousands separator."
+        )
     padded = [[*row, *[""] * (width - len(row))] for _, row in body]
-    numbers = np.array([[np.nan if cell.lower() in _BLANKS else float(cell.replace(",", ".")) for cell in row] for row in padded])
+    numbers = np.array(
+        [[np.nan if cell.lower() in _BLANKS else float(cell.replace(",", ".")) for cell in row] for row in padded]
+    )
     header = [*(lines[first - 1][1] if first else []), *[""] * width][:width]
     filled = np.flatnonzero([any(row[column] for row in padded) for column in range(width)])
     return [header[column] for column in filled], numbers[:, filled]
@@ -72,11 +88,16 @@ def read(path: Path, _: Request) -> xr.DataArray:
         header, numbers = ["", ""], numbers.T
     named = [i for i, name in enumerate(header) if re.match(r"wave|wl\b|wvl|lambda|λ", name, re.IGNORECASE)]
     at = named[0] if named else 0
-    is_spare = [bool(re.fullmatch(r"(band|index|channel|fwhm)\b.*", name, re.IGNORECASE)) or (not name and i < at) for i, name in enumerate(header)]
+    is_spare = [
+        bool(re.fullmatch(r"(band|index|channel|fwhm)\b.*", name, re.IGNORECASE)) or (not name and i < at)
+        for i, name in enumerate(header)
+    ]
     kept = [i for i in range(len(header)) if i != at and not is_spare[i]]
     numbers = numbers[np.isfinite(numbers[:, at])]
     coords: dict[str, object] = {"spectrum": [header[i] or f"column {i + 1}" for i in kept]}
-    if named or not np.array_equal(np.diff(numbers[:, 0]), np.ones(len(numbers) - 1)) or numbers[0, 0] > 1:  # Not band numbers.
+    if (
+        named or not np.array_equal(np.diff(numbers[:, 0]), np.ones(len(numbers) - 1)) or numbers[0, 0] > 1
+    ):  # Not band numbers.
         unit = _UNIT.search(header[at])
         coords["wavelength"] = ("band", numbers[:, at], {"units": unit[1].lower() if unit else "Unknown"})
     return xr.DataArray(numbers[:, kept].T, coords, ("spectrum", "band"))

@@ -29,8 +29,8 @@ class Writer:
     """A writer may be run again on a half-written output. It must then keep what is there and call `store` alike."""
 
     scratch: Path
-    tally: Sequence[da.Array] = ()  # Maps of codes, counted in the pass that computes them anyway.
-    counts: list[np.ndarray] = field(default_factory=list)
+    tally: Sequence[da.Array] = ()  # Arrays (..., k) to sum over their pixels, in the pass that computes them anyway.
+    sums: dict[str, np.ndarray] = field(default_factory=dict)  # By the array's name.
 
     def store(self, writes: Sequence[tuple[da.Array, Sink]]) -> None:
         """Arrays on the same chunks go in one pass, and so share the work upstream."""
@@ -41,24 +41,27 @@ class Writer:
         self.tally = ()
         for chunks, group in groups.items():
             arrays, sinks = zip(*group, strict=True)
-            self.counts += reduce("Writing", functools.partial(_write, sinks), arrays, axes=len(chunks))
+            sums = reduce("Writing", functools.partial(_write, sinks), arrays, axes=len(chunks))
+            self.sums |= zip([array.name for array, sink in group if sink is None], sums, strict=True)
 
 
 def _write(sinks: Sequence[Sink | None], region: Region, *blocks: np.ndarray) -> State:
-    counts = []
+    sums = []
     for sink, block in zip(sinks, blocks, strict=True):
         if sink is None:
-            counts.append(np.bincount(block.ravel(), minlength=4))
+            sums.append(np.array([plane.sum(dtype=float) for plane in np.moveaxis(block, -1, 0)]))
         else:
             sink((*region, *(slice(0, n) for n in block.shape[len(region) :])), block)
-    return tuple(counts)
+    return tuple(sums)
 
 
 def plain(attrs: Mapping[Any, Any]) -> dict[str, Any]:
     """Attributes as JSON can hold them."""
 
     def convert(value: Any) -> Any:
-        return value.tolist() if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU" else str(value)
+        return (
+            value.tolist() if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU" else str(value)
+        )
 
     result = json.loads(json.dumps({str(key): value for key, value in attrs.items()}, default=convert))
     if "_FillValue" in result:
@@ -70,14 +73,18 @@ def plain(attrs: Mapping[Any, Any]) -> dict[str, Any]:
 
 def check_version(path: Any, record: Mapping[str, Any]) -> None:
     if record.get("format_version", 1) > FORMAT_VERSION:
-        raise SpdflowError(f"{path} has format version {record['format_version']}, from a newer spdflow. Upgrade to open it.")
+        raise SpdflowError(
+            f"{path} has format version {record['format_version']}, from a newer spdflow. Upgrade to open it."
+        )
 
 
 def one_array(obj: xr.DataArray | xr.Dataset, format_name: str) -> xr.DataArray:
     """For a format that holds one array: the array itself, with its values last, or a result's labels."""
     if isinstance(obj, xr.Dataset):
         if "labels" not in obj:
-            raise SpdflowError(f"{format_name} cannot hold this result ({', '.join(map(str, obj))}). Save it as .zarr or .nc.")
+            raise SpdflowError(
+                f"{format_name} cannot hold this result ({', '.join(map(str, obj))}). Save it as .zarr or .nc."
+            )
         obj = obj["labels"].assign_attrs({key: obj.attrs[key] for key in ("provenance",) if key in obj.attrs})
     return as_field(obj) if is_field(obj) else obj.transpose(*pixel_dims(obj), ...)
 
@@ -86,5 +93,7 @@ def image_axes(array: xr.DataArray, format_name: str) -> tuple[int, int]:
     """Which axes are the rows and the columns."""
     dims = pixel_dims(array)
     if len(dims) != 2:
-        raise SpdflowError(f"{format_name} holds a 2-D image, but the dims are {', '.join(map(str, dims))}. Save it as .zarr.")
+        raise SpdflowError(
+            f"{format_name} holds a 2-D image, but the dims are {', '.join(map(str, dims))}. Save it as .zarr."
+        )
     return (1, 0) if dims == ("x", "y") else (0, 1)

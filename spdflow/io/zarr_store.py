@@ -65,7 +65,9 @@ def read(location: Any, request: Request) -> xr.DataArray | xr.Dataset:
         except FileNotFoundError as error:
             raise SpdflowError(f"{location} is not a Zarr group, or it was never finished.") from error
     check_version(location, record)
-    dataset = xr.open_dataset(_Complete(store), consolidated=True, mask_and_scale=False, decode_timedelta=False, **options)
+    dataset = xr.open_dataset(
+        _Complete(store), consolidated=True, mask_and_scale=False, decode_timedelta=False, **options
+    )
     return from_dataset(dataset, record, location, request)
 
 
@@ -86,7 +88,12 @@ def write(obj: xr.DataArray | xr.Dataset, location: Any, writer: Writer) -> None
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata")
         dataset.to_zarr(
-            MemoryStore(draft), encoding=encoding, compute=False, zarr_format=3, safe_chunks=False, write_empty_chunks=True
+            MemoryStore(draft),
+            encoding=encoding,
+            compute=False,
+            zarr_format=3,
+            safe_chunks=False,
+            write_empty_chunks=True,
         )  # type: ignore[call-overload]
     system, path = fsspec.url_to_fs(str(location), **({} if is_remote(location) else {"auto_mkdir": True}))
     root = draft.pop(ROOT)

@@ -115,7 +115,9 @@ class Solution(NamedTuple):
     rounds: Value
 
 
-def descend(average: Average, totals_at: Callable[[Matrix, Any], Totals], start: Matrix, idle: Value, tol: Value) -> Solution:
+def descend(
+    average: Average, totals_at: Callable[[Matrix, Any], Totals], start: Matrix, idle: Value, tol: Value
+) -> Solution:
     """Minimise from `start`, to within `tol`, for each pixel that is not idle. `totals_at` takes a point and its frame."""
     assert average.geometry is not None
     model: Any = Newton() if emit() else Secant()
@@ -130,7 +132,9 @@ def descend(average: Average, totals_at: Callable[[Matrix, Any], Totals], start:
         else:
             point, retreat, converged = _guard(state.point, state.retreat, frame, totals, step, converged, tol)
         broken = ~(point.trace() < math.inf)
-        after = _State(where(broken, state.point, point), converged | broken, converged & ~broken, state.rounds + 1.0, retreat)
+        after = _State(
+            where(broken, state.point, point), converged | broken, converged & ~broken, state.rounds + 1.0, retreat
+        )
         return where(state.done, state, after)
 
     retreat = _Retreat(start, math.inf, start * 0.0, _LONGEST_STEP, np.False_) if guarded else None
@@ -158,7 +162,9 @@ def _propose(model: Any, frame: Any, totals: Totals, tol: Value) -> tuple[Matrix
     elif totals.gap is None:
         converged = length2 * totals.stiffness <= tol * least
     else:  # A median's curvature changes over the distance to the nearest sample.
-        converged = 4.0 * length2 * totals.stiffness <= np.minimum(tol, totals.gap * 0.05) * np.minimum(totals.gap, 1.0) * least
+        converged = (
+            4.0 * length2 * totals.stiffness <= np.minimum(tol, totals.gap * 0.05) * np.minimum(totals.gap, 1.0) * least
+        )
     settled = force <= rounding * totals.stiffness
     if totals.held is not None:
         on_sample = totals.held > 0.0

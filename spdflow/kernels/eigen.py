@@ -11,7 +11,9 @@ from spdflow.kernels.packing import Packing
 def _eigen(pixels: Pixels, source: Any, out: Any, width: Any) -> None:
     values, rows = pixels.load(source, pixels.at * pixels.packing.size).eigen()
     # A radar's α needs only the size of each vector's first entry.
-    parts = [entry.abs2() for entry in rows[0]] if pixels.packing.complex else [entry.re for row in rows for entry in row]
+    parts = (
+        [entry.abs2() for entry in rows[0]] if pixels.packing.complex else [entry.re for row in rows for entry in row]
+    )
     for plane, value in enumerate([*values, *parts]):
         out[pixels.column + width * plane] = value
 
@@ -37,7 +39,10 @@ def tensor_features(packed: np.ndarray) -> dict[str, np.ndarray]:
     # An axis has no sign. Choosing one makes it the same in any unit.
     principal = principal * np.sign(np.take_along_axis(principal, np.abs(principal).argmax(axis=0)[None], axis=0))
     scalars = {"fa": fa, "md": mean, "ad": values[0], "rd": (values[1] + values[2]) / 2}
-    return {name: value[None] for name, value in scalars.items()} | {"direction": principal, "color": fa * np.abs(principal)}
+    return {name: value[None] for name, value in scalars.items()} | {
+        "direction": principal,
+        "color": fa * np.abs(principal),
+    }
 
 
 def radar_features(packed: np.ndarray, packing: Packing) -> dict[str, np.ndarray]:
@@ -51,4 +56,6 @@ def radar_features(packed: np.ndarray, packing: Packing) -> dict[str, np.ndarray
         "alpha": sum(shares * np.degrees(np.arccos(np.sqrt(np.minimum(first, 1))))),
         "span": sum(power),
     }
-    return {name: value[None] for name, value in scalars.items()} | ({"pauli": power[[1, 2, 0]]} if packing.n > 2 else {})
+    return {name: value[None] for name, value in scalars.items()} | (
+        {"pauli": power[[1, 2, 0]]} if packing.n > 2 else {}
+    )

@@ -76,7 +76,10 @@ class Riemann(Geometry):
             extra = where(abs(half) < 1e-5, 0.0, half * (values[p] + values[q]) / (values[p] - values[q]) - 1.0)
             for phase in [Entry(1), Entry(0, 1)][: 1 + self.sample.packing.complex]:
                 u, w = [dot([(row[p], phase)]) for row in v], [row[q] for row in v]
-                yield 0.5 * extra, self.sample.build(lambda i, j, u=u, w=w: dot([(u[i], w[j].conj()), (w[i], u[j].conj())]))
+                yield (
+                    0.5 * extra,
+                    self.sample.build(lambda i, j, u=u, w=w: dot([(u[i], w[j].conj()), (w[i], u[j].conj())])),
+                )
 
 
 class Tyler(Geometry):

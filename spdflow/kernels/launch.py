@@ -51,7 +51,9 @@ def spare(packing: Packing) -> int:
     return WIDTH if packing.is_small else 0
 
 
-def launch(kernel: Callable[..., None], packing: Packing, shape: tuple[int, int], *arguments: Any, **fixed: Any) -> None:
+def launch(
+    kernel: Callable[..., None], packing: Packing, shape: tuple[int, int], *arguments: Any, **fixed: Any
+) -> None:
     """Call `kernel(pixels, *arguments, **fixed)` until it has seen `shape` = (rows, columns) pixels.
 
     Arrays arrive flattened, and one that the kernel writes must be contiguous. `fixed` values are compiled in:
@@ -84,4 +86,6 @@ def _vector_loop(kernel: Callable[..., None], packing: Packing, rows: Index, col
         each = [b.add(start, WORD(lane)) for lane in range(WIDTH)]
         at = Picks([Index(b.select(b.icmp_signed("<", column, last), column, last)) for column in each])
         inside = Lanes(b.icmp_signed("<=", WORDS(list(range(WIDTH))), broadcast(b.sub(last, start))))
-        kernel(Pixels(packing, Small, Index(outer.index), Run(Index(start)), at, inside, Run(Index(WORD(0)))), *arguments)
+        kernel(
+            Pixels(packing, Small, Index(outer.index), Run(Index(start)), at, inside, Run(Index(WORD(0)))), *arguments
+        )

@@ -21,7 +21,9 @@ class Moments(NamedTuple):
     @classmethod
     def empty(cls, classes: int, bands: int) -> "Moments":
         bound = np.full((classes, bands), np.inf)
-        return cls(np.zeros(classes, np.int64), np.zeros((classes, bands)), np.zeros((classes, bands, bands)), bound, -bound)
+        return cls(
+            np.zeros(classes, np.int64), np.zeros((classes, bands)), np.zeros((classes, bands, bands)), bound, -bound
+        )
 
     def put(self, c: int, rows: np.ndarray) -> None:
         """Set a class from its spectra (pixels, bands)."""
@@ -33,7 +35,9 @@ class Moments(NamedTuple):
                 self.scatter[c] += centred.T @ centred
 
     def of_bands(self, kept: np.ndarray) -> "Moments":
-        return Moments(self.count, self.mean[:, kept], self.scatter[:, kept][:, :, kept], self.low[:, kept], self.high[:, kept])
+        return Moments(
+            self.count, self.mean[:, kept], self.scatter[:, kept][:, :, kept], self.low[:, kept], self.high[:, kept]
+        )
 
     def covariance(self, c: int) -> np.ndarray:
         """With divisor n − 1, and exactly 0 for a band that is constant."""

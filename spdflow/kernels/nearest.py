@@ -53,12 +53,31 @@ def nearest(packed: np.ndarray, centres: np.ndarray, rule: Rule, metric: Metric)
     """For matrices (pixels, element) and `prepared` centres. Of two that are equally near, the first wins."""
     count = len(packed)
     out = [np.empty(count + spare(rule.packing), dtype) for dtype in (np.int64, np.float64, np.uint8)]
-    launch(_nearest, rule.packing, (1, count), packed, centres, len(centres), *out, *rule.arguments(), metric=metric, strict=rule.strict)
+    launch(
+        _nearest,
+        rule.packing,
+        (1, count),
+        packed,
+        centres,
+        len(centres),
+        *out,
+        *rule.arguments(),
+        metric=metric,
+        strict=rule.strict,
+    )
     return Nearest(*(array[:count] for array in out))
 
 
 def _all_costs(
-    pixels: Pixels, source: Any, centres: Any, count: Any, out: Any, width: Any, *rule: Value, metric: Metric, strict: bool
+    pixels: Pixels,
+    source: Any,
+    centres: Any,
+    count: Any,
+    out: Any,
+    width: Any,
+    *rule: Value,
+    metric: Metric,
+    strict: bool,
 ) -> None:
     cost_to = _costs_of(pixels, source, centres, rule, metric, strict)[0]
 

@@ -71,7 +71,9 @@ class Neighbourhood:
         self._normalise = where(total > 0.0, 1.0 / total, 0.0)
         return total
 
-    def solve(self, average: Average, found: Value, candidates: Any, tol: Value, epsilon: Value) -> tuple[Matrix, Value]:
+    def solve(
+        self, average: Average, found: Value, candidates: Any, tol: Value, epsilon: Value
+    ) -> tuple[Matrix, Value]:
         """The average for each pixel that found samples, and whether it converged."""
         identity = self._reader.pixels.identity
         start = where(found, self._medoid(candidates) if average.median else self._weighted_sum(), identity)

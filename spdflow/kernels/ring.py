@@ -144,7 +144,9 @@ def _scan(
                 pair[1, i] = (signature[i] - (0.0 if additive else mean[i])) * scales[i]
             gap, share = _correlate(scatter, total, n, scales, matrix), intensity
             if share < 0:
-                noise = n / (n - 1) ** 3 * (_fourth_sum(spectra, valid, at, ring, mean, weights) - gap * (n - 1) ** 2 / n)
+                noise = (
+                    n / (n - 1) ** 3 * (_fourth_sum(spectra, valid, at, ring, mean, weights) - gap * (n - 1) ** 2 / n)
+                )
                 share = max(noise / gap, 0.0) if noise < gap and gap > 0 else 1.0
             if share < 1 and not _factor(matrix, share, words):
                 share = max((gap + p + p * p) / ((n + 1) * gap), share, 1e-6)  # As `targets.gaussian_intensity`.
@@ -172,7 +174,9 @@ def ring_products(
     pad = [(r + 1, r) for r in radii]
     is_valid = np.pad(valid, pad)
     grid = np.arange(is_valid.size).reshape(is_valid.shape)
-    places = np.moveaxis(grid[tuple(slice(r + 1, r + 1 + n) for r, n in zip(radii, valid.shape, strict=True))][core], along, -1)
+    places = np.moveaxis(
+        grid[tuple(slice(r + 1, r + 1 + n) for r, n in zip(radii, valid.shape, strict=True))][core], along, -1
+    )
     strides = np.array(grid.strides) // grid.itemsize
     steps = np.indices([2 * r + 1 for r in radii]).reshape(len(radii), -1).T - radii
     ring = steps[(np.abs(steps) > hole).any(axis=1)] @ strides

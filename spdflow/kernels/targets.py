@@ -98,7 +98,9 @@ class Estimate(NamedTuple):
 def shrink(target: Target, s: np.ndarray, n: int, intensity: float) -> Estimate:
     """For an S with no zero variance. The result is always positive definite."""
     sound = max(gaussian_intensity(correlation(s), n), intensity, 1e-6)
-    for attempt, (t, share) in enumerate([(target.matrix(s), intensity), (target.matrix(s), sound), (_diagonal(s), sound)]):
+    for attempt, (t, share) in enumerate(
+        [(target.matrix(s), intensity), (target.matrix(s), sound), (_diagonal(s), sound)]
+    ):
         estimate = Estimate((1 - share) * s + share * t, share, attempt > 0)
         if is_invertible(estimate.covariance):
             break

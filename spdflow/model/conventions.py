@@ -50,7 +50,9 @@ TENSOR_CONVENTIONS = {
         Convention("nrrd", (0, 1, 2, 3, 4, 5), lambda _: np.eye(3)),
     )
 }
-RADAR_CONVENTIONS = {f"{letter}{n}": (kind, n) for letter, kind in zip("CT", RADAR_KINDS, strict=True) for n in (2, 3, 4)}
+RADAR_CONVENTIONS = {
+    f"{letter}{n}": (kind, n) for letter, kind in zip("CT", RADAR_KINDS, strict=True) for n in (2, 3, 4)
+}
 
 # From the lexicographic vector, (HH, √2 HV, VV) or (HH, HV, VH, VV), to Pauli's.
 PAULI = {
@@ -80,7 +82,7 @@ def convert(field: Any, convention: str | None = None) -> Any:
     field = as_field(field)
     if not isinstance(target, Convention):
         return _in_basis(field, *target, convention)
-    if packing_of(field) != Packing(3) and not is_quartic(field) or kind_of(field) in RADAR_KINDS:
+    if (packing_of(field) != Packing(3) and not is_quartic(field)) or kind_of(field) in RADAR_KINDS:
         raise SpdflowError(f"The convention {target.name} is for diffusion tensors, not {packing_of(field)} matrices.")
     result = in_frame(field, target.frame(affine_of(field)))
     result.attrs = {key: value for key, value in result.attrs.items() if key != "layout"} | {"convention": target.name}

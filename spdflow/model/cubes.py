@@ -16,7 +16,17 @@ from spdflow.model.fields import LARGEST_MATRIX, is_field, nodata_of
 from spdflow.model.grids import default_dims, float_type, lazy, pixel_dims, spatial_dims
 from spdflow.model.maps import as_mask
 
-_NANOMETRES = {"nanomet": 1.0, "nm": 1.0, "micro": 1e3, "um": 1e3, "µm": 1e3, "μm": 1e3, "millimet": 1e6, "mm": 1e6, "met": 1e9}
+_NANOMETRES = {
+    "nanomet": 1.0,
+    "nm": 1.0,
+    "micro": 1e3,
+    "um": 1e3,
+    "µm": 1e3,
+    "μm": 1e3,
+    "millimet": 1e6,
+    "mm": 1e6,
+    "met": 1e9,
+}
 
 
 def is_cube(obj: Any) -> bool:
@@ -30,11 +40,15 @@ def as_cube(obj: Any) -> xr.DataArray:
         if np.ma.is_masked(obj):
             array = np.where(obj.mask, np.nan, array)
         if array.ndim < 2 or array.dtype.kind not in "iufc":
-            raise SpdflowError(f"Expected a cube, or numbers (pixels, bands), but got {array.dtype} of shape {array.shape}.")
+            raise SpdflowError(
+                f"Expected a cube, or numbers (pixels, bands), but got {array.dtype} of shape {array.shape}."
+            )
         obj = xr.DataArray(array, dims=(*default_dims(array.ndim - 1), "band")).rename(None)
     if not is_cube(obj) or obj.ndim < 2:
         found = "a field of matrices" if is_field(obj) else f"a {type(obj).__name__} on {', '.join(map(str, obj.dims))}"
-        raise SpdflowError(f"Expected a cube, with a vector in each pixel along a dim named `band`, but this is {found}.")
+        raise SpdflowError(
+            f"Expected a cube, with a vector in each pixel along a dim named `band`, but this is {found}."
+        )
     if not obj.size:
         raise SpdflowError(f"The cube is empty: its shape is {obj.shape}.")
     return obj.transpose(..., "band")
@@ -49,7 +63,9 @@ def nanometres(obj: Any) -> np.ndarray | None:
         return None
     if unit in ("wavenumber", "cm-1", "cm^-1", "1/cm"):
         return 1e7 / values
-    stated = next((factor for name, factor in _NANOMETRES.items() if unit.startswith(name)), 1e9 if unit == "m" else None)
+    stated = next(
+        (factor for name, factor in _NANOMETRES.items() if unit.startswith(name)), 1e9 if unit == "m" else None
+    )
     return values * (stated or (1e3 if np.nanmax(values) < 100 else 1.0))
 
 
@@ -84,9 +100,13 @@ class Cube:
         self.array = as_cube(cube)
         count = self.array.sizes["band"]
         if self.array.dtype.kind == "c" and not is_complex_allowed:
-            raise SpdflowError("This cube is complex, as radar channels are. Make a field of it first, with covariance.")
+            raise SpdflowError(
+                "This cube is complex, as radar channels are. Make a field of it first, with covariance."
+            )
         if count > LARGEST_MATRIX:
-            raise SpdflowError(f"The cube has {count:,} bands, and the limit is {LARGEST_MATRIX:,}. Is `band` the right dim?")
+            raise SpdflowError(
+                f"The cube has {count:,} bands, and the limit is {LARGEST_MATRIX:,}. Is `band` the right dim?"
+            )
         self.dims = spatial_dims(self.array, dims)
         self.axes = [pixel_dims(self.array).index(dim) for dim in self.dims]
         self.data, self.dtype = lazy(self.array), float_type(self.array.dtype)
@@ -120,7 +140,9 @@ class Cube:
 
     def band_coords(self) -> dict[str, Any]:
         """For a result on the bands in use. `band` gives their positions in the cube, from 0."""
-        own = {key: self.array[key].variable[self.bands.used] for key in ("wavelength", "fwhm") if key in self.array.coords}
+        own = {
+            key: self.array[key].variable[self.bands.used] for key in ("wavelength", "fwhm") if key in self.array.coords
+        }
         return {"band": self.bands.used} | {key: variable.to_base_variable() for key, variable in own.items()}
 
     @property

@@ -62,7 +62,9 @@ def as_field(obj: Any) -> xr.DataArray:
     if isinstance(obj, xr.Dataset):
         raise SpdflowError(f"Expected a field, not a dataset. Pick one of its variables: {', '.join(map(str, obj))}.")
     if isinstance(obj, xr.DataArray) and "band" in obj.dims and not is_field(obj):
-        raise SpdflowError("This is a cube, with a vector in each pixel. Make a field of it with covariance or fit-tensors.")
+        raise SpdflowError(
+            "This is a cube, with a vector in each pixel. Make a field of it with covariance or fit-tensors."
+        )
     if not is_field(obj):
         return from_matrices(obj)
     if obj.dtype.kind not in "fiu":

@@ -79,10 +79,12 @@ def chunks_for(sizes: Mapping[Hashable, int], itemsize: int, chunks: Any, stored
     if isinstance(chunks, Mapping):
         chunks = {dim: side for dim, side in chunks.items() if dim not in VALUE_DIMS}
     elif isinstance(chunks, tuple | list):  # Sides for the values' own axes are allowed, and ignored.
-        chunks = dict(zip(dims, chunks, strict=False)) if len(dims) <= len(chunks) <= len(dims) + 2 else [0] * len(chunks)
+        chunks = (
+            dict(zip(dims, chunks, strict=False)) if len(dims) <= len(chunks) <= len(dims) + 2 else [0] * len(chunks)
+        )
     result = {}
     for dim, side, own in zip(dims, per_dim(chunks, dims, "chunks", "auto"), auto, strict=True):
-        if side is None or isinstance(side, str | Integral) and side in ("auto", -1):
+        if side is None or (isinstance(side, str | Integral) and side in ("auto", -1)):
             result[dim] = own if side == "auto" else (sizes[dim],)
         elif isinstance(side, Integral) and int(side) > 0:
             result[dim] = regular(sizes[dim], int(side))
@@ -104,7 +106,9 @@ def lazy(array: xr.DataArray, chunks: Any = None) -> da.Array:
     return array.data.rechunk(tuple(-1 if dim in VALUE_DIMS else tuple(filter(None, c)) or c for dim, c in own))
 
 
-def on_grid(like: xr.DataArray, data: Any, name: Hashable = None, last: Mapping[str, Any] | None = None, **attrs: Any) -> xr.DataArray:
+def on_grid(
+    like: xr.DataArray, data: Any, name: Hashable = None, last: Mapping[str, Any] | None = None, **attrs: Any
+) -> xr.DataArray:
     """New values on the pixels of `like`. `last` gives the coordinates of one more dim, its own first."""
     dims = pixel_dims(like)
     coords = {key: coord.variable for key, coord in like.coords.items() if set(coord.dims) <= set(dims)}

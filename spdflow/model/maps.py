@@ -25,7 +25,10 @@ def aligned(values: Any, image: xr.DataArray, data: da.Array, what: str, fill: f
     if isinstance(values, xr.Dataset) and "labels" in values:
         values = values["labels"]
     if isinstance(values, xr.DataArray):
-        values, nodata = values.squeeze([d for d in VALUE_DIMS if values.sizes.get(d) == 1], drop=True), nodata_of(values)
+        values, nodata = (
+            values.squeeze([d for d in VALUE_DIMS if values.sizes.get(d) == 1], drop=True),
+            nodata_of(values),
+        )
         values = _reoriented(values, image, what)
         # Without coordinates, a file's dim names are only our own defaults.
         is_named = set(values.dims) <= set(dims) and (bool(values.coords) or "source" not in values.encoding)
@@ -59,7 +62,9 @@ def _filled(nodata: float, fill: float, block: np.ndarray) -> np.ndarray:
 
 def _refuse_shape(what: str, values: Any, image: xr.DataArray) -> None:
     grid = tuple(image.sizes[dim] for dim in pixel_dims(image))
-    raise SpdflowError(f"The {what} has shape {values.shape} ({values.dtype}), but needs one number for each of {grid} pixels.")
+    raise SpdflowError(
+        f"The {what} has shape {values.shape} ({values.dtype}), but needs one number for each of {grid} pixels."
+    )
 
 
 def _reoriented(values: xr.DataArray, image: xr.DataArray, what: str) -> xr.DataArray:
@@ -68,7 +73,9 @@ def _reoriented(values: xr.DataArray, image: xr.DataArray, what: str) -> xr.Data
         dims, change = "xyz", np.linalg.solve(affine_of(values), affine_of(image))
     elif "transform" in values.attrs and "transform" in image.attrs and {"x", "y"} <= set(image.dims):
         centre = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
-        own, other = (np.reshape([*(transform_of(a, "y", "x") or ()), 0, 0, 1], (3, 3)) @ centre for a in (values, image))
+        own, other = (
+            np.reshape([*(transform_of(a, "y", "x") or ()), 0, 0, 1], (3, 3)) @ centre for a in (values, image)
+        )
         dims, change = "xy", np.linalg.solve(own, other)
     else:
         return values
@@ -112,7 +119,9 @@ def as_mask(mask: Any, image: xr.DataArray, data: da.Array) -> da.Array | None:
 def as_labels(labels: Any, image: xr.DataArray, data: da.Array, what: str) -> tuple[da.Array, np.ndarray]:
     """A label map as each pixel's position in the list of classes, or −1 for none; and that list."""
     array = aligned(labels, image, data, what)
-    (found,) = reduce("Listing the classes", functools.partial(_classes_in, what), [array], functools.partial(_union, what))
+    (found,) = reduce(
+        "Listing the classes", functools.partial(_classes_in, what), [array], functools.partial(_union, what)
+    )
     classes = found[found > 0]
     if not classes.size:
         raise SpdflowError(f"The {what} has no class: every pixel is 0.")

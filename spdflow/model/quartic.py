@@ -28,7 +28,9 @@ _SECOND = 6 / 7 * _TRACED - 3 / 35 * np.einsum("ckk,ij->cij", _TRACED, np.eye(3)
 
 # Each is the matrix M for which `values @ M` converts.
 SECOND_ORDER = Packing(3).pack(_SECOND)
-SYMMETRISE = np.einsum("eab,aij,bkl,cijkl->ec", Packing(6).unpack(np.eye(21)), _MANDEL, _MANDEL, BASIS, optimize=True) / _COUNTS
+SYMMETRISE = (
+    np.einsum("eab,aij,bkl,cijkl->ec", Packing(6).unpack(np.eye(21)), _MANDEL, _MANDEL, BASIS, optimize=True) / _COUNTS
+)
 _K = Packing(6).pack(np.einsum("aij,cijkl,bkl->cab", _MANDEL, BASIS, _MANDEL))
 _L = Packing(6).pack(np.einsum("aij,cjk,bki->cab", _MANDEL, _SECOND, _MANDEL))
 LIFT = _K + _L - _L @ SYMMETRISE @ _K

@@ -1,0 +1,129 @@
+"""Start or join a Dask cluster, and check that its workers can do the job before they are given it."""
+
+import contextlib
+import logging
+import signal
+import threading
+from collections.abc import Collection, Iterator
+from importlib.metadata import version
+from typing import Any
+
+import dask
+
+from spdflow.blocks.budget import MEMORY_LIMIT, PROCESS_BYTES, active_client
+from spdflow.errors import SpdflowError
+
+_CONNECT_SECONDS, _WORKER_SECONDS = 10, 60
+
+
+@contextlib.contextmanager
+def computing_on(workers: int | None, memory_limit: str | float | None, scheduler: str | None) -> Iterator[None]:
+    """On local processes, on a scheduler's workers, or else on whatever Dask would use."""
+    if scheduler is not None and (workers is not None or memory_limit is not None):
+        raise SpdflowError("A scheduler brings its own workers, so leave out --workers and --memory-limit.")
+    limit = None if memory_limit is None else _bytes(memory_limit)
+    with contextlib.ExitStack() as stack:
+        if scheduler is not None:
+            stack.enter_context(_joined(scheduler))
+        elif workers is not None:
+            stack.enter_context(_started(workers, limit))
+        else:
+            stack.callback(MEMORY_LIMIT.reset, MEMORY_LIMIT.set(limit))
+        yield
+
+
+def _bytes(limit: str | float) -> float:
+    try:
+        size = dask.utils.parse_bytes(limit)
+    except ValueError as error:
+        raise SpdflowError(f"The memory limit {limit!r} is not a size such as 2GB.") from error
+    if size < PROCESS_BYTES + 1e8:
+        raise SpdflowError(f"A memory limit of {limit} is too small: Python and the libraries need most of 400MB.")
+    return size
+
+
+@contextlib.contextmanager
+def _joined(address: str) -> Iterator[None]:
+    from distributed import Client
+
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS)
+    except (OSError, ValueError, RuntimeError, TypeError) as error:
+        raise SpdflowError(
+            f"No Dask scheduler answers at {address.rpartition('@')[2]}. Check the address, and that it is running."
+        ) from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+        except TimeoutError as error:
+            raise SpdflowError(
+                f"The scheduler has had no worker for {_WORKER_SECONDS} s. Start one, and run this again."
+            ) from error
+        yield
+
+
+@contextlib.contextmanager
+def _started(workers: int, limit: float | None) -> Iterator[None]:
+    from distributed import Client, LocalCluster
+
+    if workers < 1:
+        raise SpdflowError(f"workers must be at least 1, not {workers}.")
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    # Dask would have glibc return memory at every turn, and fetching it again costs more than a filter does.
+    settings = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26}
+    with dask.config.set(settings), contextlib.ExitStack() as stack:
+        with _deaf_to_interrupts():
+            cluster = LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                memory_limit=limit or "auto",
+                silence_logs=logging.CRITICAL,
+                **loopback,
+            )
+            stack.enter_context(cluster)
+        stack.enter_context(Client(cluster))
+        yield
+
+
+@contextlib.contextmanager
+def _deaf_to_interrupts() -> Iterator[None]:
+    """Ctrl-C reaches every process of a terminal. Workers inherit this, so that we stop them, without tracebacks."""
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN))
+        yield
+
+
+def check_workers(paths: Collection[str]) -> None:
+    """Refuse a cluster in which a process lacks this version of spdflow, or a worker cannot see one of the paths."""
+    client = active_client()
+    if client is None:
+        return
+
+    # Nested, so that it is sent by value and runs where spdflow is not installed.
+    def fault(wanted: str, paths: list[str]) -> Any:
+        try:
+            import fsspec
+
+            import spdflow
+        except ImportError:
+            return f"has no spdflow. Install version {wanted} there"
+        if spdflow.__version__ != wanted:
+            return f"has spdflow {spdflow.__version__}. Install version {wanted} there"
+        for path in paths:
+            try:
+                system, name = fsspec.url_to_fs(path)
+                system.info(name)
+            except Exception as error:
+                shown = path.partition(".partial/")[0].replace("/.", "/") if ".partial/" in path else path
+                return f"cannot reach {shown} ({type(error).__name__}). Use a shared file system, or S3 with credentials on each worker"
+        return None
+
+    faults = {"The scheduler": client.run_on_scheduler(fault, version("spdflow"), [])}
+    faults |= {
+        f"The worker at {address}": found
+        for address, found in client.run(fault, version("spdflow"), list(paths)).items()
+    }
+    for who, found in faults.items():
+        if found:
+            raise SpdflowError(f"{who} {found}.")

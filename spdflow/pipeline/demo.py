@@ -1,0 +1,53 @@
+"""`spdflow demo`: the paper's radar experiment on a simulated scene, so that the truth is known."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from spdflow import simulate, verbs
+from spdflow.analysis.distance import distance
+from spdflow.io import files
+from spdflow.plotting.plot import plot
+
+_SHAPE, _CHUNK = (256, 256), 64
+
+
+def demo(folder: str | None, overwrite: bool) -> Iterator[str]:
+    """Yields the lines to print, as the work goes on."""
+    names = (Path("spdflow-demo" + f"-{n}" * (n > 1)) for n in itertools.count(1))
+    place = Path(folder) if folder else next(name for name in names if overwrite or not name.exists())
+    picture = files.stage_for(place / "demo.png", overwrite, is_picture=True)
+    picture.check([picture.path])
+
+    def stored(obj: object, name: str) -> object:
+        files.save(obj, place / name, overwrite=overwrite)
+        return files.open(place / name, chunks=_CHUNK)
+
+    yield f"Simulating a {_SHAPE[0]}×{_SHAPE[1]} radar scene in {_CHUNK}×{_CHUNK} chunks. The first run also compiles the kernels."
+    truth = simulate.quadrants(_SHAPE).compute()
+    noisy = stored(verbs.covariance(simulate.radar(_SHAPE, chunks=_CHUNK), window=3, estimator="tyler"), "noisy.zarr")
+    filtered = stored(verbs.smooth(noisy, "bhattacharyya-median", window=9), "filtered.zarr")
+    errors = [
+        float(distance(field, simulate.RADAR_COVARIANCES[truth - 1], "riemann").mean()) for field in (noisy, filtered)
+    ]
+    yield f"Error before filtering: {errors[0]:.3f} (the mean Riemannian distance from the true covariance)"
+    yield f"Error after filtering: {errors[1]:.3f}"
+    classes = verbs.cluster(filtered, 4, truth=truth)
+    stored(classes, "classes.zarr")
+    yield f"Clustering into 4 classes puts {float(classes['purity']):.1%} of the pixels in the right one."
+
+    figure = Figure(figsize=(12.5, 4.2), layout="compressed")
+    titles = (
+        f"Noisy: error {errors[0]:.2f}",
+        f"Bhattacharyya median: error {errors[1]:.2f}",
+        f"Clusters: {float(classes['purity']):.1%} right",
+    )
+    for ax, obj, title in zip(figure.subplots(1, 3), (noisy, filtered, classes), titles, strict=True):
+        plot(obj, ax=ax)
+        ax.set_title(f"{title}\n{ax.get_title()}", fontsize=10)
+    with picture.claimed():
+        figure.savefig(picture.draft, dpi=100, bbox_inches="tight")
+        picture.publish()
+    yield f"Wrote {place / 'demo.png'}, and noisy.zarr, filtered.zarr and classes.zarr beside it."

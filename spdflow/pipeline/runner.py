@@ -1,0 +1,186 @@
+"""The one runner, for pipeline files and for single verbs."""
+
+import contextlib
+import os
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from spdflow import simulate
+from spdflow.blocks.journal import journal
+from spdflow.blocks.workers import check_workers, computing_on
+from spdflow.errors import SpdflowWarning
+from spdflow.io import files, formats, zarr_store
+from spdflow.io.sources import Request, is_remote, sources_of
+from spdflow.io.staging import Stage
+from spdflow.io.writing import Writer
+from spdflow.model.provenance import record
+from spdflow.pipeline import plan, resume, spec, summary
+from spdflow.verbs import VERBS, names_a_file
+
+
+@dataclass
+class Report:
+    """What a run wrote, and its summary."""
+
+    outputs: list[str] = field(default_factory=list)
+    lines: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return "\n".join(self.lines)
+
+
+def run(
+    pipeline: str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    input: Any = None,
+    output_dir: Any = None,
+    settings: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    dry_run: bool = False,
+    workers: int | None = None,
+    memory_limit: str | None = None,
+    scheduler: str | None = None,
+) -> Report:
+    """Run a pipeline, on the active Dask scheduler unless told otherwise. After a kill, the same call goes on.
+
+    Parameters
+    ----------
+    pipeline
+        A TOML file, or a mapping of the same form.
+    input, output_dir
+        Replace the file's input, and the folder of its outputs.
+    settings
+        Replace options: `{"classes.k": 8, "classes.output": "map.tif", "input.chunks": 256}`.
+    dry_run
+        Check everything and report the steps, chunks, memory and sizes, but write nothing.
+    workers, memory_limit, scheduler
+        Start so many local processes, each with that memory, or use the cluster at an address.
+
+    Examples
+    --------
+    >>> steps, outputs = [{"verb": "smooth"}], [{"step": "smooth", "path": "smooth.nii.gz"}]
+    >>> run({"input": {"simulate": "tensors"}, "steps": steps, "outputs": outputs}, dry_run=True).lines[2]
+    'Step 1: smooth'
+    """
+    started, checked = time.monotonic(), spec.load(pipeline)
+    spec.override(checked, input, output_dir, settings or {})
+    plan.check_options(checked)
+    plan.sketches(checked, _opened(checked.input))  # Starting a cluster takes seconds, so refuse bad input first.
+    with (
+        computing_on(workers, memory_limit, scheduler),
+        warnings.catch_warnings(action="ignore", category=SpdflowWarning),
+    ):
+        source = _opened(checked.input)
+        inputs = _inputs(checked, source)
+        stages = _stages(checked, overwrite, resume.job_name(checked, source, inputs), inputs)
+        if dry_run:
+            return Report(lines=plan.describe(checked, source, plan.sketches(checked, source)))
+        report = _staged(checked, source, stages, inputs)
+    report.lines.append(f"Wrote {', '.join(map(_shown, report.outputs))} in {time.monotonic() - started:.1f} s.")
+    return report
+
+
+def _shown(path: str) -> str:
+    return path if is_remote(path) else min(path, os.path.relpath(path), key=len)
+
+
+def _opened(given: spec.Input) -> Any:
+    if given.path is not None:
+        source = files.open(given.path, order=given.order, chunks=given.chunks)
+    else:
+        source = getattr(simulate, str(given.simulate))(*[given.shape] if given.shape else [], chunks=given.chunks)
+    record(
+        source,
+        source,
+        {"verb": "open", "path": given.path} if given.path else {"verb": "simulate", "scene": given.simulate},
+    )
+    return source
+
+
+def _inputs(pipeline: spec.Pipeline, source: Any) -> set[str]:
+    """Every file that the run reads. Opening each also checks it."""
+    inputs = sources_of(source)
+    for step in pipeline.steps:
+        for key, value in step.options.items():
+            if key not in step.references and names_a_file(key, value):
+                with plan.naming(pipeline, step, key):
+                    inputs |= {str(formats.located(value))} | (
+                        set() if key in ("bvals", "bvecs") else sources_of(files.open(value))
+                    )
+    return inputs
+
+
+def _stages(pipeline: spec.Pipeline, overwrite: bool, job: str, inputs: set[str]) -> list[Stage]:
+    stages = [files.stage_for(output.path, overwrite, job, plan.is_picture(output)) for output in pipeline.outputs]
+    for stage in stages:
+        stage.inputs = inputs
+        if not stages[0].is_ready:
+            stage.check([stage.path])
+    return stages
+
+
+def _staged(pipeline: spec.Pipeline, source: Any, stages: Sequence[Stage], inputs: set[str]) -> Report:
+    """No output is put in place until all are whole. The first stage keeps the journal, and is cleared last."""
+    with contextlib.ExitStack() as stack:
+        for stage in stages:
+            stack.enter_context(stage.claimed())
+        report = Report(lines=["Went on from an interrupted run."] if resume.take_up(stages, inputs) else [])
+        if stages[0].is_ready:
+            report.outputs = [str(stage.path) for stage in stages]
+        else:
+            shared = [s for s, output in zip(stages, pipeline.outputs, strict=True) if not plan.is_picture(output)]
+            check_workers([*inputs, *(path for stage in shared for path in stage.for_workers)])
+            with journal(stages[0].folder / "journal"):
+                _work(pipeline, source, stages, (shared or stages)[0], report)
+            for stage in reversed(stages):
+                stage.mark_ready()
+        for stage in stages:
+            stage.publish()
+    return report
+
+
+def _work(pipeline: spec.Pipeline, source: Any, stages: Sequence[Stage], spare: Stage, report: Report) -> None:
+    results, said = {spec.INPUT: source}, {}
+    writer = Writer(spare.scratch)
+    for step in [None, *pipeline.steps]:
+        name = step.name if step else spec.INPUT
+        if step is not None:
+            with plan.naming(pipeline, step):
+                results[name], tallies = _applied(step, results)
+            said[name] = [] if step.verb == "convert" else summary.facts(results[name]), tallies
+            writer.tally = [*writer.tally, *(tally.array for tally in tallies)]
+            if plan.is_kept(pipeline, step):
+                zarr_store.write(results[name], spare.shared(f"{name}.zarr"), writer)
+                results[name] = zarr_store.read(
+                    spare.shared(f"{name}.zarr"),
+                    Request(pipeline.input.chunks if step.verb != "covariance" else "auto"),
+                )
+        for output, stage in zip(pipeline.outputs, stages, strict=True):
+            if output.step == name:
+                writer.scratch = stage.scratch
+                report.outputs += map(str, _written(results[name], output, stage, writer))
+    writer.store([])
+    for name, (lines, tallies) in said.items():
+        lines += [tally.words(writer.sums[tally.array.name]) for tally in tallies]
+        report.lines += [f"{name}: {line}" for line in lines] if len(said) > 1 else lines
+
+
+def _applied(step: spec.Step, results: dict[str, Any]) -> tuple[Any, list[summary.Tally]]:
+    before, options = results[step.input], step.options | {key: results[name] for key, name in step.references.items()}
+    if step.verb == "smooth":
+        result, status = VERBS[step.verb](before, **options, return_status=True)
+    else:
+        result, status = VERBS[step.verb](before, **options), None
+    return result, [] if step.verb == "convert" else summary.tallies(before, result, status)
+
+
+def _written(result: Any, output: spec.Output, stage: Stage, writer: Writer) -> list[Any]:
+    if not plan.is_picture(output):
+        return files.write(result, stage, output.convention, writer)
+    from spdflow.plotting.plot import figure_of
+
+    figure_of(result, output.index, output.glyphs).savefig(stage.draft, dpi=130, bbox_inches="tight")
+    return [stage.path]

@@ -1,0 +1,137 @@
+"""What a pipeline file may say. It is data alone: it names verbs from a table, and runs no code of its own."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator, model_validator
+
+from spdflow.errors import SpdflowError
+from spdflow.io.sources import is_remote, reading
+from spdflow.verbs import FILE_OPTIONS, names_a_file
+
+INPUT = "input"
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class _WithPath(_Strict):
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_path(cls, value: Any) -> Any:
+        return {"path": os.fspath(value)} if isinstance(value, str | os.PathLike) else value
+
+
+class Input(_WithPath):
+    path: str | None = None
+    simulate: Literal["tensors", "radar", "spectra"] | None = None
+    shape: list[PositiveInt] | None = Field(None, min_length=2, max_length=3)
+    order: str | None = None
+    chunks: Any = "auto"
+
+
+class Output(_WithPath):
+    step: str
+    path: str
+    convention: str | None = None
+    index: int | None = None  # These two are for pictures.
+    glyphs: bool = False
+
+
+class Step(_Strict):
+    """Any other key is an option of the verb."""
+
+    model_config = ConfigDict(extra="allow")
+    verb: str
+    name: str = ""
+    input: str = ""
+    only_for: Literal["cube", "field"] | None = None
+
+    @field_validator("name")
+    @classmethod
+    def _plain_name(cls, name: str) -> str:
+        if not name.replace("-", "_").isidentifier():
+            raise ValueError("a name is made of letters, digits, - and _")
+        return name
+
+    @property
+    def options(self) -> dict[str, Any]:
+        assert self.model_extra is not None
+        return self.model_extra
+
+    @property
+    def references(self) -> dict[str, str]:
+        """The options that stand for an earlier step's result, and that step's name."""
+        return {
+            key: v[1:]
+            for key, v in self.options.items()
+            if key in FILE_OPTIONS and isinstance(v, str) and v.startswith("@")
+        }
+
+
+class Pipeline(_Strict):
+    input: Input
+    steps: list[Step] = Field(min_length=1)
+    outputs: list[Output] = Field(min_length=1)
+
+
+def load(source: str | os.PathLike[str] | Mapping[str, Any]) -> Pipeline:
+    """From a TOML file, whose paths are relative to it, or from a mapping of the same form."""
+    folder, content = Path(), source
+    if not isinstance(source, Mapping):
+        with reading(source):
+            folder, content = Path(source).parent, tomllib.loads(Path(source).read_text("utf-8-sig"))
+    try:
+        pipeline = Pipeline.model_validate(content)
+    except ValidationError as error:
+        first = max(error.errors(), key=lambda found: found["type"] == "extra_forbidden")
+        place = ", ".join(str(part + 1) if isinstance(part, int) else part for part in first["loc"])
+        cause = {"extra_forbidden": "there is no such key", "missing": "it is missing"}.get(first["type"], first["msg"])
+        raise SpdflowError(f"{place.replace('steps,', 'Step').replace('outputs,', 'Output')}: {cause}.") from error
+    if (pipeline.input.path is None) == (pipeline.input.simulate is None):
+        raise SpdflowError("input: give either path or simulate.")
+
+    def resolved(path: Any) -> str:
+        return path if is_remote(path) else str(folder.absolute() / Path(path).expanduser())
+
+    before = INPUT
+    for step in pipeline.steps:
+        step.name, step.input = step.name or step.verb, step.input.removeprefix("@") or before
+        before = step.name
+        for key, value in step.options.items():
+            if key not in step.references and names_a_file(key, value):
+                step.options[key] = resolved(value)
+    for holder in pipeline.input, *pipeline.outputs:
+        holder.path = holder.path and resolved(holder.path)
+    for output in pipeline.outputs:
+        output.step = output.step.removeprefix("@")
+    return pipeline
+
+
+def override(pipeline: Pipeline, input: Any, output_dir: Any, settings: Mapping[str, Any]) -> None:
+    """Change a pipeline from outside its file, so these paths are relative to the working directory."""
+    if input is not None:
+        pipeline.input.path, pipeline.input.simulate, pipeline.input.shape = os.fspath(input), None, None
+    for output in pipeline.outputs if output_dir is not None else ():
+        output.path = f"{os.fspath(output_dir).rstrip('/')}/{Path(output.path).name}"
+    steps = {step.name: step for step in pipeline.steps}
+    for address, value in settings.items():
+        name, _, key = address.partition(".")
+        written = [output for output in pipeline.outputs if output.step == name]
+        if key == "output" and written:
+            written[0].path = os.fspath(value)
+        elif name == INPUT and key in ("order", "chunks", "shape"):
+            try:
+                pipeline.input = Input.model_validate(pipeline.input.model_dump() | {key: value})
+            except ValidationError as error:
+                raise SpdflowError(f"{address}: {error.errors()[0]['msg']}.") from error
+        elif name in steps and key:
+            steps[name].options[key] = value
+        else:
+            raise SpdflowError(
+                f"Cannot set {address}. Name a step and an option, such as {pipeline.steps[0].name}.mask. The steps are {', '.join(steps)}."
+            )

@@ -1,0 +1,114 @@
+"""What a run tells its user about each step. Counts travel as data, summed while the result is written."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from spdflow.blocks.window import map_pixels, with_last_axis
+from spdflow.kernels.packing import Packing
+from spdflow.kernels.screen import Rule, grades_of
+from spdflow.kernels.window import Status
+from spdflow.model import quartic
+from spdflow.model.fields import DIFFUSION_KINDS, is_field, kind_of, mix
+from spdflow.model.grids import lazy
+from spdflow.model.scene import Scene
+
+GRADE_NAMES = ("missing", "not positive definite", "usable")
+
+
+class Tally(NamedTuple):
+    array: da.Array
+    words: Callable[[np.ndarray], str]
+
+
+def counted(names: Any, counts: np.ndarray) -> str:
+    return "Pixels: " + ", ".join(f"{int(count):,} {name}" for name, count in zip(names, counts, strict=True)) + "."
+
+
+def _one_hot(count: int, codes: np.ndarray) -> np.ndarray:
+    return np.moveaxis(np.equal.outer(np.arange(count, dtype=np.uint8), codes[..., 0]), 0, -1)
+
+
+def _graded(rule: Rule, block: np.ndarray) -> np.ndarray:
+    return _one_hot(3, grades_of(block, rule)[..., None])[..., ::-1]
+
+
+def _is_scored(block: np.ndarray) -> np.ndarray:
+    return _one_hot(2, np.isnan(block[..., :1]))
+
+
+def tallies(before: Any, result: Any, status: xr.DataArray | None) -> list[Tally]:
+    if status is not None:
+        codes, names = with_last_axis(status.data), [s.name.lower().replace("_", " ") for s in Status]
+        found = [
+            Tally(
+                map_pixels(functools.partial(_one_hot, len(names)), [codes], len(names), bool),
+                functools.partial(counted, names),
+            )
+        ]
+        if kind_of(result) in DIFFUSION_KINDS:
+            arrays = [lazy(Scene(before).array).rechunk(result.data.chunks), result.data, codes]
+            found.append(Tally(map_pixels(_diffusion_sums, arrays, 5, float), _diffusion_words))
+        return found
+    if is_field(result):
+        scene = Scene(result)
+        grades = map_pixels(functools.partial(_graded, scene.basic_rule), [scene.data], 3, bool)
+        return [Tally(grades, functools.partial(counted, GRADE_NAMES[::-1]))]
+    array = next(iter(result.values())) if isinstance(result, xr.Dataset) else result
+    if array.chunks is None or array.dtype.kind != "f":
+        return []
+    data = lazy(array.transpose(..., "band")) if "band" in array.dims else with_last_axis(array.data)
+    return [Tally(map_pixels(_is_scored, [data], 2, bool), functools.partial(counted, ["fine", "missing"]))]
+
+
+def _diffusion_sums(before: np.ndarray, after: np.ndarray, status: np.ndarray) -> np.ndarray:
+    """1, then FA and mean diffusivity before and after, for the voxels that were usable."""
+    fine, out = status[..., 0] == Status.FINE, np.zeros((5, *status.shape[:-1]))
+    out[0] = fine
+    for at, block in (1, before[fine]), (3, after[fine]):
+        planes = (block if block.shape[-1] == 6 else mix(quartic.SECOND_ORDER, np.nan, block)).T.astype(float)
+        mean, square = sum(planes[Packing(3).diagonal]) / 3, np.einsum("e,ek,ek->k", [1, 2, 2, 1, 2, 1], planes, planes)
+        out[at, fine], out[at + 1, fine] = np.sqrt(np.maximum(1.5 - 4.5 * mean**2 / square, 0)), mean
+    return np.moveaxis(out, 0, -1)
+
+
+def _diffusion_words(sums: np.ndarray) -> str:
+    if not sums[0]:
+        return "No voxel was usable."
+    fa, md, new_fa, new_md = sums[1:] / sums[0]
+    return f"Mean FA {fa:.3f} to {new_fa:.3f} ({new_fa - fa:+.3f}); mean diffusivity {md:.3g} to {new_md:.3g} ({new_md / md - 1:+.1%})."
+
+
+def facts(result: Any) -> list[str]:
+    """A result's notes, and the figures that it holds."""
+    lines = list(result.attrs.get("notes", ()))
+    if not isinstance(result, xr.Dataset):
+        return lines
+    if "labels" in result and "pixels" in result:
+        sizes = result["pixels"].values
+        lines.append(f"{len(sizes)} classes, of {sizes.min():,} to {sizes.max():,} pixels.")
+        lines.append(counted(["labelled", "missing"], np.array([sizes.sum(), result["labels"].size - sizes.sum()])))
+    if result.sizes.get("iteration"):
+        changes, objective = result["changes"].values, result["objective"].values
+        lines.append(
+            f"{len(changes)} iterations: objective {objective[0]:.4g} to {objective[-1]:.4g}, {changes[-1]:,} pixels moved in the last."
+        )
+    if "accuracy" in result:
+        lines.append(f"Accuracy {float(result['accuracy']):.1%}, kappa {float(result['kappa']):.3f}. Confusion matrix:")
+        lines += result["confusion"].to_pandas().to_string().splitlines()
+    if "purity" in result:
+        lines.append(f"Purity {float(result['purity']):.1%}.")
+    if "intensity" in result:
+        spans = [
+            " to ".join(dict.fromkeys(f"{v:.3g}" for v in (result[k].values.min(), result[k].values.max())))
+            for k in ("intensity", "condition")
+        ]
+        classes = f" in {result.sizes['class']} classes" if "class" in result.dims else ""
+        lines.append(
+            f"{int(result['pixels'].sum()):,} spectra of {result.sizes['band']} bands{classes}: intensity {spans[0]}, condition number {spans[1]}."
+        )
+    return lines

@@ -1,0 +1,161 @@
+"""Draw one plane of a field, a cube or a map."""
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.colors import LogNorm
+from matplotlib.patches import Patch
+
+from spdflow.analysis.features import features
+from spdflow.errors import SpdflowError
+from spdflow.kernels.packing import Packing
+from spdflow.model.colours import class_colours
+from spdflow.model.conventions import convert
+from spdflow.model.cubes import nanometres
+from spdflow.model.fields import as_field, is_field, is_quartic, kind_of, nodata_of, packing_of
+from spdflow.model.grids import pixel_dims, spatial_dims
+
+MOST_PIXELS = 1000  # Along a side.
+
+
+def plane_of(array: xr.DataArray, index: int | None, most: int = MOST_PIXELS) -> xr.DataArray:
+    """The middle slice, or slice `index`, with rows first. Only every so many pixels of a large one are loaded."""
+    dims = pixel_dims(array)
+    shown: list[Hashable] = ["y", "x"] if {"y", "x"} <= set(dims) else list(spatial_dims(array) or dims)[-2:]
+    others = [dim for dim in dims if dim not in shown]
+    picks: dict[Hashable, Any] = {dim: array.sizes[dim] // 2 for dim in others}
+    if index is not None:
+        if not others or not 0 <= index < array.sizes[others[0]]:
+            raise SpdflowError(f"There is no slice {index}: the sizes are {dict(array.sizes)}.")
+        picks[others[0]] = index
+    array = array.assign_coords({dim: np.arange(array.sizes[dim]) for dim in dims if dim not in array.coords})
+    step = math.ceil(max((array.sizes[dim] for dim in shown), default=1) / most)
+    plane = array.isel(picks | {dim: slice(None, None, step) for dim in shown}).compute()
+    plane = plane.expand_dims({dim: [0] for dim in ("row", "column")[: 2 - len(shown)]})
+    plane.attrs = plane.attrs | {"slice": ", ".join(f"{dim} slice {at}" for dim, at in picks.items())}
+    return plane.transpose(*[dim for dim in ("row", "column") if dim in plane.dims and dim not in shown], *shown, ...)
+
+
+def is_tensors(array: xr.DataArray) -> bool:
+    return is_field(array) and (is_quartic(array) or packing_of(array) == Packing(3))
+
+
+def frame(ax: Any, plane: xr.DataArray, title: str) -> dict[str, Any]:
+    """Label the axes. Returns `imshow`'s placement: a volume's y runs upwards, an image's rows downwards."""
+    edges = []
+    for dim, set_label in zip(plane.dims[1::-1], (ax.set_xlabel, ax.set_ylabel), strict=True):
+        values = plane[dim].values if plane[dim].dtype.kind in "fiu" else np.arange(plane.sizes[dim])
+        half = (float(values[-1]) - float(values[0])) / (2 * len(values) - 2) if len(values) > 1 else 0.5
+        edges.append((values[0] - half, values[-1] + half))
+        unit = plane[dim].attrs.get("units", "pixels" if plane[dim].dtype.kind in "iu" else None)
+        set_label(plane[dim].attrs.get("long_name", dim) + (f" ({unit})" if unit else ""), parse_math=False)
+    ax.set_title(", ".join(filter(None, [title, plane.attrs.get("slice")])), fontsize=10, parse_math=False)
+    ax.ticklabel_format(useOffset=False, style="plain")
+    ax.locator_params(nbins=4)
+    is_volume = "affine" in plane.attrs or str(plane.attrs.get("kind")).startswith("diffusion")
+    ratio = abs(np.diff(edges[0])[0] * plane.shape[0] / (np.diff(edges[1])[0] * plane.shape[1]))
+    extent = (*edges[0], *(edges[1] if is_volume else edges[1][::-1]))
+    aspect = "equal" if 0.1 < ratio < 10 else ratio  # Seconds against metres, say.
+    return {"extent": extent, "origin": "lower" if is_volume else "upper", "aspect": aspect, "interpolation": "nearest"}
+
+
+def _stretched(channels: np.ndarray, together: bool = False) -> np.ndarray:
+    """RGBA, from the 2nd to the 98th percentile. A missing pixel is clear."""
+    present = np.isfinite(channels).all(axis=-1)
+    low, high = np.percentile(channels[present], [2, 98], axis=None if together else 0) if present.any() else (0, 1)
+    colours = np.clip((np.nan_to_num(channels) - low) / np.where(high > low, high - low, 1), 0, 1)
+    return np.dstack([colours, present])
+
+
+def _values(plane: xr.DataArray) -> np.ndarray:
+    return np.where(plane.values == nodata_of(plane), np.nan, plane.values)
+
+
+def _decibels(power: np.ndarray) -> np.ndarray:
+    floor = 1e-6 * np.nanmax(power, axis=-1, keepdims=True, initial=0)
+    with np.errstate(divide="ignore"):
+        return 10 * np.log10(np.maximum(power, floor))
+
+
+def draw_field(ax: Any, plane: xr.DataArray) -> None:
+    plane, packing = as_field(plane), packing_of(plane)
+    if is_tensors(plane):
+        draw_colours(ax, features(plane)["color"].compute().assign_attrs(plane.attrs))
+        return
+    if packing.complex and packing.n in (3, 4):
+        plane = convert(plane.assign_attrs(kind=kind_of(plane) or "radar-covariance"), f"T{packing.n}")
+    power = _values(plane)[..., packing.diagonal]
+    if not packing.complex or packing.n > 4:
+        draw_map(ax, plane.isel(element=0, drop=True).copy(data=power.sum(axis=-1)).rename("trace"))
+    elif packing.n == 2:
+        ax.imshow(_stretched(_decibels(power[..., [0, 1, 0]])), **frame(ax, plane, "C11 magenta, C22 green (dB)"))
+    else:
+        draw_colours(ax, plane.isel(element=[0, 1, 2]).copy(data=power[..., [1, 2, 0]]).rename("pauli"))
+
+
+def draw_colours(ax: Any, plane: xr.DataArray) -> None:
+    """Three values a pixel: a radar's Pauli powers, or a tensor's direction."""
+    if plane.name == "pauli":
+        ax.imshow(
+            _stretched(_decibels(plane.values), True), **frame(ax, plane, "Pauli: T22 red, T33 green, T11 blue (dB)")
+        )
+    else:
+        colours = np.nan_to_num(np.abs(plane.values)) * (1.3 if plane.name == "color" else 1)
+        ax.imshow(np.clip(colours, 0, 1), **frame(ax, plane, "Direction: x red, y green, z blue"))
+
+
+def draw_cube(ax: Any, cube: xr.DataArray, index: int | None) -> None:
+    good = np.flatnonzero(cube["bbl"].values) if "bbl" in cube.coords else np.arange(cube.sizes["band"])
+    bands, wavelengths = good[[len(good) * 5 // 6, len(good) // 2, len(good) // 6]], nanometres(cube)
+    if wavelengths is not None and wavelengths[good].min() < 500 < 630 < wavelengths[good].max():
+        bands = good[np.abs(wavelengths[good] - np.array([[650], [550], [460]])).argmin(axis=1)]
+    plane = plane_of(cube.isel(band=bands), index)
+    names = plane["band"].values if "band" in cube.coords else bands
+    title = (
+        f"Bands {', '.join(map(str, names))}"
+        if wavelengths is None
+        else ", ".join(f"{w:.0f}" for w in wavelengths[bands]) + " nm"
+    )
+    values = _decibels(np.abs(plane.values) ** 2) if plane.dtype.kind == "c" else _values(plane)
+    ax.imshow(_stretched(values), **frame(ax, plane, f"{title} as RGB"))
+
+
+def draw_map(ax: Any, plane: xr.DataArray) -> None:
+    values, name = (
+        np.abs(plane.values) if plane.dtype.kind == "c" else _values(plane),
+        str(plane.attrs.get("long_name", plane.name or "")),
+    )
+    finite = values[np.isfinite(values)]
+    scale: dict[str, Any] = {}
+    if plane.name in ("rx", "span", "trace") and (finite > 0).any():
+        scale = {"norm": LogNorm(np.percentile(finite[finite > 0], 1), finite.max())}
+    elif plane.name in ("md", "ad", "rd") and finite.size:
+        scale = {"vmin": 0, "vmax": np.percentile(finite, 99)}
+    title = {"rx": "RX score", "ace": "ACE score", "matched_filter": "Matched filter"}.get(
+        name, name[:1].upper() + name[1:]
+    )
+    image = ax.imshow(values, cmap="viridis", **scale, **frame(ax, plane, title))
+    ax.figure.colorbar(image, cax=ax.inset_axes([1.03, 0, 0.04, 1]))
+
+
+def draw_labels(ax: Any, plane: xr.DataArray) -> None:
+    labels = np.maximum(plane.values.astype(np.int64), 0)
+    colours = class_colours(min(int(labels.max()), 4200))
+    labels_shown = np.where(labels > 0, (labels - 1) % 4200 + 1, 0)  # The colours repeat every 42.
+    is_status = "flag_meanings" in plane.attrs
+    ax.imshow(colours[labels_shown], **frame(ax, plane, "Status" if is_status else "Classes"))
+    found = np.setdiff1d(labels, [0])[:42]
+    names = plane.attrs["flag_meanings"].split() if is_status else None
+    keys = [Patch(color=colours[(c - 1) % 4200 + 1] / 255, label=names[c] if names else str(c)) for c in found]
+    if keys:
+        ax.legend(
+            handles=keys,
+            loc="upper left",
+            bbox_to_anchor=(1.01, 1),
+            ncols=-(-len(keys) // 11),
+            frameon=False,
+            fontsize=9,
+        )

@@ -1,0 +1,104 @@
+"""`plot`: the picture that suits an object."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+from spdflow.errors import SpdflowError
+from spdflow.model.fields import is_field
+from spdflow.model.grids import pixel_dims
+from spdflow.plotting import charts, images
+from spdflow.plotting.glyphs import MOST_GLYPHS, draw_glyphs
+
+Panel = Callable[[Any], None]
+
+
+def plot(obj: Any, *, index: int | None = None, glyphs: bool = False, ax: Any = None) -> Any:
+    """Draw a field, a cube, a map or a result, and return the matplotlib figure. A large image is decimated.
+
+    Tensors show direction colours, radar shows Pauli colours, and a `shrinkage` result shows its covariance and
+    condition numbers.
+
+    Parameters
+    ----------
+    index
+        The slice of a volume. By default, the middle one.
+    glyphs
+        Draw each tensor's shape.
+    ax
+        Draw the first panel there, and make no figure.
+
+    Examples
+    --------
+    >>> import spdflow as spd
+    >>> plot(spd.simulate.tensors()).axes[0].get_title()
+    'Direction: x red, y green, z blue, z slice 8'
+    """
+    if ax is not None:
+        _panels(obj, index, glyphs)[0](ax)
+        return ax.figure
+    import matplotlib.pyplot as plt
+
+    return figure_of(obj, index, glyphs, plt.figure)
+
+
+def figure_of(obj: Any, index: int | None = None, glyphs: bool = False, make: Callable[..., Any] = Figure) -> Any:
+    """By default without pyplot, which would look for a display."""
+    panels = _panels(obj, index, glyphs)
+    columns = min(len(panels), 3)
+    rows, side = math.ceil(len(panels) / columns), 6.5 if len(panels) == 1 else 4.2
+    figure = make(figsize=(1.15 * side * columns, side * rows), layout="compressed")
+    for number, panel in enumerate(panels, 1):
+        panel(figure.add_subplot(rows, columns, number))
+    return figure
+
+
+def _panels(obj: Any, index: int | None, glyphs: bool) -> list[Panel]:
+    if not isinstance(obj, xr.DataArray | xr.Dataset):
+        array = np.asarray(obj)
+        if array.ndim != 2 or array.dtype.kind not in "biufc":
+            raise SpdflowError("plot takes a field, a cube, a result, or a 2-D array. For matrices, use from_matrices.")
+        obj = xr.DataArray(array, dims=("y", "x"))
+    if isinstance(obj, xr.DataArray):
+        return [functools.partial(_draw, obj, index, glyphs)]
+    if "labels" in obj:
+        return _panels(obj["labels"], index, glyphs)
+    if "covariance" not in obj:
+        maps = [array for name, array in obj.items() if array.ndim > 1 and name != "direction"]
+        if not maps:
+            raise SpdflowError("This dataset has nothing to draw.")
+        return [functools.partial(_draw, array, index, glyphs) for array in maps]
+    covariance = obj["covariance"]
+    if "class" not in covariance.dims:
+        return [lambda ax: charts.draw_matrix(ax, covariance), lambda ax: charts.draw_eigenvalues(ax, covariance)]
+    largest = covariance.isel({"class": int(obj["pixels"].values.argmax()) if "pixels" in obj else 0})
+    panels: list[Panel] = [lambda ax: charts.draw_matrix(ax, largest, f"Covariance of class {largest['class'].item()}")]
+    return panels + (_panels(obj["condition"], index, glyphs) if "condition" in obj else [])
+
+
+def _draw(array: xr.DataArray, index: int | None, glyphs: bool, ax: Any) -> None:
+    if glyphs:
+        if not images.is_tensors(array):
+            raise SpdflowError("Glyphs are for diffusion tensors.")
+        draw_glyphs(ax, images.plane_of(array, index, MOST_GLYPHS))
+    elif set(array.dims) == {"i", "j"}:
+        charts.draw_matrix(ax, array)
+    elif array.dims == ("class",):
+        charts.draw_by_class(ax, array)
+    elif {"i", "j"} <= set(array.dims):
+        raise SpdflowError("These are several matrices. Pick one, or make a field of them with from_matrices.")
+    elif is_field(array):
+        images.draw_field(ax, images.plane_of(array, index))
+    elif array.name in ("color", "direction", "pauli"):
+        images.draw_colours(ax, images.plane_of(array, index))
+    elif "band" in array.dims:
+        charts.draw_spectra(ax, array) if len(pixel_dims(array)) < 2 else images.draw_cube(ax, array, index)
+    else:
+        plane = images.plane_of(array, index)
+        is_labels = plane.dtype.kind in "biu" and (array.name == "labels" or 0 <= plane.min() <= plane.max() < 64)
+        (images.draw_labels if is_labels else images.draw_map)(ax, plane)
