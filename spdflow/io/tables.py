@@ -25,7 +25,7 @@ def _lines(path: Path) -> list[tuple[int, list[str]]]:
         raise SpdflowError(f"{path} is not UTF-8 text. In a spreadsheet, save it as CSV UTF-8.")
     lines = text.split("\n")
     # The rows of numbers decide the separator: a title or a header may hold any character.
-    data = [line.strip() for line in lines if re.match(r"""[\s"',;]*[+-]?[.\d]""", line)]
+    data = [line.strip() for line in lines if re.match(r"""[\s"',;]*[+-]?([.\d]|nan\b)""", line, re.IGNORECASE)]
     separator = next((s for s in ";\t" if any(s in line for line in data)), None)
     separator = separator or ("," if any("," in line for line in data) else " ")
     rows = (

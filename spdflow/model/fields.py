@@ -183,7 +183,7 @@ def to_matrices(field: xr.DataArray) -> xr.DataArray:
     packing, data = packing_of(field), field.data.astype(float_type(field.dtype), copy=False)
     unpack = functools.partial(_unpack, packing, is_quartic(field), nodata_of(field))
     if isinstance(data, da.Array):
-        meta = np.empty((0,) * (data.ndim + 1), packing.unpack(np.empty(packing.size, data.dtype)).dtype)
+        meta = np.empty((0,) * (data.ndim + 1), packing.unpack(np.zeros(packing.size, data.dtype)).dtype)
         chunks = (*data.chunks[:-1], packing.n, packing.n)
         data = data.rechunk({data.ndim - 1: -1}).map_blocks(unpack, new_axis=data.ndim, chunks=chunks, meta=meta)
     else:

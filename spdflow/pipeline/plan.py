@@ -176,6 +176,8 @@ def _check_option(step: Step, key: str, parameters: dict[str, inspect.Parameter]
     elif names_a_file(key, value):
         if key not in ("bvals", "bvecs") or not formats.located(value).is_file():
             formats.to_read(formats.located(value))
+    elif key in FILE_OPTIONS and isinstance(value, int | float | dict):
+        raise SpdflowError(f'{key} must be a file, or an earlier step as "@name", not {value!r}.')
     elif key == "method":
         lookup(DETECTORS if step.verb == "detect" else AVERAGES, value, key)  # type: ignore[misc]
     elif key in _CHECKS and (key not in FILE_OPTIONS or isinstance(value, str)):

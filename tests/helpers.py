@@ -1,0 +1,41 @@
+"""What several test files share, besides the oracles."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+from hypothesis import strategies as st
+
+import spdflow as spd
+from spdflow.kernels.averages import AVERAGES
+
+METHODS = list(AVERAGES)
+ROOT = Path(__file__).parents[1]
+seeds = st.integers(0, 2**31)
+
+
+def matrices(field):
+    return spd.to_matrices(field).values
+
+
+def ragged(rng, shape):
+    """Chunks of uneven sizes, some of them 1."""
+    cuts = (np.unique([0, n, *rng.integers(0, n, 3)]) for n in shape)
+    return tuple(tuple(np.diff(cut).tolist()) for cut in cuts)
+
+
+def same_bits(a, b):
+    a, b = np.asarray(a), np.asarray(b)
+    return a.dtype == b.dtype and a.shape == b.shape and a.tobytes() == b.tobytes()
+
+
+def relative_error(found, truth, where=...):
+    """The mean over pixels of ‖found − truth‖ / ‖truth‖."""
+    found, truth = matrices(found)[where], matrices(truth)[where]
+    return np.mean(np.linalg.norm(found - truth, axis=(-1, -2)) / np.linalg.norm(truth, axis=(-1, -2)))
+
+
+def contents(path):
+    """A digest of each file at or below a path."""
+    files = sorted(file for file in [path, *path.rglob("*")] if file.is_file())
+    return {str(file.relative_to(path)): hashlib.sha256(file.read_bytes()).hexdigest() for file in files}

@@ -1,0 +1,133 @@
+"""Nothing that a user has is ever lost."""
+
+import errno
+import os
+
+import numpy as np
+import pytest
+from helpers import contents
+
+import spdflow as spd
+from spdflow.io import files, raw
+
+NAMES = ["out.zarr", "out", "out.tif", "out.img", "out.nc", "out.npy", "out.nii.gz", "out.nhdr"]
+
+
+def scene(name, seed=0):
+    if name.endswith((".gz", ".nhdr")):
+        return spd.simulate.tensors((8, 8, 4), seed=seed, chunks=4)
+    return spd.covariance(spd.simulate.radar((8, 8), seed=seed, chunks=4), window=3)
+
+
+def failing(field):
+    def fail(block, block_id):
+        if block_id[0] == 1:
+            raise RuntimeError("Half way")
+        return block
+
+    return field.copy(data=field.data.map_blocks(fail, meta=field.data._meta))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_output_is_replaced_only_when_asked_and_only_by_a_whole_one(tmp_path, name):
+    path = tmp_path / name
+    with pytest.raises(RuntimeError):
+        spd.save(failing(scene(name)), path)
+    assert not os.listdir(tmp_path)
+    spd.save(scene(name), path)
+    before = contents(tmp_path)
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        spd.save(scene(name, 1), path)
+    with pytest.raises(RuntimeError):
+        spd.save(failing(scene(name, 1)), path, overwrite=True)
+    assert contents(tmp_path) == before
+    spd.save(scene(name, 1), path, overwrite=True)
+    assert np.array_equal(spd.open(path), scene(name, 1))
+    assert contents(tmp_path).keys() == before.keys()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_input_is_never_replaced(cli, tmp_path, name):
+    spd.save(scene(name), name)
+    (tmp_path / "link").symlink_to(tmp_path)
+    before = contents(tmp_path / name)
+    for alias in name, f"link/{name}":
+        assert "input" in cli.refuses("smooth", name, alias, "--window", "3", "--overwrite")
+    for derived in spd.open(name) * 2, spd.smooth(spd.open(name), window=3).compute():
+        with pytest.raises(FileExistsError, match="input"):
+            spd.save(derived, name, overwrite=True)
+    assert contents(tmp_path / name) == before
+
+
+def test_nor_is_a_mask_a_header_or_a_part_of_the_input(cli, tmp_path):
+    for name in "in.zarr", "in.bil", "C3":
+        spd.save(scene(name), name)
+    np.save("mask.npy", np.ones((8, 8)))
+    before = contents(tmp_path)
+    for arguments in (
+        ["in.zarr", "mask.npy", "--mask", "mask.npy"],
+        ["in.bil", "in.img"],
+        ["in.zarr", "in.zarr/more.zarr"],
+        ["C3", "C3/C11.bin.hdr"],
+    ):
+        assert "input" in cli.refuses("smooth", *arguments, "--window", "3", "--overwrite")
+    assert contents(tmp_path) == before
+    for _ in range(2):
+        cli("smooth", "C3", "C3/filtered", "--window", "3", "--overwrite")
+
+
+@pytest.mark.parametrize("name", ["out.zarr", "out", "out.tif"])
+@pytest.mark.parametrize("is_result", [False, True])
+def test_a_folder_with_a_users_file_is_never_replaced(tmp_path, name, is_result):
+    spd.save(scene(name), tmp_path / name) if is_result and name != "out.tif" else (tmp_path / name).mkdir()
+    (tmp_path / name / "thesis.txt").write_text("three years")
+    with pytest.raises(FileExistsError, match="thesis.txt|not a spdflow result"):
+        spd.save(scene(name), tmp_path / name, overwrite=True)
+    assert (tmp_path / name / "thesis.txt").read_text() == "three years"
+
+
+def test_an_empty_folder_is_filled(tmp_path):
+    (tmp_path / "out").mkdir()
+    spd.save(scene("out"), tmp_path / "out")
+    assert (tmp_path / "out/C11.bin").stat().st_size == 256
+
+
+def test_a_second_run_at_one_output_is_turned_away(cli):
+    spd.save(scene("in.zarr"), "in.zarr")
+    with files.stage_for("out.zarr", False).claimed():
+        assert "Another run" in cli.refuses("convert", "in.zarr", "out.zarr")
+
+
+def test_an_old_output_moved_aside_by_a_killed_run_comes_back(tmp_path):
+    spd.save(scene("out"), tmp_path / "out")
+    before = contents(tmp_path)
+    (tmp_path / ".out.partial/old").mkdir(parents=True)
+    (tmp_path / "out").rename(tmp_path / ".out.partial/old/out")
+    with pytest.raises(RuntimeError):
+        spd.save(failing(scene("out")), tmp_path / "out", overwrite=True)
+    assert contents(tmp_path) == before
+
+
+def test_a_full_disk_and_a_path_that_cannot_be_written(cli, tmp_path, monkeypatch):
+    spd.save(scene("in.zarr"), "in.zarr")
+    spd.save(scene("out", 1), "out")
+    before = contents(tmp_path / "out")
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(raw.RawFile, "write", full)
+        assert "No space left" in cli.refuses("convert", "in.zarr", "out", "--overwrite")
+    assert contents(tmp_path / "out") == before
+    assert "Went on" in cli("convert", "in.zarr", "out", "--overwrite")
+    assert np.array_equal(spd.open("out"), scene("in.zarr"))
+    assert "Cannot write" in cli.refuses("convert", "in.zarr", "out/C11.bin/below.zarr")
+
+
+def test_a_file_that_changes_after_opening_is_not_read(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((4, 4)))
+    opened = spd.open(tmp_path / "a.npy")
+    np.save(tmp_path / "a.npy", np.ones((5, 5)))
+    with pytest.raises(spd.SpdflowError, match="has changed"):
+        opened.compute()
