@@ -23,9 +23,9 @@ def choose(cases, description, **options):
 def describe_machine():
     from llvmlite.binding import get_host_cpu_name
 
-    from spdflow.kernels.vector.lanes import WIDTH
+    from spdflow.kernels.vector.lanes import DOUBLE
 
-    print(f"{get_host_cpu_name()}, {os.cpu_count()} cores, {WIDTH} lanes, Python {platform.python_version()}\n")
+    print(f"{get_host_cpu_name()}, {os.cpu_count()} cores, {64 * DOUBLE.width}-bit vectors, Python {platform.python_version()}\n")
 
 
 def timed(*functions, rounds=5):

@@ -48,15 +48,15 @@ def class_moments(cube: Cube, labels: da.Array | None = None, classes: np.ndarra
         return Moments(*reduce("Summing spectra", chunk, [cube.data, cube.mask, labels], merge_moments))
 
     moments = sweep()
-    if not moments.count.any() and cube.drop_empty_bands():
+    if not moments.pixels.any() and cube.drop_empty_bands():
         moments = sweep()
-    if not moments.count.all():
-        which = "The cube" if classes is None else f"Class {classes[moments.count == 0][0]}"
+    if not moments.pixels.all():
+        which = "The cube" if classes is None else f"Class {classes[moments.pixels == 0][0]}"
         raise SpdflowError(f"{which} has no valid pixel: each has a NaN or a no-data value, is all zero, or is masked.")
     varies = moments.low.min(axis=0) < moments.high.max(axis=0)
     if not varies.any():
         raise SpdflowError(
-            f"The data has no variation: its {moments.count.sum():,} valid pixels all have one spectrum."
+            f"The data has no variation: its {moments.pixels.sum():,} valid pixels all have one spectrum."
         )
     cube.keep(varies)
     if (left := cube.left_out).size:
@@ -68,7 +68,7 @@ def class_moments(cube: Cube, labels: da.Array | None = None, classes: np.ndarra
 
 def pooled(moments: Moments) -> np.ndarray:
     """The covariance within classes. A band that varies only between them gets a thousandth of that variance."""
-    within = sum(moments.covariance(c) * (n - 1) for c, n in enumerate(moments.count) if n)
-    within = within / max(np.maximum(moments.count - 1, 0).sum(), 1)
-    between = moments.mean[moments.count > 0].var(axis=0)
+    within = sum(moments.covariance(c) * (n - 1) for c, n in enumerate(moments.pixels) if n)
+    within = within / max(np.maximum(moments.pixels - 1, 0).sum(), 1)
+    between = moments.mean[moments.pixels > 0].var(axis=0)
     return within + np.diag(np.where(np.diagonal(within) > 0, 0, 1e-3 * between))

@@ -101,7 +101,7 @@ def _channel_block(
         for e, (i, j, imaginary) in enumerate(spec.rule.packing.entries):
             looks[:, e] = im[i] * re[j] - re[i] * im[j] if imaginary else re[i] * re[j] + im[i] * im[j]
     looks[~valid & looks.any(axis=1)] = np.nan
-    return filter_block(looks.reshape(*block.shape[:-1], -1), None, core, spec)[..., :-1].astype(dtype)
+    return filter_block(looks.reshape(*block.shape[:-1], -1), None, core, spec).astype(dtype)
 
 
 def _of_spectra(scene: Cube, reach: list[int], name: str, components: int | None) -> tuple[Packing, Any]:

@@ -68,7 +68,7 @@ def shrinkage_of(
     labels, classes = (None, None) if by is None else _classes(by, cube)
     moments = class_moments(cube, labels, classes)
     with one_blas_thread():
-        samples = np.stack([moments.covariance(c) for c in range(len(moments.count))])
+        samples = np.stack([moments.covariance(c) for c in range(len(moments.pixels))])
         own = np.einsum("cii->ci", samples)
         # A band that is constant in one class takes the variance that it has in the others.
         variances = np.where(own > 0, own, pooled(moments).diagonal())
@@ -76,7 +76,7 @@ def shrinkage_of(
         shares = rule(chosen, cube.bands, arrays, moments, samples, variances) if rule else [given] * len(samples)
         estimates = [
             targets.shrink(chosen, s + np.diag(v - s.diagonal()), n, share)
-            for s, v, n, share in zip(samples, variances, moments.count, shares, strict=True)
+            for s, v, n, share in zip(samples, variances, moments.pixels, shares, strict=True)
         ]
         covariance, used, adjusted = map(np.array, zip(*estimates, strict=True))
         values = np.linalg.eigvalsh(covariance)
@@ -90,7 +90,7 @@ def shrinkage_of(
             "location": (("class", "band"), moments.mean),
             "covariance": (("class", "i", "j"), covariance),
             "intensity": ("class", used),
-            "pixels": ("class", moments.count),
+            "pixels": ("class", moments.pixels),
             "condition": ("class", values[:, -1] / np.maximum(values[:, 0], 1e-17 * values[:, -1])),
             "adjusted": ("class", adjusted),
             "left_out": ("unused", cube.left_out),
@@ -123,7 +123,7 @@ def _analytic(
     )
     return [
         targets.analytic_intensity(target, *parts)
-        for parts in zip(samples, variances, moments.count.tolist(), fourth, strict=True)
+        for parts in zip(samples, variances, moments.pixels.tolist(), fourth, strict=True)
     ]
 
 
@@ -140,7 +140,7 @@ def _loo(target: Any, bands: Bands, arrays: list[Any], moments: Moments, samples
     keys, groups, rows = reduce("Drawing spectra", functools.partial(_draw, bands), arrays, merge)
     (copies,) = reduce("Counting repeats", functools.partial(_copies, bands, keys, groups), arrays)
     shares = []
-    for c, (s, n) in enumerate(zip(samples, moments.count.tolist(), strict=True)):
+    for c, (s, n) in enumerate(zip(samples, moments.pixels.tolist(), strict=True)):
         t = target.matrix(s + np.diag(variances[c] - s.diagonal()))
         shares.append(targets.loo_intensity(t, s, n, rows[groups == c] - moments.mean[c], copies[groups == c]) or 0.0)
     return shares

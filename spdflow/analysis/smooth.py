@@ -1,6 +1,7 @@
 """`smooth`: the average of a window round each pixel."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -83,10 +84,11 @@ def smooth(
     if (scene.kind in RADAR_KINDS if keep_power == "auto" else keep_power) and average is not ARITHMETIC:
         power_range = noise.power_range(scene) if average.median else math.inf
     taps = make_taps(scene.spread(reach), sigmas and scene.spread(sigmas))
-    both = scene.filtered(Filter(average, taps, scene.rule, tol, sharpness, power_range, fill_missing=mask is not None))
-    result = scene.wrap(columns(both, slice(-1)))
+    spec = Filter(average, taps, scene.rule, tol, sharpness, power_range, fill_missing=mask is not None)
     if not return_status:
-        return result
+        return scene.wrap(scene.filtered(spec))
+    both = scene.filtered(replace(spec, with_status=True))
+    result = scene.wrap(columns(both, slice(-1)))
     flags = {"flag_values": list(map(int, Status)), "flag_meanings": " ".join(s.name.lower() for s in Status)}
     return result, on_grid(scene.array, columns(both, -1, np.uint8), "status", None, **flags)
 

@@ -32,10 +32,10 @@ class Centres(NamedTuple):
         with one_blas_thread():
             common = pooled(moments)
             common += np.diag(common.diagonal() == 0)  # A sample can miss all of a band's variation.
-            share = max(gaussian_intensity(correlation(common), np.maximum(moments.count - 1, 0).sum()), 1e-8)
+            share = max(gaussian_intensity(correlation(common), np.maximum(moments.pixels - 1, 0).sum()), 1e-8)
             common = (1 - share) * common + share * np.diag(common.diagonal())
             whitener, covariances = Gaussians.of(moments.mean[:1], common[None]).whiteners[0], []
-            for c, n in enumerate(moments.count):
+            for c, n in enumerate(moments.pixels):
                 own = moments.covariance(c)
                 share = max(gaussian_intensity(whitener.T @ own @ whitener, n - 1), 1 / max(n, 1))
                 covariances.append((1 - share) * own + share * common)

@@ -38,7 +38,7 @@ class Large:
     def __init__(self, packing: Packing, array: np.ndarray) -> None:
         self.packing, self.n, self.array, self.parts = packing, packing.n, array, (array,)
 
-    def like(self, parts: Sequence[np.ndarray]) -> Large:
+    def like(self, parts: Sequence[Any]) -> Large:
         return Large(self.packing, parts[0])
 
     @classmethod

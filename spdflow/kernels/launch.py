@@ -13,7 +13,7 @@ from spdflow.kernels.large import Large
 from spdflow.kernels.packing import Packing
 from spdflow.kernels.threads import one_blas_thread
 from spdflow.kernels.vector import jit
-from spdflow.kernels.vector.lanes import WIDTH, WORDS, Lanes, broadcast, emit
+from spdflow.kernels.vector.lanes import DOUBLE, PRECISION, SINGLE, Lanes, Precision, broadcast, emit
 from spdflow.kernels.vector.memory import WORD, Index, Picks, Run
 from spdflow.kernels.vector.small import Small
 
@@ -43,16 +43,16 @@ class Pixels:
 
 def batch_size(packing: Packing) -> int:
     """The most pixels that a kernel is given at once."""
-    return WIDTH if packing.is_small else max(1, _BATCH_ENTRIES // packing.n**2)
+    return SINGLE.width if packing.is_small else max(1, _BATCH_ENTRIES // packing.n**2)
 
 
 def spare(packing: Packing) -> int:
     """How far past the end of a row `Pixels.column` can reach."""
-    return WIDTH if packing.is_small else 0
+    return SINGLE.width if packing.is_small else 0
 
 
 def launch(
-    kernel: Callable[..., None], packing: Packing, shape: tuple[int, int], *arguments: Any, **fixed: Any
+    kernel: Callable[..., None], packing: Packing, shape: tuple[int, int], *arguments: Any, precision: Precision = DOUBLE, **fixed: Any
 ) -> None:
     """Call `kernel(pixels, *arguments, **fixed)` until it has seen `shape` = (rows, columns) pixels.
 
@@ -63,7 +63,7 @@ def launch(
     bound = functools.partial(kernel, **fixed)
     if packing.is_small:
         variant = f"{kernel.__module__} {packing!r} {[(key, _name(value)) for key, value in fixed.items()]}"
-        jit.call(functools.partial(_vector_loop, bound, packing), kernel.__name__.strip("_"), variant, [*shape, *flat])
+        jit.call(functools.partial(_vector_loop, bound, packing), kernel.__name__.strip("_"), variant, precision, [*shape, *flat])
         return
     count, size = shape[0] * shape[1], batch_size(packing)
     with one_blas_thread(), np.errstate(all="ignore"):
@@ -77,15 +77,16 @@ def _name(value: Any) -> str:
 
 
 def _vector_loop(kernel: Callable[..., None], packing: Packing, rows: Index, columns: Index, *arguments: Any) -> None:
-    b = emit()
+    b, lanes = emit(), PRECISION.get()
     last = b.sub(columns.scalar, WORD(1))
     with (
         cgutils.for_range(b, rows.scalar) as outer,
-        cgutils.for_range_slice(b, WORD(0), columns.scalar, WORD(WIDTH)) as (start, _),
+        cgutils.for_range_slice(b, WORD(0), columns.scalar, WORD(lanes.width)) as (start, _),
     ):
-        each = [b.add(start, WORD(lane)) for lane in range(WIDTH)]
+        each = [b.add(start, WORD(lane)) for lane in range(lanes.width)]
         at = Picks([Index(b.select(b.icmp_signed("<", column, last), column, last)) for column in each])
-        inside = Lanes(b.icmp_signed("<=", WORDS(list(range(WIDTH))), broadcast(b.sub(last, start))))
+        left = broadcast(b.trunc(b.sub(last, start), lanes.words.element))
+        inside = Lanes(b.icmp_signed("<=", lanes.words(list(range(lanes.width))), left))
         kernel(
             Pixels(packing, Small, Index(outer.index), Run(Index(start)), at, inside, Run(Index(WORD(0)))), *arguments
         )

@@ -12,10 +12,10 @@ _TILE_VALUES = 2**17  # Rows are centred a few at a time, while they are in the 
 class Moments(NamedTuple):
     """For each class, on a first axis. Each part is centred on its own mean, so an offset costs no digits."""
 
-    count: np.ndarray
+    pixels: np.ndarray
     mean: np.ndarray
     scatter: np.ndarray  # Σ y yᵀ
-    low: np.ndarray
+    low: np.ndarray  # With `high`, bounds that meet if and only if a band is constant.
     high: np.ndarray
 
     @classmethod
@@ -27,30 +27,36 @@ class Moments(NamedTuple):
 
     def put(self, c: int, rows: np.ndarray) -> None:
         """Set a class from its spectra (pixels, bands)."""
-        self.count[c], self.low[c], self.high[c] = len(rows), rows.min(axis=0), rows.max(axis=0)
-        self.mean[c] = rows.mean(axis=0, dtype=float)
+        tiles, total = _tiles(rows), np.zeros(rows.shape[1])
+        # Near the mean, and for a constant band exactly its value.
+        origin = rows[0] + (tiles[0] - rows[0].astype(float)).mean(axis=0)
         with one_blas_thread():
-            for part in _tiles(rows):
-                centred = part - self.mean[c]
+            for part in tiles:
+                centred = part - origin
                 self.scatter[c] += centred.T @ centred
+                total += np.ones(len(part)) @ centred
+        varies = self.scatter[c].diagonal() > 0
+        self.low[c], self.high[c] = np.where(varies, -np.inf, origin), np.where(varies, np.inf, origin)
+        self.pixels[c], self.mean[c] = len(rows), origin + total / len(rows)
+        self.scatter[c] -= np.outer(total, total) / len(rows)
 
     def of_bands(self, kept: np.ndarray) -> "Moments":
         return Moments(
-            self.count, self.mean[:, kept], self.scatter[:, kept][:, :, kept], self.low[:, kept], self.high[:, kept]
+            self.pixels, self.mean[:, kept], self.scatter[:, kept][:, :, kept], self.low[:, kept], self.high[:, kept]
         )
 
     def covariance(self, c: int) -> np.ndarray:
         """With divisor n − 1, and exactly 0 for a band that is constant."""
         varies = self.low[c] < self.high[c]
-        return self.scatter[c] * np.outer(varies, varies) / max(self.count[c] - 1, 1)
+        return self.scatter[c] * np.outer(varies, varies) / max(self.pixels[c] - 1, 1)
 
 
 def merge_moments(first: tuple[np.ndarray, ...], second: tuple[np.ndarray, ...]) -> Moments:
     """As in Chan, Golub and LeVeque (1979)."""
     a, b = Moments(*first), Moments(*second)
-    count, gap = a.count + b.count, b.mean - a.mean
-    share = (b.count / np.maximum(count, 1))[:, None]
-    scatter = a.scatter + b.scatter + (a.count[:, None] * share)[..., None] * (gap[:, :, None] * gap[:, None, :])
+    count, gap = a.pixels + b.pixels, b.mean - a.mean
+    share = (b.pixels / np.maximum(count, 1))[:, None]
+    scatter = a.scatter + b.scatter + (a.pixels[:, None] * share)[..., None] * (gap[:, :, None] * gap[:, None, :])
     return Moments(count, a.mean + gap * share, scatter, np.minimum(a.low, b.low), np.maximum(a.high, b.high))
 
 

@@ -1,6 +1,8 @@
 """The samples in a pixel's window: their weights, their average and their power."""
 
 import math
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from spdflow.kernels.averages import Average
 from spdflow.kernels.descent import Totals, descend, term
-from spdflow.kernels.flow import Value, fold, where
+from spdflow.kernels.flow import Value, each, fold, where
 from spdflow.kernels.geometry import bhattacharyya_square
 from spdflow.kernels.launch import Matrix, Pixels
 from spdflow.kernels.planes import ELEMENTS, GRADE, LOGDET, POWER
@@ -76,7 +78,7 @@ class Neighbourhood:
     ) -> tuple[Matrix, Value]:
         """The average for each pixel that found samples, and whether it converged."""
         identity = self._reader.pixels.identity
-        start = where(found, self._medoid(candidates) if average.median else self._weighted_sum(), identity)
+        start = where(found, self._medoid(candidates) if average.median else self.mean(lambda read, k, w: read.matrix(k) * w), identity)
         if average.geometry is None:
             return average.leave(start), np.True_
 
@@ -90,11 +92,15 @@ class Neighbourhood:
         solution = descend(average, totals_at, start, ~solvable, tol)
         return average.leave(solution.point), solution.converged
 
-    def _weighted_sum(self) -> Matrix:
-        def add(k: Any, total: Matrix) -> Matrix:
-            return total + self._reader.matrix(k) * self._scratch[self._slot(k, 0)]
+    def mean(self, term: Callable[[PlaneReader, Any, Value], Any]) -> Any:
+        """The weighted mean of matrices or numbers. `term(reader, k, weight)` gives sample k's, times its weight."""
 
-        return fold(self._count, add, self._reader.pixels.identity * 0) * self._normalise
+        def add(k: Any, total: Any) -> Any:
+            return each(operator.add, total, term(self._reader, k, self._scratch[self._slot(k, 0)]))
+
+        nothing = each(lambda _: 0.0, term(self._reader, 0, 0.0))
+        total = fold(self._count, add, nothing)
+        return tuple(part * self._normalise for part in total) if isinstance(total, tuple) else total * self._normalise
 
     def _medoid(self, candidates: Any) -> Matrix:
         """The sample with the least weighted Bhattacharyya distance to the rest."""

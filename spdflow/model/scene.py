@@ -13,7 +13,7 @@ import xarray as xr
 from spdflow.blocks import sampling
 from spdflow.blocks.journal import State
 from spdflow.blocks.reduction import Region, reduce
-from spdflow.blocks.window import columns, map_window
+from spdflow.blocks.window import map_window
 from spdflow.errors import SpdflowError, SpdflowWarning
 from spdflow.kernels.averages import ARITHMETIC
 from spdflow.kernels.screen import MISSING, USABLE, Rule, grades_of
@@ -66,9 +66,8 @@ class Scene:
         return [by_axis.get(axis, elsewhere) for axis in range(self.data.ndim - 1)]
 
     def filtered(self, spec: Filter) -> da.Array:
-        """The filtered matrices, with the status as one more element."""
         function = functools.partial(filter_block, spec=spec)
-        return map_window(function, self.data, self.mask, spec.taps.depth, self.packing.size + 1, self.data.dtype)
+        return map_window(function, self.data, self.mask, spec.taps.depth, self.packing.size + spec.with_status, self.data.dtype)
 
     def ensure_looks(self) -> None:
         """Average a radar scene of too few looks over the smallest window that gives full rank."""
@@ -77,9 +76,9 @@ class Scene:
         for side in 3, 5, 7, 9:
             taps = make_taps(self.spread([side // 2] * len(self.axes)))
             spec = Filter(ARITHMETIC, taps, self.rule, keep_singular=True)
-            sample = [(filter_patch(patch, spec)[..., :-1], patch[1]) for patch in self.sample]
+            sample = [(filter_patch(patch, spec), patch[1]) for patch in self.sample]
             if self._usable_share(sample) >= _NEARLY_ALL:
-                self.data = columns(self.filtered(spec), slice(-1))
+                self.data = self.filtered(spec)
                 self.mask = None if self.mask is None else self.mask.rechunk((*self.data.chunks[:-1], 1))
                 self.sample, self.looked_over = sample, side
                 window = "×".join([str(side)] * len(self.axes))

@@ -1,6 +1,7 @@
 """Compile a traced function with numba: no GIL, once for each machine, cached on disk."""
 
 import contextlib
+import contextvars
 import functools
 import hashlib
 import threading
@@ -12,24 +13,24 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
-from spdflow.kernels.vector.lanes import BUILDER, CPU_FEATURES, FLOATS, Lanes, broadcast
+from spdflow.kernels.vector.lanes import BUILDER, CPU_FEATURES, DOUBLE, PRECISION, Lanes, Precision, broadcast, converted
 from spdflow.kernels.vector.memory import WORD, Buffer, Index
 
-_PROGRAMS: dict[str, tuple[Callable[..., None], tuple[Any, ...]]] = {}
+_PROGRAMS: dict[str, tuple[Callable[..., None], Precision, tuple[Any, ...]]] = {}
 COMPILED: dict[str, Any] = {}
 _LOCK = threading.Lock()
 
 
-def call(program: Callable[..., None], name: str, variant: str, arguments: Sequence[Any]) -> None:
+def call(program: Callable[..., None], name: str, variant: str, precision: Precision, arguments: Sequence[Any]) -> None:
     """Run `program(*arguments)` as machine code. Arguments are flat contiguous arrays, integers and floats.
 
     `name` and `variant` must together say all that the traced code depends on, besides the arguments' types.
     """
     kinds = tuple(a.dtype if isinstance(a, np.ndarray) else float if isinstance(a, float) else int for a in arguments)
-    key = f"{name}_{_digest(variant, kinds)}"
+    key = f"{name}{precision.info.bits}_{_digest(variant, kinds)}"
     with _LOCK:
         if key not in COMPILED:
-            _PROGRAMS[key] = program, kinds
+            _PROGRAMS[key] = program, precision, kinds
             COMPILED[key] = _compile(key)
     COMPILED[key](np.array([_as_word(a) for a in arguments], np.int64))
 
@@ -66,7 +67,7 @@ def _compile(key: str) -> Any:
 
 @intrinsic(prefer_literal=True)
 def _trace(_: Any, key: Any, words: Any) -> Any:
-    program, kinds = _PROGRAMS[key.literal_value]
+    program, precision, kinds = _PROGRAMS[key.literal_value]
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         first = context.make_array(words)(context, builder, values[1]).data
@@ -74,14 +75,15 @@ def _trace(_: Any, key: Any, words: Any) -> Any:
         def argument(position: int, kind: Any) -> Any:
             value = builder.load(builder.gep(first, [WORD(position)]))
             if kind is float:
-                return Lanes(broadcast(builder.bitcast(value, FLOATS.element)))
+                return Lanes(converted(broadcast(builder.bitcast(value, DOUBLE.floats.element))))
             return Index(value) if kind is int else Buffer(value, kind)
 
-        token = BUILDER.set(builder)
-        try:
+        def trace() -> None:
+            BUILDER.set(builder)
+            PRECISION.set(precision)
             program(*(argument(position, kind) for position, kind in enumerate(kinds)))
-        finally:
-            BUILDER.reset(token)
+
+        contextvars.copy_context().run(trace)
         return context.get_dummy_value()
 
     return numba.void(key, words), generate

@@ -1,4 +1,4 @@
-"""`Lanes`: one float64 or truth value for each of WIDTH pixels, held in a vector register.
+"""`Lanes`: one number or truth value for each of several pixels, held in a vector register.
 
 Arithmetic on `Lanes` computes nothing. It appends an instruction to the function being compiled, so Python's own
 loops unroll and the result is vector code by construction. Every operation acts on each lane alone, which is why a
@@ -18,13 +18,22 @@ from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
 
 CPU_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-WIDTH = 8 if "+avx512f" in CPU_FEATURES else 4
 
-FLOATS = ir.VectorType(ir.DoubleType(), WIDTH)
-WORDS = ir.VectorType(ir.IntType(64), WIDTH)
-TRUTHS = ir.VectorType(ir.IntType(1), WIDTH)
+
+class Precision:
+    """A register of floats of one size."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.info = np.finfo(dtype)
+        self.width = (512 if "+avx512f" in CPU_FEATURES else 256) // self.info.bits
+        elements = ir.DoubleType() if self.info.bits == 64 else ir.FloatType(), ir.IntType(self.info.bits), ir.IntType(1)
+        self.floats, self.words, self.truths = (ir.VectorType(element, self.width) for element in elements)
+
+
+DOUBLE, SINGLE = Precision(np.float64), Precision(np.float32)
 
 BUILDER: ContextVar[Any] = ContextVar("builder", default=None)
+PRECISION: ContextVar[Precision] = ContextVar("precision", default=DOUBLE)
 
 
 def emit() -> Any:
@@ -36,15 +45,23 @@ def lift(value: Any) -> Any:
     """The LLVM vector for `Lanes` or for a Python constant."""
     if isinstance(value, Lanes):
         return value.vector
+    lanes = PRECISION.get()
     if isinstance(value, bool | np.bool_):
-        return TRUTHS([int(value)] * WIDTH)
-    return FLOATS([float(value)] * WIDTH)
+        return lanes.truths([int(value)] * lanes.width)
+    return lanes.floats([float(value)] * lanes.width)
+
+
+def converted(value: Any) -> Any:
+    """An LLVM vector of floats, in the lanes' own precision."""
+    floats = PRECISION.get().floats
+    return (emit().fpext if floats == DOUBLE.floats else emit().fptrunc)(value, floats)
 
 
 def broadcast(scalar: Any) -> Any:
     """An LLVM scalar, repeated in every lane."""
-    first = emit().insert_element(ir.VectorType(scalar.type, WIDTH)(ir.Undefined), scalar, ir.IntType(32)(0))
-    return emit().shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
+    width = PRECISION.get().width
+    first = emit().insert_element(ir.VectorType(scalar.type, width)(ir.Undefined), scalar, ir.IntType(32)(0))
+    return emit().shuffle_vector(first, first, ir.VectorType(ir.IntType(32), width)(None))
 
 
 def _is(value: Any, constant: int) -> bool:
@@ -61,9 +78,9 @@ def _comparison(symbol: str) -> Callable[[Lanes, Any], Lanes]:
 
 
 def _intrinsic(name: str, x: Lanes) -> Lanes:
-    function = cgutils.get_or_insert_function(
-        emit().module, ir.FunctionType(FLOATS, [FLOATS]), f"llvm.{name}.v{WIDTH}f64"
-    )
+    lanes = PRECISION.get()
+    signature, suffix = ir.FunctionType(lanes.floats, [lanes.floats]), f"v{lanes.width}f{lanes.info.bits}"
+    function = cgutils.get_or_insert_function(emit().module, signature, f"llvm.{name}.{suffix}")
     return Lanes(emit().call(function, [x.vector]))
 
 
@@ -125,12 +142,12 @@ def select(condition: Any, a: Any, b: Any) -> Lanes:
 
 def any_lane(condition: Any) -> Any:
     """An LLVM truth value, for a branch."""
-    bits = ir.IntType(WIDTH)
+    bits = ir.IntType(PRECISION.get().width)
     return emit().icmp_unsigned("!=", emit().bitcast(lift(condition), bits), bits(0))
 
 
 def _words(value: int) -> Any:
-    return WORDS([value] * WIDTH)
+    return PRECISION.get().words([value] * PRECISION.get().width)
 
 
 def _polynomial(x: Lanes, coefficients: list[float]) -> Lanes:
@@ -147,29 +164,31 @@ def _polynomial(x: Lanes, coefficients: list[float]) -> Lanes:
 
 def _log(x: Lanes) -> Lanes:
     """x = 2^k m with m within √2 of 1, and log m = 2 atanh((m − 1)/(m + 1)). NaN unless x is positive and finite."""
-    b = emit()
-    bits = b.bitcast(x.vector, WORDS)
-    to_one = int(np.float64(1).view(np.int64) - np.sqrt(0.5).view(np.int64))
-    biased = b.lshr(b.add(bits, _words(to_one)), _words(52))
-    m = Lanes(b.bitcast(b.sub(bits, b.shl(b.sub(biased, _words(1023)), _words(52))), FLOATS))
-    # AVX2 cannot convert 64-bit integers, so the exponent is read as the low bits of 2^52.
-    k = Lanes(b.bitcast(b.or_(biased, b.bitcast(lift(2.0**52), WORDS)), FLOATS)) - (2.0**52 + 1023)
+    b, lanes = emit(), PRECISION.get()
+    digits, bias = lanes.info.nmant, lanes.info.maxexp - 1
+    bits = b.bitcast(x.vector, lanes.words)
+    to_one = int(np.diff(np.array([math.sqrt(0.5), 1], lanes.info.dtype).view(f"i{lanes.info.bits // 8}"))[0])
+    biased = b.lshr(b.add(bits, _words(to_one)), _words(digits))
+    m = Lanes(b.bitcast(b.sub(bits, b.shl(b.sub(biased, _words(bias)), _words(digits))), lanes.floats))
+    # AVX2 cannot convert 64-bit integers, so the exponent is read as the low bits of a power of two.
+    k = Lanes(b.bitcast(b.or_(biased, b.bitcast(lift(2.0**digits), lanes.words)), lanes.floats)) - (2.0**digits + bias)
     z = (m - 1.0) / (m + 1.0)
-    result = k * math.log(2) + z * _polynomial(z * z, [2 / (2 * p + 1) for p in range(10)])
+    result = k * math.log(2) + z * _polynomial(z * z, [2 / (2 * p + 1) for p in range(digits // 5)])
     return select((x > 0.0) & (x < math.inf), result, math.nan)
 
 
 def _exp(x: Lanes) -> Lanes:
-    """2^k times the Taylor series of the remainder. The argument is held to ±700."""
-    b = emit()
-    x = select(x < -700.0, -700.0, select(x > 700.0, 700.0, x))
-    rounder = 1.5 * 2.0**52 + 1023
+    """2^k times the Taylor series of the remainder. The argument is held to where the result is a normal number."""
+    b, lanes = emit(), PRECISION.get()
+    digits, bias = lanes.info.nmant, lanes.info.maxexp - 1
+    x = select(x < -0.68 * bias, -0.68 * bias, select(x > 0.68 * bias, 0.68 * bias, x))
+    rounder = 1.5 * 2.0**digits + bias
     rounded = x * (1 / math.log(2)) + rounder
     k = rounded - rounder
     log2_high = float(np.float32(math.log(2)))
     remainder = x - k * log2_high - k * -1.904654299957768e-09  # log 2 less its float32 value
-    power = Lanes(b.bitcast(b.shl(b.bitcast(rounded.vector, WORDS), _words(52)), FLOATS))
-    return power * _polynomial(remainder, [1 / math.factorial(p) for p in range(14)])
+    power = Lanes(b.bitcast(b.shl(b.bitcast(rounded.vector, lanes.words), _words(digits)), lanes.floats))
+    return power * _polynomial(remainder, [1 / math.factorial(p) for p in range(digits // 4 + 1)])
 
 
 _UFUNCS: dict[Any, Callable[..., Any]] = {

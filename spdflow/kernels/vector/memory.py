@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from spdflow.kernels.vector.lanes import FLOATS, WIDTH, Lanes, broadcast, emit, lift
+from spdflow.kernels.vector.lanes import PRECISION, Lanes, broadcast, converted, emit, lift
 
 WORD = ir.IntType(64)
 _STORED = {"float64": ir.DoubleType(), "float32": ir.FloatType(), "int64": WORD, "uint8": ir.IntType(8)}
@@ -61,12 +61,12 @@ class Picks:
 
 
 class Buffer:
-    """A flat array. int64 entries are read as indices, and all others as float64 lanes."""
+    """A flat array. int64 entries are read as indices, and all others as lanes."""
 
     def __init__(self, address: Any, dtype: np.dtype) -> None:
         self.dtype = dtype
         self._stored = _STORED[dtype.name]
-        self._vector = ir.VectorType(self._stored, WIDTH)
+        self._vector = ir.VectorType(self._stored, PRECISION.get().width)
         self._pointer = emit().inttoptr(address, self._stored.as_pointer())
 
     def _at(self, index: Index | int) -> Any:
@@ -88,7 +88,7 @@ class Buffer:
                 vector = b.insert_element(vector, b.load(self._at(i)), WORD(lane))
         else:
             vector = broadcast(b.load(self._at(index)))
-        return Lanes(b.uitofp(vector, FLOATS) if self.dtype == np.uint8 else b.fpext(vector, FLOATS))
+        return Lanes(b.uitofp(vector, PRECISION.get().floats) if self.dtype == np.uint8 else converted(vector))
 
     def __setitem__(self, index: Run | Picks, value: Any) -> None:
         b = emit()
@@ -97,5 +97,5 @@ class Buffer:
             b.store(vector, self._run(index), align=1)
             return
         # Lanes past the end of a row pick its last pixel. Going backwards lets the true one write last.
-        for lane in reversed(range(WIDTH)):
+        for lane in reversed(range(len(index.each))):
             b.store(b.extract_element(vector, WORD(lane)), self._at(index.each[lane]))

@@ -98,32 +98,33 @@ class Small:
     def pivots(self) -> list[Value]:
         return self.ldl()[1]
 
-    def _adjugate(self) -> tuple[Small, Value]:
-        """For 3×3: the adjugate, and the determinant times the first entry.
+    def _eliminated(self) -> tuple[Value, Value, Entry, Value]:
+        """For 3×3: one step of elimination, times the first entry so that nothing waits for a division.
 
-        That product is one step of elimination with no division. Expanding along a row would lose twice the digits.
+        Returns the remaining 2×2 block's diagonal, its other entry and its determinant. Expanding a determinant
+        along a row would be as quick, and lose twice the digits.
         """
-        a = self.rows()
-
-        def cofactor(i: int, j: int) -> Entry:
-            r, s, c, d = (j + 1) % 3, (j + 2) % 3, (i + 1) % 3, (i + 2) % 3
-            return dot([(a[r][c], a[s][d]), (minus(a[r][d]), a[s][c])])
-
-        adjugate = self.build(cofactor)
-        b = adjugate.rows()
-        return adjugate, b[1][1].re * b[2][2].re - b[1][2].abs2()
+        (first, u, v), (_, p, r), (_, _, q) = self.rows()
+        pp, qq = p.re * first.re - u.abs2(), q.re * first.re - v.abs2()
+        pq = dot([(minus(u).conj(), v)], r.times(first.re))
+        return pp, qq, pq, pp * qq - pq.abs2()
 
     def logdet(self) -> Value:
         if self.n == 3:
-            return np.log(self._adjugate()[1] / self.parts[0])
+            return np.log(self._eliminated()[3] / self.parts[0])
         pivots = self.pivots()
         # Logarithms are slow, and a product of more than four pivots could overflow.
         return sum(np.log(math.prod(pivots[k : k + 4])) for k in range(0, self.n, 4))
 
     def inverse(self) -> Small:
-        if self.n == 3:  # The commonest size: one division where there would be three.
-            adjugate, scaled_determinant = self._adjugate()
-            return adjugate * (self.parts[0] / scaled_determinant)
+        if self.n == 3:  # The commonest size: two divisions side by side, where there would be three in a row.
+            (first, *rest), (pp, qq, pq, determinant) = self.rows()[0], self._eliminated()
+            scale, reciprocal = first.re / determinant, 1.0 / first.re
+            block = [[Entry(qq * scale), pq.times(-scale)], [pq.times(-scale).conj(), Entry(pp * scale)]]
+            undo = [entry.times(-reciprocal) for entry in rest]
+            top = [dot((undo[k], block[k][j]) for k in range(2)) for j in range(2)]
+            corner = dot(((top[k], undo[k].conj()) for k in range(2)), Entry(reciprocal))
+            return self.build(lambda i, j: block[i - 1][j - 1] if i else [corner, *top][j])
         lower, pivots = self.ldl()
         undo = _invert_unit_lower(lower)
         scaled = [[entry.times(1.0 / pivot) for entry in row] for row, pivot in zip(undo, pivots, strict=True)]
