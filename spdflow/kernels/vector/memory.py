@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba.core import cgutils
 
 from spdflow.kernels.vector.lanes import PRECISION, Lanes, broadcast, converted, emit, lift
 
@@ -99,3 +101,44 @@ class Buffer:
         # Lanes past the end of a row pick its last pixel. Going backwards lets the true one write last.
         for lane in reversed(range(len(index.each))):
             b.store(b.extract_element(vector, WORD(lane)), self._at(index.each[lane]))
+
+    def _are_adjacent(self, starts: Picks, count: int) -> Any:
+        """Starts rise by one stride, or stop at the end of a row, so the first gap and the whole span decide."""
+        b, first = emit(), starts.each[0].scalar
+        gaps = (b.icmp_signed("==", b.sub(starts.each[i].scalar, first), WORD(i * count)) for i in (1, len(starts.each) - 1))
+        return b.and_(*gaps)
+
+    def _whole(self, starts: Picks, count: int) -> Any:
+        return emit().bitcast(self._at(starts.each[0]), ir.VectorType(self._stored, len(starts.each) * count).as_pointer())
+
+    def load_rows(self, starts: Picks, count: int) -> list[Lanes]:
+        """`count` floats from each start. Rows that lie end to end, as is usual, are shuffled and not gathered."""
+        b, width = emit(), len(starts.each)
+        slots = [cgutils.alloca_once(b, PRECISION.get().floats) for _ in range(count)]
+        with b.if_else(self._are_adjacent(starts, count), likely=True) as (adjacent, apart):
+            with adjacent:
+                whole = b.load(self._whole(starts, count), align=1)
+                for e, slot in enumerate(slots):
+                    b.store(converted(_shuffled(whole, whole, range(e, width * count, count))), slot)
+            with apart:
+                for e, slot in enumerate(slots):
+                    b.store(self[starts + e].vector, slot)
+        return [Lanes(b.load(slot)) for slot in slots]
+
+    def store_rows(self, starts: Picks, values: Sequence[Any]) -> None:
+        b, width, count = emit(), len(starts.each), len(values)
+        with b.if_else(self._are_adjacent(starts, count), likely=True) as (adjacent, apart):
+            with adjacent:
+                parts = [b.fptrunc(lift(value), self._vector) for value in values]
+                while len(parts) > 1:
+                    pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
+                    parts = [_shuffled(x, y, range(2 * x.type.count)) for x, y in pairs]
+                order = [e * width + lane for lane in range(width) for e in range(count)]
+                b.store(_shuffled(parts[0], parts[0], order), self._whole(starts, count), align=1)
+            with apart:
+                for e, value in enumerate(values):
+                    self[starts + e] = value
+
+
+def _shuffled(a: Any, b: Any, order: Sequence[int]) -> Any:
+    return emit().shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(order))(list(order)))

@@ -13,6 +13,7 @@ from spdflow.kernels.flow import Value
 from spdflow.kernels.packing import Packing
 from spdflow.kernels.vector.entries import ONE, ZERO, Entry, dot, minus
 from spdflow.kernels.vector.jacobi import diagonalise
+from spdflow.kernels.vector.memory import Picks
 
 Rows = list[list[Entry]]
 
@@ -32,9 +33,14 @@ class Small:
 
     @classmethod
     def load(cls, packing: Packing, array: Any, at: Any, stride: Any = 1) -> Small:
+        if isinstance(at, Picks):
+            return cls(packing, array.load_rows(at, packing.size))
         return cls(packing, [array[at + stride * e] for e in range(packing.size)])
 
     def store(self, array: Any, at: Any, stride: Any = 1) -> None:
+        if isinstance(at, Picks):
+            array.store_rows(at, self.parts)
+            return
         for e, part in enumerate(self.parts):
             array[at + stride * e] = part
 
