@@ -25,7 +25,10 @@ def describe_machine():
 
     from spdflow.kernels.vector.lanes import DOUBLE
 
-    print(f"{get_host_cpu_name()}, {os.cpu_count()} cores, {64 * DOUBLE.width}-bit vectors, Python {platform.python_version()}\n")
+    print(
+        f"{get_host_cpu_name()}, {os.cpu_count()} cores, {64 * DOUBLE.width}-bit vectors, "
+        f"Python {platform.python_version()}\n"
+    )
 
 
 def timed(*functions, rounds=5):

@@ -1,4 +1,4 @@
-"""Speed on one core, end to end through the public API, as ratios to a peer in the same run. Answers are checked first."""
+"""Speed on one core through the public API, as ratios to a peer in the same run. Answers are checked first."""
 
 import os
 import subprocess
@@ -45,7 +45,10 @@ def median_gradient(x, samples):
 
 
 def against_pyriemann(case, field, method, side, peer, target):
-    samples, found = spd.to_matrices(field).values, spd.to_matrices(spd.smooth(field, method, window=side, tol=TOL)).values
+    samples, found = (
+        spd.to_matrices(field).values,
+        spd.to_matrices(spd.smooth(field, method, window=side, tol=TOL)).values,
+    )
     corners = np.random.default_rng(1).integers(0, np.array(field.shape[:-1]) - side, (100, field.ndim - 1))
     wide = np.result_type(samples, float)
     windows = [samples[tuple(slice(c, c + side) for c in corner)].reshape(-1, 3, 3).astype(wide) for corner in corners]
@@ -67,10 +70,14 @@ def filters():
     real = wishart(VOLUME, 30)
     against_pyriemann("Bhattacharyya mean, real 3×3, 3×3×3, 30 looks", real, "bhattacharyya-mean", 3, mean_logdet, 5000)
     planes = np.moveaxis(real.values, -1, 0).copy()
-    ours, box = timed(lambda: spd.smooth(real, window=3).values, lambda: [scipy.ndimage.uniform_filter(p, 3) for p in planes])
+    ours, box = timed(
+        lambda: spd.smooth(real, window=3).values, lambda: [scipy.ndimage.uniform_filter(p, 3) for p in planes]
+    )
     report("the same", f"{ours / box:.2f}× the time of uniform_filter", "at most 2.5×")
     radar = wishart(IMAGE, 4, True)
-    against_pyriemann("Bhattacharyya mean, complex 3×3, 7×7, 4 looks", radar, "bhattacharyya-mean", 7, mean_logdet, 2000)
+    against_pyriemann(
+        "Bhattacharyya mean, complex 3×3, 7×7, 4 looks", radar, "bhattacharyya-mean", 7, mean_logdet, 2000
+    )
     against_pyriemann("Bhattacharyya median, the real case", real[:64], "bhattacharyya-median", 3, median_riemann, 500)
     against_pyriemann("Riemannian median, the real case", real[:64], "riemann-median", 3, median_riemann, 200)
 
@@ -83,7 +90,9 @@ def bad_pixels():
         "10% of the pixels missing, scattered": clean * np.where(draws < 0.1, np.nan, 1).astype("f4"),
         "one pixel in 1,000 is 10,000 times brighter": clean * np.where(draws < 0.001, 1e4, 1).astype("f4"),
     }
-    base, *times = timed(*(lambda field=field: spd.smooth(field, window=3).values for field in (clean, *fields.values())))
+    base, *times = timed(
+        *(lambda field=field: spd.smooth(field, window=3).values for field in (clean, *fields.values()))
+    )
     for case, seconds in zip(fields, times, strict=True):
         report(case, f"{seconds / base:.2f}× the time of a clean volume")
 
@@ -110,8 +119,14 @@ def classifier():
     same_start = spd.cluster(field, 16, metric="wishart", init=samples[:: len(samples) // 16][:16], max_iter=9)
     assert np.mean(same_start["labels"].values.ravel() - 1 == wishart_kmeans(samples, 16, 10)) > 0.9999
     assert spd.cluster(field, 16, max_iter=10).sizes["iteration"] == 10
-    ours, theirs = timed(lambda: spd.cluster(field, 16, max_iter=10)["labels"].values, lambda: wishart_kmeans(samples, 16, 10))
-    report(f"Bhattacharyya classifier, k = 16, 10 iterations, {name}", f"{ours / theirs:.2f}× the time of NumPy Wishart k-means", "at most 1.5×")
+    ours, theirs = timed(
+        lambda: spd.cluster(field, 16, max_iter=10)["labels"].values, lambda: wishart_kmeans(samples, 16, 10)
+    )
+    report(
+        f"Bhattacharyya classifier, k = 16, 10 iterations, {name}",
+        f"{ours / theirs:.2f}× the time of NumPy Wishart k-means",
+        "at most 1.5×",
+    )
 
 
 def spectra():
@@ -119,14 +134,26 @@ def spectra():
     found = spd.shrinkage(x)
     np.testing.assert_allclose(found["covariance"], ledoit_wolf(x)[0], atol=1e-3 * x.var(axis=0).max())
     ours, theirs = timed(lambda: spd.shrinkage(x), lambda: ledoit_wolf(x))
-    report("shrinkage, 90,000 pixels of 200 bands", f"{theirs / ours:.2f}× ledoit_wolf ({len(x) / ours / 1e6:.2f} M pixels/s)", "at least 2×")
+    report(
+        "shrinkage, 90,000 pixels of 200 bands",
+        f"{theirs / ours:.2f}× ledoit_wolf ({len(x) / ours / 1e6:.2f} M pixels/s)",
+        "at least 2×",
+    )
 
     cube = spd.simulate.spectra((40, 64), 200).values.astype(float)
     spectral.settings.show_progress = False
     inner = np.s_[10:-10, 10:-10]  # At a border the peer slides its window, and we cut ours.
-    np.testing.assert_allclose(spd.detect(cube, window=21, guard=5, intensity=0)[inner], spectral.rx(cube, window=(5, 21))[inner], rtol=1e-4)
-    ours, theirs = timed(lambda: spd.detect(cube, window=21, guard=5).values, lambda: spectral.rx(cube, window=(5, 21)), rounds=2)
-    report("local RX, window 21, guard 5, 200 bands", f"{theirs / ours:.1f}× Spectral Python ({40 * 64 / ours:,.0f} pixels/s)", "at least 25×")
+    np.testing.assert_allclose(
+        spd.detect(cube, window=21, guard=5, intensity=0)[inner], spectral.rx(cube, window=(5, 21))[inner], rtol=1e-4
+    )
+    ours, theirs = timed(
+        lambda: spd.detect(cube, window=21, guard=5).values, lambda: spectral.rx(cube, window=(5, 21)), rounds=2
+    )
+    report(
+        "local RX, window 21, guard 5, 200 bands",
+        f"{theirs / ours:.1f}× Spectral Python ({40 * 64 / ours:,.0f} pixels/s)",
+        "at least 25×",
+    )
 
 
 def files():
@@ -144,7 +171,9 @@ def files():
 
 def threads():
     field = spd.simulate.tensors((256, 256, 128)).drop_attrs().compute()
-    one, two = timed(*(lambda n=n: spd.smooth(field, window=3).compute(scheduler="threads", num_workers=n) for n in (1, 2)), rounds=3)
+    one, two = timed(
+        *(lambda n=n: spd.smooth(field, window=3).compute(scheduler="threads", num_workers=n) for n in (1, 2)), rounds=3
+    )
     report("two threads", f"{one / two:.2f}× one", "at least 1.8×")
 
 
@@ -175,7 +204,9 @@ def pin(cores):
 
 
 if __name__ == "__main__":
-    cases = choose({case.__name__: case for case in (filters, bad_pixels, classifier, spectra, files, threads, start_up)}, __doc__)[0]
+    cases = choose(
+        {case.__name__: case for case in (filters, bad_pixels, classifier, spectra, files, threads, start_up)}, __doc__
+    )[0]
     describe_machine()
     warnings.simplefilter("ignore")
     available = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []

@@ -65,7 +65,7 @@ def quadrants(shape: Sequence[int] = (64, 64), *, chunks: Any = "auto") -> xr.Da
 def radar(shape: Sequence[int] = (64, 64), *, seed: int = 0, chunks: Any = "auto") -> xr.DataArray:
     """Single-look channels of a K-distributed scene, in the style of Charfi et al. (2013).
 
-    Each quadrant has one of `RADAR_COVARIANCES`, its quarters have the powers 1, 3, 9 and 27, and the texture is Gamma(1).
+    Each quadrant has one of `RADAR_COVARIANCES`, and its quarters the powers 1, 3, 9 and 27. The texture is Gamma(1).
 
     Examples
     --------
@@ -109,7 +109,7 @@ def tensors(
 def _tensors(shape: Sequence[int], looks: int | None, seed: int, region: Region) -> np.ndarray:
     factors = np.linalg.cholesky(TENSORS)[_quadrant(shape, region)]
     if looks is not None:
-        # Bartlett's factor of a Wishart matrix takes six numbers, however many looks. Wilson and Hilferty's cube gives χ².
+        # Bartlett's factor of a Wishart matrix takes six numbers. Wilson and Hilferty's cube gives each χ².
         z, freedom, bartlett = _normal(shape, region, 6, seed), looks - np.arange(3.0), np.zeros(factors.shape)
         bartlett[:, [1, 2, 2], [0, 0, 1]] = z[:, 3:]
         bartlett[:, range(3), range(3)] = np.sqrt(
@@ -141,7 +141,9 @@ def crossing(size: int = 32, *, sigma: float = 0.1, seed: int = 0) -> xr.Dataset
     bvals, bvecs = gradients()
     fibres = 3e-4 + 1.4e-3 * (axes @ bvecs[1:].T) ** 4
     diffusivity = np.where(
-        inside.any(0)[..., None], (fibres * inside[..., None]).sum(0) / np.maximum(inside.sum(0), 1)[..., None], 7e-4
+        inside.sum(0)[..., None] > 0,
+        (fibres * inside[..., None]).sum(0) / np.maximum(inside.sum(0), 1)[..., None],
+        7e-4,
     )
     truth = diffusivity @ np.linalg.pinv(quartic.monomials(bvecs[1:])).T
     noise = sigma * np.random.default_rng(seed).normal(size=(2, size, size, len(bvals)))
@@ -185,7 +187,7 @@ def _is_target(region: Region) -> np.ndarray:
 def spectra(
     shape: Sequence[int] = (96, 96), bands: int = 100, *, share: float = 0.5, seed: int = 0, chunks: Any = "auto"
 ) -> xr.DataArray:
-    """A cube with one of the Gaussian `materials` in each quadrant. The signature fills a `share` of each target pixel."""
+    """A cube with one of the Gaussian `materials` in each quadrant. The signature fills a `share` of a target."""
     cube = _lazy(functools.partial(_spectra, shape, bands, share, seed), shape, {"band": bands}, np.float32, chunks)
     return cube.assign_coords(wavelength=("band", wavelengths(bands), {"units": "nm"}))
 

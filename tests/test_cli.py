@@ -19,7 +19,10 @@ def test_each_command_has_its_functions_options(verb):
 
 
 def test_help_imports_no_heavy_library():
-    script = "import sys; from spdflow.cli import main; main(['smooth', '--help']); print({'numpy', 'dask'} & set(sys.modules))"
+    script = (
+        "import sys; from spdflow.cli import main; main(['smooth', '--help']); "
+        "print({'numpy', 'dask'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip().endswith("set()")
 
 

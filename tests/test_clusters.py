@@ -179,7 +179,19 @@ def test_a_scheduler_that_does_not_answer(cli, monkeypatch):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_our_own_workers_listen_on_loopback_and_leave_no_orphan(cli, tmp_path, how):
     spd.save(spd.simulate.tensors((96, 96, 96), chunks=24), "in.zarr")
-    arguments = ["smooth", "in.zarr", "out.zarr", "--method", "riemann-median", "--window", "5", "--chunks", "24", "--workers", "2"]
+    arguments = [
+        "smooth",
+        "in.zarr",
+        "out.zarr",
+        "--method",
+        "riemann-median",
+        "--window",
+        "5",
+        "--chunks",
+        "24",
+        "--workers",
+        "2",
+    ]
     with subprocess.Popen(
         [sys.executable, "-m", "spdflow", *arguments], stderr=subprocess.PIPE, text=True, start_new_session=True
     ) as driver:

@@ -59,7 +59,8 @@ def test_right_and_still_vector_code(tmp_path, cpu, features, register):
 
 def test_a_second_process_compiles_nothing(tmp_path):
     script = (
-        "import spdflow as spd; from spdflow.kernels.vector import jit; spd.smooth(spd.simulate.tensors((4, 4)), window=3).values;"
+        "import spdflow as spd; from spdflow.kernels.vector import jit; "
+        "spd.smooth(spd.simulate.tensors((4, 4)), window=3).values;"
         "print(sum(sum(f.stats.cache_misses.values()) for f in jit.COMPILED.values()))"
     )
     misses = [

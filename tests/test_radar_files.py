@@ -126,7 +126,8 @@ def test_dimap_with_scale_no_data_and_another_reference_pixel(tmp_path, samples)
     write(tmp_path / "a.data", named, ">f4", ".hdr", False, ".img", [place])
     bands = "".join(
         f"<Spectral_Band_Info><BAND_NAME>{name}</BAND_NAME><SCALING_FACTOR>{4 if name == 'C22' else 1}</SCALING_FACTOR>"
-        f"<NO_DATA_VALUE_USED>true</NO_DATA_VALUE_USED><NO_DATA_VALUE>{-99 if name == 'C22' else 0.0}</NO_DATA_VALUE></Spectral_Band_Info>"
+        f"<NO_DATA_VALUE_USED>true</NO_DATA_VALUE_USED>"
+        f"<NO_DATA_VALUE>{-99 if name == 'C22' else 0.0}</NO_DATA_VALUE></Spectral_Band_Info>"
         for name in named
     )
     (tmp_path / "a.dim").write_text(

@@ -14,7 +14,11 @@ from spdflow.blocks import budget, progress
 PIPELINE = """
 input = { path = "in.zarr", chunks = 8 }
 steps = [{ verb = "smooth", window = 3 }, { verb = "cluster", k = 5, max_iter = 3 }]
-outputs = [{ step = "cluster", path = "out/classes.zarr" }, { step = "smooth", path = "out/C3" }, { step = "cluster", path = "out/classes.tif" }]
+outputs = [
+    { step = "cluster", path = "out/classes.zarr" },
+    { step = "smooth", path = "out/C3" },
+    { step = "cluster", path = "out/classes.tif" },
+]
 """
 # The real command, with small batches. It sends itself a signal just after the n-th call of a function.
 DRIVER = """
@@ -24,7 +28,7 @@ from spdflow.cli import main
 from spdflow.io import staging
 
 budget.Budget.batch = lambda *_: 4
-owner = {"compute": progress, "mark_ready": staging.Stage, "publish": staging.Stage, "replace": pathlib.Path}[sys.argv[1]]
+owner = {"compute": progress, "replace": pathlib.Path}.get(sys.argv[1], staging.Stage)
 function, calls = getattr(owner, sys.argv[1]), itertools.count(1)
 
 def fatal(*arguments):

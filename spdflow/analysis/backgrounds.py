@@ -88,7 +88,8 @@ def _positions(cube: Cube, model: xr.Dataset, what: str) -> np.ndarray:
     if wanted is None or own is None:
         if model.attrs["bands"] != count:
             raise SpdflowError(
-                f"The {what} is for {model.attrs['bands']} bands and the cube has {count}, with no wavelengths to match them by."
+                f"The {what} is for {model.attrs['bands']} bands and the cube has {count}, "
+                "with no wavelengths to match them by."
             )
         if wanted is not own:
             cube.notes.append(
@@ -103,7 +104,8 @@ def _positions(cube: Cube, model: xr.Dataset, what: str) -> np.ndarray:
     if (gaps > slack).any() or len(set(positions)) < len(positions):
         worst = gaps.argmax()
         raise SpdflowError(
-            f"The wavelengths do not match: the {what} has a band at {wanted[worst]:.6g} nm, and the cube's nearest is at "
+            "The wavelengths do not match: "
+            f"the {what} has a band at {wanted[worst]:.6g} nm, and the cube's nearest is at "
             f"{own[positions[worst]]:.6g} nm. Make the {what} from data of the same sensor."
         )
     return positions

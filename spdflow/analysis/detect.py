@@ -33,7 +33,7 @@ def _ace(yy: np.ndarray, sy: np.ndarray, ss: np.ndarray) -> np.ndarray:
     return np.minimum(sy**2 / np.maximum(ss * yy, 1e-300), 1)
 
 
-DETECTORS = {"rx": _rx, "matched-filter": _matched_filter, "ace": _ace}
+DETECTORS = {"rx": _rx, "mixture-rx": _rx, "matched-filter": _matched_filter, "ace": _ace}
 
 
 def detect(
@@ -53,9 +53,13 @@ def detect(
 
     ==================  ==========================================================
     `rx`                yᵀΣ⁻¹y
+    `mixture-rx`        yᵀΣ⁻¹y + log det Σ − the least log det of any class
     `matched-filter`    sᵀΣ⁻¹y / sᵀΣ⁻¹s, which is 1 for the target and 0 on average
     `ace`               (sᵀΣ⁻¹y)² / (sᵀΣ⁻¹s yᵀΣ⁻¹y)
     ==================  ==========================================================
+
+    With classes of background, a broad one makes all its pixels look ordinary to `rx`. `mixture-rx` corrects for that,
+    and is the better way to rank anomalies across classes. With one background they are the same.
 
     Parameters
     ----------
@@ -83,10 +87,14 @@ def detect(
     score = lookup(DETECTORS, method, "method")
     if (signature is None) != (score is _rx):
         raise SpdflowError(
-            f"{method} needs a signature." if signature is None else "rx takes no signature. Use matched-filter or ace."
+            f"{method} needs a signature."
+            if signature is None
+            else f"{method} takes no signature. Use matched-filter or ace."
         )
-    if (window is None and guard is not None) or (window is not None and background is not None):
-        raise SpdflowError("Give a window, with or without a guard, or a background, but not a mix of these.")
+    if window is None and guard is not None:
+        raise SpdflowError("A guard is the hole in a window, so give the window too.")
+    if window is not None and (background is not None or method.lower() == "mixture-rx"):
+        raise SpdflowError("A window makes its own background, so it goes with neither a background nor mixture-rx.")
     scene = Cube(cube, mask)
     target = (
         np.zeros(scene.array.sizes["band"]) if signature is None else signature_on(scene, signature, signature_name)
@@ -94,7 +102,8 @@ def detect(
     if signature is not None and additive and not target[scene.bands.used].any():
         raise SpdflowError("The signature is zero in every band.")
     if window is None:
-        products = _against(scene, _common(scene, background_for(scene, background, intensity)), target, additive)
+        model = _common(scene, background_for(scene, background, intensity))
+        products = _against(scene, model, target, additive, method.lower() == "mixture-rx")
     else:
         products = _against_ring(scene, window, guard, target, additive, intensity)
     scores = map_pixels(functools.partial(_scored, score, scene.dtype), [products], 1, scene.dtype)
@@ -117,18 +126,23 @@ def _common(scene: Cube, model: xr.Dataset) -> xr.Dataset:
     return model.isel({"class": ~is_rare})
 
 
-def _against(scene: Cube, model: xr.Dataset, target: np.ndarray, additive: bool) -> da.Array:
+def _against(scene: Cube, model: xr.Dataset, target: np.ndarray, additive: bool, is_mixture: bool) -> da.Array:
     gaussians = Gaussians.of(model["location"].values, model["covariance"].values)
     targets = np.einsum("ci,cij->cj", target[scene.bands.used] - gaussians.means * (not additive), gaussians.whiteners)
-    return map_pixels(functools.partial(_products, scene.bands, gaussians, targets), [scene.data, scene.mask], 3, float)
+    offsets = (gaussians.logdets - gaussians.logdets.min()) * is_mixture
+    return map_pixels(
+        functools.partial(_products, scene.bands, gaussians, targets, offsets), [scene.data, scene.mask], 3, float
+    )
 
 
-def _products(bands: Bands, gaussians: Gaussians, targets: np.ndarray, block: np.ndarray, mask: Any) -> np.ndarray:
+def _products(
+    bands: Bands, gaussians: Gaussians, targets: np.ndarray, offsets: np.ndarray, block: np.ndarray, mask: Any
+) -> np.ndarray:
     rows, valid = bands.rows(block, mask)
     out = np.full((len(rows), 3), np.nan)
     for c, at in by_class(gaussians.likeliest(rows, valid)):
         z, s = gaussians.whitened(rows[at], c), targets[c]
-        out[at, 0], out[at, 1], out[at, 2] = row_dots(z, z), row_dots(z, s), row_dots(s, s)
+        out[at, 0], out[at, 1], out[at, 2] = row_dots(z, z) + offsets[c], row_dots(z, s), row_dots(s, s)
     return out.reshape(*block.shape[:-1], 3)
 
 

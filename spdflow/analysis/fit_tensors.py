@@ -73,7 +73,8 @@ def _table(bvals: Any, bvecs: Any, volumes: int) -> tuple[np.ndarray, np.ndarray
         raise SpdflowError(f"bvals has {len(b)} values, but the series has {volumes} volumes.")
     if g.shape not in ((volumes, 3), (3, volumes)):
         raise SpdflowError(
-            f"bvecs has shape {g.shape}, but the series has {volumes} volumes, so it must be 3×{volumes} or {volumes}×3."
+            f"bvecs has shape {g.shape}, but the series has {volumes} volumes, "
+            f"so it must be 3×{volumes} or {volumes}×3."
         )
     if not np.all(b >= 0) or not _UNWEIGHTED < b.max() < 1e6:
         raise SpdflowError(
@@ -84,7 +85,8 @@ def _table(bvals: Any, bvecs: Any, volumes: int) -> tuple[np.ndarray, np.ndarray
     lengths = np.linalg.norm(g, axis=1)
     if (lost := np.flatnonzero((b > 0) & ~(lengths > 1e-6))).size:
         raise SpdflowError(
-            f"Volume {lost[0]} (counted from 0) has b = {b[lost[0]]:g} but no direction. If it is a trace image, remove it."
+            f"Volume {lost[0]} (counted from 0) has b = {b[lost[0]]:g} but no direction. "
+            "If it is a trace image, remove it."
         )
     return b, g / np.where(b > 0, lengths, 1)[:, None]
 

@@ -22,7 +22,7 @@ from spdflow.model.scene import Scene
 
 def classes_for(data: Any, metric: str | None, method: str | None, mask: Any) -> tuple[Any, Any]:
     """A `Scene` with `MatrixClasses`, or a `Cube` with `SpectralClasses`."""
-    shape = () if isinstance(data, xr.DataArray | xr.Dataset) else np.shape(data)
+    shape: Any = () if isinstance(data, xr.DataArray | xr.Dataset) else np.shape(data)
     if not is_cube(data) and not (len(shape) > 1 and shape[-1] != shape[-2]):
         scene = Scene(data, mask)
         return scene, MatrixClasses.of(scene, metric, method)

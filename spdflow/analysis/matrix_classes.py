@@ -1,4 +1,4 @@
-"""Classes of matrices, for `cluster` and `classify` on a field. `spectral_classes.py` has the same methods for cubes."""
+"""Classes of matrices, for `cluster` and `classify` on a field. `SpectralClasses` is the same for cubes."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -137,12 +137,11 @@ class MatrixClasses:
             )
         if None not in (kind_of(field), scene.kind) and kind_of(field) != scene.kind:
             raise SpdflowError(
-                f"The centres are in another basis: {kind_of(field)}, and the field {scene.kind}. Use convert on the field."
+                f"The centres are in another basis: {kind_of(field)}, and the field {scene.kind}. "
+                "Use convert on the field."
             )
-        if not np.allclose(
-            *(a.attrs.get("frame", b.attrs.get("frame", 0)) for a, b in ((field, scene.array), (scene.array, field))),
-            atol=1e-3,
-        ):
+        frames = [array.attrs["frame"] for array in (field, scene.array) if "frame" in array.attrs]
+        if frames and not np.allclose(frames[0], frames[-1], atol=1e-3):
             raise SpdflowError(
                 "The centres are in another basis: their frame differs from the field's. Convert both scans to mrtrix."
             )

@@ -21,12 +21,14 @@ def signature_on(cube: Cube, signature: Any, name: str | None) -> np.ndarray:
             values[~signature["bbl"].values.astype(bool)] = np.nan
     if own is None and len(values) != cube.array.sizes["band"]:
         raise SpdflowError(
-            f"The signature has {len(values)} values and no wavelengths, but the cube has {cube.array.sizes['band']} bands."
+            f"The signature has {len(values)} values and no wavelengths, "
+            f"but the cube has {cube.array.sizes['band']} bands."
         )
     if own is not None:
         if wanted is None:
             raise SpdflowError(
-                "The signature has wavelengths but the cube has none. If their bands are the same, give the values alone."
+                "The signature has wavelengths but the cube has none. "
+                "If their bands are the same, give the values alone."
             )
         values = _resampled(own, values, wanted, _widths(cube.array, wanted))
     covered = np.isfinite(values[cube.bands.used])
@@ -47,7 +49,7 @@ def _one(signature: Any, name: str | None) -> Any:
     """One spectrum of a library, or the mean of one material's."""
     keys = [key for key in ("spectrum", "material") if key in getattr(signature, "coords", ()) and signature[key].ndim]
     for key in keys if name is not None else ():
-        if (found := np.char.lower(signature[key].values.astype(str)) == name.lower()).any():
+        if any(found := [str(own).lower() == str(name).lower() for own in signature[key].values]):
             chosen = signature.isel(spectrum=found).compute()
             return chosen.where(chosen != nodata_of(signature)).mean("spectrum")
     if name is not None or sum(n > 1 for n in np.shape(signature)) > 1:

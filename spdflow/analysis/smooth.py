@@ -37,7 +37,7 @@ def smooth(
     """Replace each matrix by the `average` of those round it, lazily (Charfi et al., 2013).
 
     With no `window`, `sigma` or `fwhm`, a neighbour at r pixels and at Bhattacharyya distance d has the weight
-    exp(−r²/2σ² − d²/2h²), which keeps edges. σ and h come from the data's own noise, and the result's `notes` give them.
+    exp(−r²/2σ² − d²/2h²), which keeps edges. σ and h come from the data's own noise, and its `notes` give them.
 
     Parameters
     ----------

@@ -110,7 +110,8 @@ class SpectralClasses:
             or not np.isfinite(means[:, cube.bands.used]).all()
         ):
             raise SpdflowError(
-                f"The centres must be finite spectra (classes, {cube.array.sizes['band']}), but have shape {means.shape}."
+                f"The centres must be finite spectra (classes, {cube.array.sizes['band']}), "
+                f"but have shape {means.shape}."
             )
         # Until they have members, the classes share one diagonal covariance.
         spread = np.diag(class_moments(cube).covariance(0).diagonal())

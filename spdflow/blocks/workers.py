@@ -116,7 +116,10 @@ def check_workers(paths: Collection[str]) -> None:
                 system.info(name)
             except Exception as error:
                 shown = path.partition(".partial/")[0].replace("/.", "/") if ".partial/" in path else path
-                return f"cannot reach {shown} ({type(error).__name__}). Use a shared file system, or S3 with credentials on each worker"
+                return (
+                    f"cannot reach {shown} ({type(error).__name__}). "
+                    "Use a shared file system, or S3 with credentials on each worker"
+                )
         return None
 
     faults = {"The scheduler": client.run_on_scheduler(fault, version("spdflow"), [])}

@@ -1,4 +1,4 @@
-"""The command line: arguments in, a summary out. Libraries are imported only once a command runs, so help is instant."""
+"""The command line: arguments in, a summary out. Commands import their libraries late, so help is instant."""
 
 import signal
 import sys

@@ -9,7 +9,7 @@ import click
 
 from spdflow.cli.options import CHUNKS, CLUSTER, DRY_RUN, ORDER, OVERWRITE, flag, numbers, option, run_and_report
 
-_RUN_OPTIONS = [parameter.name for parameter in (OVERWRITE, DRY_RUN, *CLUSTER)]
+_RUN_OPTIONS = [str(parameter.name) for parameter in (OVERWRITE, DRY_RUN, *CLUSTER)]
 _AVERAGES = "bhattacharyya-mean, bhattacharyya-median, riemann-mean, riemann-median, logeuclid-mean or arithmetic-mean"
 
 _MASK = option("--mask", "FILE", "Use only the pixels where this map is not 0.")
@@ -36,9 +36,9 @@ _CLASSIFIER = [
 
 
 def _run(verb: str, input: str, output: str, order: str | None, chunks: Any, **given: Any) -> None:
-    run_options = {name: given.pop(str(name)) for name in _RUN_OPTIONS}
+    run_options = {name: given.pop(name) for name in _RUN_OPTIONS}
     given = {key: value for key, value in given.items() if value is not None}
-    written = {key: given.pop(key) for key in ("convention", "index", "glyphs") if key in given}
+    written: dict[str, Any] = {key: given.pop(key) for key in ("convention", "index", "glyphs") if key in given}
     if verb == "plot" and not output.lower().endswith((".png", ".pdf", ".svg")):
         raise click.UsageError("A plot's name must end in .png, .pdf or .svg.")
     for key, suffix in (("bvals", ".bval"), ("bvecs", ".bvec")) if verb == "fit-tensors" else ():
@@ -49,7 +49,7 @@ def _run(verb: str, input: str, output: str, order: str | None, chunks: Any, **g
         key: os.path.abspath(v) if isinstance(v, str) and v.startswith("@") and os.path.exists(v) else v
         for key, v in given.items()
     }
-    pipeline = {
+    pipeline: dict[str, Any] = {
         "input": {"path": input, "order": order, "chunks": "auto" if chunks is None else chunks},
         "steps": [{"verb": "convert" if verb == "plot" else verb, "name": "_", **given}],
         "outputs": [{"step": "_", "path": output, **written}],
@@ -74,15 +74,24 @@ def _verb(name: str, help: str, *options: click.Option) -> click.Command:
 COMMANDS = [
     _verb(
         "smooth",
-        "Filter a field of matrices.\n\nWith no --window, --sigma or --fwhm, it keeps edges and takes its strength from the data's noise.",
+        "Filter a field of matrices.\n\nWith no --window, --sigma or --fwhm, "
+        "it keeps edges and takes its strength from the data's noise.",
         option("--method", "NAME", f"{_AVERAGES}. By default, the first."),
         option("--window", "SIDES", "A box of equal weights: 5, or 5,5,3.", type=numbers),
         option("--sigma", "PIXELS", "Gaussian weights of this deviation.", type=numbers),
         option("--fwhm", "WIDTH", "Gaussian weights of this width, in the coordinates' unit (mm).", type=numbers),
-        option("--keep-power", "auto|true|false", "Keep speckle's mean power. By default, for radar.", is_flag=False, flag_value="true",
-               type=lambda text: {"true": True, "false": False}.get(text.lower(), text)),
+        option(
+            "--keep-power",
+            "auto|true|false",
+            "Keep speckle's mean power. By default, for radar.",
+            is_flag=False,
+            flag_value="true",
+            type=lambda text: {"true": True, "false": False}.get(text.lower(), text),
+        ),
         option("--tol", "DISTANCE", "The most that a result may lie from the exact one. By default 1e-5.", type=float),
-        _DIMS, _MASK, _CONVENTION,
+        _DIMS,
+        _MASK,
+        _CONVENTION,
     ),
     _verb(
         "covariance",
@@ -91,7 +100,9 @@ COMMANDS = [
         option("--step", "N", "Keep every N-th pixel (multi-looking).", type=numbers),
         option("--estimator", "NAME", "sample (the default), tyler or shrinkage."),
         option("--components", "N", "First project spectra on their N leading components.", type=int),
-        _DIMS, _MASK, _CONVENTION,
+        _DIMS,
+        _MASK,
+        _CONVENTION,
     ),
     _verb(
         "fit-tensors",
@@ -100,9 +111,14 @@ COMMANDS = [
         option("--bvecs", "FILE", "The directions. By default, the input's name with .bvec."),
         option("--rank", "2|4", "The tensors' order. By default 2.", type=int),
         option("--shells", "B", "The b-values to use besides 0, such as 1000,2000. By default, all.", type=numbers),
-        _MASK, _CONVENTION,
+        _MASK,
+        _CONVENTION,
     ),
-    _verb("features", "Map FA and diffusivities, or entropy, anisotropy and α.\n\nA NIfTI output gives one file for each map.", _MASK),
+    _verb(
+        "features",
+        "Map FA and diffusivities, or entropy, anisotropy and α.\n\nA NIfTI output gives one file for each map.",
+        _MASK,
+    ),
     _verb(
         "cluster",
         "Find classes in a field or a cube.",
@@ -112,11 +128,20 @@ COMMANDS = [
         option("--seed", "N", "By default 0.", type=int),
         *_CLASSIFIER,
     ),
-    _verb("classify", "Label a field or a cube from training pixels.", option("--training", "FILE", "A label map, or an earlier result."), *_CLASSIFIER),
+    _verb(
+        "classify",
+        "Label a field or a cube from training pixels.",
+        option("--training", "FILE", "A label map, or an earlier result."),
+        *_CLASSIFIER,
+    ),
     _verb(
         "shrinkage",
         "Estimate a cube's covariance, or each class's.",
-        option("--target", "NAME", "standardized (the default), common-variance, diagonal, common-covariance or constant-correlation."),
+        option(
+            "--target",
+            "NAME",
+            "standardized (the default), common-variance, diagonal, common-covariance or constant-correlation.",
+        ),
         _INTENSITY,
         option("--by", "FILE|material", "A label map, or `material` for a spectral library."),
         _MASK,
@@ -125,13 +150,15 @@ COMMANDS = [
     _verb(
         "detect",
         "Score anomalies or a known target in a cube.",
-        option("--method", "NAME", "rx (the default), matched-filter or ace."),
+        option("--method", "NAME", "rx (the default), mixture-rx, matched-filter or ace."),
         option("--signature", "FILE", "The target's spectrum: CSV, or an ENVI library."),
         option("--signature-name", "NAME", "Which spectrum or material of a library."),
         flag("--additive", "The signature adds to the background, as a gas does."),
         option("--window", "SIDE", "Take the background from a ring round each pixel.", type=numbers),
         option("--guard", "SIDE", "The ring's hole. By default, about a third of the window.", type=numbers),
-        _BACKGROUND, _INTENSITY, _MASK,
+        _BACKGROUND,
+        _INTENSITY,
+        _MASK,
     ),
     _verb("convert", "Write a file in another format or convention.", _CONVENTION),
     _verb(
@@ -140,4 +167,4 @@ COMMANDS = [
         option("--index", "N", "The slice of a volume. By default, the middle one.", type=int),
         flag("--glyphs", "Draw each tensor's shape."),
     ),
-]  # fmt: skip
+]

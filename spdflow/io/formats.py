@@ -1,5 +1,6 @@
-"""The table of formats. A format is a module with `read(path, request)` and, if we write it, `write(obj, path, writer)`.
+"""The table of formats.
 
+A format is a module with `read(path, request)` and, if we write it, `write(obj, path, writer)`.
 One that writes several files also has `outputs(obj, path)`. One that writes a folder has `strangers(path)`.
 """
 

@@ -20,7 +20,7 @@ def read(path: Path, request: Request) -> xr.DataArray | xr.Dataset:
         record = json.loads(peek.attrs.get("spdflow", "null"))
     check_version(path, record or {})
     dataset = xr.open_dataset(path, chunks=None, cache=False, mask_and_scale=record is None, decode_timedelta=False)
-    for holder in dataset, *dataset.variables.values():
+    for holder in _holders(dataset):
         holder.attrs.update(json.loads(holder.attrs.pop(_PACKED, "{}")))
     return from_dataset(dataset, record, path, request)
 
@@ -29,12 +29,16 @@ def write(obj: xr.DataArray | xr.Dataset, path: Path, writer: Writer) -> None:
     """HDF5 takes one writer, so the workers fill a Zarr store, which is then copied a chunk at a time."""
     zarr_store.write(obj, writer.scratch / "copy.zarr", writer)
     dataset, record = as_dataset(zarr_store.read(writer.scratch / "copy.zarr", Request()))
-    for holder in dataset, *dataset.variables.values():
+    for holder in _holders(dataset):
         holder.attrs = _packed(holder.attrs)
     dataset.attrs["spdflow"] = json.dumps(record)
     encoding = {name: {"_FillValue": None} for name in dataset.variables}
     with dask.config.set(scheduler="synchronous"):
         dataset.to_netcdf(path, engine="h5netcdf", encoding=encoding)
+
+
+def _holders(dataset: xr.Dataset) -> list[Any]:
+    return [dataset, *dataset.variables.values()]
 
 
 def _packed(attrs: dict[Any, Any]) -> dict[Any, Any]:

@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
+import dask.array as da
 import nrrd
 import numpy as np
 import xarray as xr
@@ -149,4 +150,4 @@ def _components(field: xr.DataArray, data: Any, kind: str) -> Any:
     confidence = np.isfinite(data).all(axis=-1) & (data != 0).any(axis=-1)
     if "confidence" in field.coords:
         confidence = lazy(field["confidence"].transpose(*pixel_dims(field))).rechunk(data.chunks[:-1])
-    return np.concatenate([confidence[..., None].astype(data.dtype), data], axis=-1).rechunk({3: -1})
+    return da.concatenate([confidence[..., None].astype(data.dtype), data], axis=-1).rechunk({3: -1})

@@ -1,6 +1,7 @@
 """PolSARpro folders, with a file for each plane of C or T or each channel of S2, and SNAP's DIMAP, which is alike."""
 
 import functools
+import itertools
 import json
 import math
 import re
@@ -62,7 +63,7 @@ def _config(folder: Path) -> dict[str, str]:
     words = [
         word for word in (path.read_text("utf-8-sig", errors="replace") if path else "").split() if word.strip("-")
     ]
-    return {key.lower(): value for key, value in zip(words, words[1:], strict=False)}
+    return {key.lower(): value for key, value in itertools.pairwise(words)}
 
 
 def read(path: Path, request: Request) -> xr.DataArray:

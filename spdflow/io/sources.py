@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -99,7 +99,7 @@ class _Source:
 
 def lazy_array(
     read: Callable[[Region], np.ndarray],
-    sizes: Mapping[Hashable, int] | Mapping[str, int],
+    sizes: Mapping[Any, int],
     dtype: Any,
     paths: Sequence[Any],
     chunks: Any,
@@ -112,7 +112,7 @@ def lazy_array(
     source = _Source(read, tuple(sizes.values()), dtype, names[0], stamps)
     layer = f"open-{uuid.uuid4().hex}"
     _PATHS_BY_LAYER[layer] = names
-    grid = chunks_for(dict(sizes.items()), dtype.itemsize, chunks, stored)
+    grid = chunks_for(sizes, dtype.itemsize, chunks, stored)
     meta = np.empty((0,) * len(sizes), dtype)
     array = xr.DataArray(
         da.from_array(source, grid, layer, fancy=False, meta=meta, inline_array=True), dims=list(sizes)

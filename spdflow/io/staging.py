@@ -127,7 +127,8 @@ class Stage:
                 )
             if extra := [name for name in extra if name != ".DS_Store"]:
                 raise OutputExistsError(
-                    f"{path} also holds {', '.join(extra[:3])}, which would be lost. Move that, or choose another output."
+                    f"{path} also holds {', '.join(extra[:3])}, which would be lost. "
+                    "Move that, or choose another output."
                 )
         if not self.overwrite:
             raise OutputExistsError(f"{path} exists. To replace it, give --overwrite (overwrite=True).")

@@ -59,7 +59,8 @@ def _table(path: Path) -> tuple[list[str], np.ndarray]:
             )
     if len(marks) > 1:
         raise SpdflowError(
-            f"{path} has both {marks['.'][1]} and, on line {marks[','][0]}, {marks[','][1]}. Use one decimal mark, and no thousands separator."
+            f"{path} has both {marks['.'][1]} and, on line {marks[','][0]}, {marks[','][1]}. "
+            "Use one decimal mark, and no thousands separator."
         )
     padded = [[*row, *[""] * (width - len(row))] for _, row in body]
     numbers = np.array(

@@ -53,7 +53,7 @@ def strangers(location: Any) -> list[str] | None:
     record = record_of(location)
     system, path = fsspec.url_to_fs(str(location))
     names = {name.rstrip("/").rpartition("/")[2] for name in system.ls(path, detail=False, refresh=True)}
-    return record and sorted(names - {ROOT, *record["variables"]})
+    return None if record is None else sorted(names - {ROOT, *record["variables"]})
 
 
 def read(location: Any, request: Request) -> xr.DataArray | xr.Dataset:
@@ -65,9 +65,8 @@ def read(location: Any, request: Request) -> xr.DataArray | xr.Dataset:
         except FileNotFoundError as error:
             raise SpdflowError(f"{location} is not a Zarr group, or it was never finished.") from error
     check_version(location, record)
-    dataset = xr.open_dataset(
-        _Complete(store), consolidated=True, mask_and_scale=False, decode_timedelta=False, **options
-    )
+    checked: Any = _Complete(store)
+    dataset = xr.open_dataset(checked, consolidated=True, mask_and_scale=False, decode_timedelta=False, **options)
     return from_dataset(dataset, record, location, request)
 
 
@@ -118,7 +117,8 @@ def verify(location: Any) -> tuple[int, list[str]]:
     if record is None:
         raise SpdflowError(f"{location} is not a finished spdflow store, so it has no checksums to verify.")
     check_version(location, record)
-    total, bad = 0, []
+    total = 0
+    bad: list[str] = []
     for name in record["variables"]:
         with reading(f"{location}/{name}"):
             array = zarr.open_array(_Complete(_store(location, True)), path=name, mode="r", zarr_format=3)

@@ -118,7 +118,7 @@ class Solution(NamedTuple):
 def descend(
     average: Average, totals_at: Callable[[Matrix, Any], Totals], start: Matrix, idle: Value, tol: Value
 ) -> Solution:
-    """Minimise from `start`, to within `tol`, for each pixel that is not idle. `totals_at` takes a point and its frame."""
+    """Minimise to within `tol`, for each pixel that is not idle. `totals_at` takes a point and its frame."""
     assert average.geometry is not None
     model: Any = Newton() if emit() else Secant()
     guarded = average.median or average.geometry.needs_guard or not model.exact

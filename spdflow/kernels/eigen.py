@@ -27,7 +27,7 @@ def _decomposed(packed: np.ndarray, packing: Packing) -> tuple[np.ndarray, np.nd
     return np.maximum(ordered[0], 0), ordered[1:]
 
 
-def _ratio(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _ratio(a: Any, b: Any) -> np.ndarray:
     return np.divide(a, b, out=np.zeros(a.shape), where=b > 0)
 
 

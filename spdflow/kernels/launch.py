@@ -52,18 +52,29 @@ def spare(packing: Packing) -> int:
 
 
 def launch(
-    kernel: Callable[..., None], packing: Packing, shape: tuple[int, int], *arguments: Any, precision: Precision = DOUBLE, **fixed: Any
+    kernel: Callable[..., None],
+    packing: Packing,
+    shape: tuple[int, int],
+    *arguments: Any,
+    precision: Precision = DOUBLE,
+    **fixed: Any,
 ) -> None:
     """Call `kernel(pixels, *arguments, **fixed)` until it has seen `shape` = (rows, columns) pixels.
 
     Arrays arrive flattened, and one that the kernel writes must be contiguous. `fixed` values are compiled in:
     each distinct value, or function name, makes another variant.
     """
-    flat = [np.require(a, requirements="CA").reshape(-1) if isinstance(a, np.ndarray) else a for a in arguments]
+    flat = [np.require(a, requirements=["C", "A"]).reshape(-1) if isinstance(a, np.ndarray) else a for a in arguments]
     bound = functools.partial(kernel, **fixed)
     if packing.is_small:
         variant = f"{kernel.__module__} {packing!r} {[(key, _name(value)) for key, value in fixed.items()]}"
-        jit.call(functools.partial(_vector_loop, bound, packing), kernel.__name__.strip("_"), variant, precision, [*shape, *flat])
+        jit.call(
+            functools.partial(_vector_loop, bound, packing),
+            kernel.__name__.strip("_"),
+            variant,
+            precision,
+            [*shape, *flat],
+        )
         return
     count, size = shape[0] * shape[1], batch_size(packing)
     with one_blas_thread(), np.errstate(all="ignore"):

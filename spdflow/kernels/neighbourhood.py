@@ -78,7 +78,11 @@ class Neighbourhood:
     ) -> tuple[Matrix, Value]:
         """The average for each pixel that found samples, and whether it converged."""
         identity = self._reader.pixels.identity
-        start = where(found, self._medoid(candidates) if average.median else self.mean(lambda read, k, w: read.matrix(k) * w), identity)
+        start = where(
+            found,
+            self._medoid(candidates) if average.median else self.mean(lambda read, k, w: read.matrix(k) * w),
+            identity,
+        )
         if average.geometry is None:
             return average.leave(start), np.True_
 
@@ -106,7 +110,7 @@ class Neighbourhood:
         """The sample with the least weighted Bhattacharyya distance to the rest."""
         read = self._reader
 
-        def consider(c: Any, best: tuple[Value, Matrix, Value]) -> tuple[Value, Matrix, Value]:
+        def consider(c: Any, best: tuple[Any, ...]) -> tuple[Any, ...]:
             matrix, logdet = read.matrix(c), read.plane(LOGDET, c)
 
             def add(k: Any, cost: Value) -> Value:

@@ -34,7 +34,14 @@ class Planes:
     """
 
     def __init__(
-        self, block: np.ndarray, mask: np.ndarray | None, rule: Rule, average: Average, pad: np.ndarray, along: int, dtype: Any = float
+        self,
+        block: np.ndarray,
+        mask: np.ndarray | None,
+        rule: Rule,
+        average: Average,
+        pad: np.ndarray,
+        along: int,
+        dtype: Any = float,
     ) -> None:
         shape = block.shape[:-1]
         across = [axis for axis in range(len(shape)) if axis != along]
@@ -62,7 +69,7 @@ class Planes:
 
 
 def _buffer(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """An array in this thread's last buffer, if that is free: new memory costs a third as much as the quickest filter."""
+    """An array in this thread's last buffer, if that is free: new memory is slow to fetch."""
     size, buffer = math.prod(shape) * np.dtype(dtype).itemsize, getattr(_LAST, "buffer", None)
     if buffer is None or buffer.size < size or _LAST.user() is not None:
         buffer = np.empty(size, np.uint8)

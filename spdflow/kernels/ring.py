@@ -187,6 +187,7 @@ def ring_products(
         _scan(
             padded, is_valid.ravel(), np.ascontiguousarray(places).reshape(out.shape[:2]),
             ring, np.setdiff1d(ring, before), np.setdiff1d(before, ring),
-            np.array(spare_variances), np.array(signature, float), additive, -1.0 if intensity is None else intensity, out,
+            np.array(spare_variances), np.array(signature, float), additive,
+            -1.0 if intensity is None else intensity, out,
         )  # fmt: skip
     return np.moveaxis(out.reshape(*places.shape, 3), -2, along)

@@ -35,8 +35,8 @@ class Secant:
             change = before - carried
             bend, length2, change2 = moved.dot(change), moved.dot(moved), change.dot(change)
             curved = (bend > 1e-10 * stiffness * length2) & (length2 > 1e-28)
-            nothing = (pull.identity(pull.packing) * 0.0,) * 2
-            self._history.append((*where(curved, (moved, change), nothing), np.where(curved, 1.0 / bend, 0.0)))
+            moved, change = where(curved, (moved, change), (pull.identity(pull.packing) * 0.0,) * 2)
+            self._history.append((moved, change, np.where(curved, 1.0 / bend, 0.0)))
             # Where no curvature shows, longer and longer steps find some.
             scale = np.where(curved, np.maximum(bend / change2, 1.0 / stiffness), np.minimum(4.0 * scale, 1e10))
             least = np.where(curved, np.minimum(least, bend / length2), least)

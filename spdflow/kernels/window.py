@@ -90,7 +90,9 @@ def filter_block(block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, 
     if (to_raise := status == _TO_RAISE).any():
         status[to_raise] = Status.FILLED
         if not spec.keep_singular:
-            out[to_raise, : packing.size] = mended(out[to_raise, : packing.size], np.full(to_raise.sum(), UNUSABLE), packing)
+            out[to_raise, : packing.size] = mended(
+                out[to_raise, : packing.size], np.full(to_raise.sum(), UNUSABLE), packing
+            )
     if spec.with_status:
         out[..., -1] = status
     return out
@@ -127,7 +129,9 @@ def _filter(
         edge_guide = PlaneReader(pixels, guide, here, width, offsets) if edges else None
         total = around.weigh(tap_weights, UNUSABLE if average.takes_unusable else USABLE, edge_guide, sharpness, power)
         found = wanted & (total > 0.0)
-        result, converged = quick_mean(around, found, tol) if quick else around.solve(average, found, candidates, tol, epsilon)
+        result, converged = (
+            quick_mean(around, found, tol) if quick else around.solve(average, found, candidates, tol, epsilon)
+        )
         if power:
             result = result * around.power_gain(result.trace(), power_range)
         status = where(own_grade == USABLE, float(Status.FINE), float(Status.FILLED))
@@ -140,7 +144,9 @@ def _filter(
     def store() -> None:
         result, status = when(wanted, compute, (pixels.identity, -1.0))
         found, target = status >= 0.0, out_rows[pixels.row] + pixels.at * out_stride
-        result = when(pending & ~found, lambda: pixels.load(block, source_rows[pixels.row] + pixels.at * source_stride), result)
+        result = when(
+            pending & ~found, lambda: pixels.load(block, source_rows[pixels.row] + pixels.at * source_stride), result
+        )
         when(pixels.inside & ~pending, lambda: pixels.load(out, target), result).store(out, target)
         # A quick pass may have lost a Gaussian's faintest weights.
         unfilled = where(wanted & quick, before, where(own_grade > MISSING, float(_TO_RAISE), float(Status.MISSING)))

@@ -81,7 +81,7 @@ def convert(field: Any, convention: str | None = None) -> Any:
         raise SpdflowError(f"convention is for a field of matrices, and this is not one. Leave {convention} out.")
     field = as_field(field)
     if not isinstance(target, Convention):
-        return _in_basis(field, *target, convention)
+        return _in_basis(field, convention, *target)
     if (packing_of(field) != Packing(3) and not is_quartic(field)) or kind_of(field) in RADAR_KINDS:
         raise SpdflowError(f"The convention {target.name} is for diffusion tensors, not {packing_of(field)} matrices.")
     result = in_frame(field, target.frame(affine_of(field)))
@@ -97,7 +97,7 @@ def in_frame(field: xr.DataArray, frame: np.ndarray) -> xr.DataArray:
     return field.assign_attrs(frame=frame.tolist())
 
 
-def _in_basis(field: xr.DataArray, kind: str, n: int, name: str) -> xr.DataArray:
+def _in_basis(field: xr.DataArray, name: str, kind: str, n: int) -> xr.DataArray:
     packing, own = packing_of(field), kind_of(field)
     if packing != Packing(n, True):
         raise SpdflowError(f"The convention {name} is for complex {n}×{n} matrices, but these are {packing}.")

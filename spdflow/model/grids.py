@@ -70,7 +70,7 @@ def per_dim(value: Any, dims: Sequence[Hashable], name: str, default: Any) -> li
     return list(value) if np.ndim(value) else [value] * len(dims)
 
 
-def chunks_for(sizes: Mapping[Hashable, int], itemsize: int, chunks: Any, stored: Sequence[int] | None = None) -> Any:
+def chunks_for(sizes: Mapping[Any, int], itemsize: int, chunks: Any, stored: Sequence[int] | None = None) -> Any:
     """Dask chunks from "auto", a side, a side for each pixel dim, or sides by dim name. Values are never split."""
     dims = [dim for dim in sizes if dim not in VALUE_DIMS]
     values = int(np.prod([size for dim, size in sizes.items() if dim in VALUE_DIMS]))

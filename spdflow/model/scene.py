@@ -67,7 +67,9 @@ class Scene:
 
     def filtered(self, spec: Filter) -> da.Array:
         function = functools.partial(filter_block, spec=spec)
-        return map_window(function, self.data, self.mask, spec.taps.depth, self.packing.size + spec.with_status, self.data.dtype)
+        return map_window(
+            function, self.data, self.mask, spec.taps.depth, self.packing.size + spec.with_status, self.data.dtype
+        )
 
     def ensure_looks(self) -> None:
         """Average a radar scene of too few looks over the smallest window that gives full rank."""

@@ -25,7 +25,10 @@ def demo(folder: str | None, overwrite: bool) -> Iterator[str]:
         files.save(obj, place / name, overwrite=overwrite)
         return files.open(place / name, chunks=_CHUNK)
 
-    yield f"Simulating a {_SHAPE[0]}×{_SHAPE[1]} radar scene in {_CHUNK}×{_CHUNK} chunks. The first run also compiles the kernels."
+    yield (
+        f"Simulating a {_SHAPE[0]}×{_SHAPE[1]} radar scene in {_CHUNK}×{_CHUNK} chunks. "
+        "The first run also compiles the kernels."
+    )
     truth = simulate.quadrants(_SHAPE).compute()
     noisy = stored(verbs.covariance(simulate.radar(_SHAPE, chunks=_CHUNK), window=3, estimator="tyler"), "noisy.zarr")
     filtered = stored(verbs.smooth(noisy, "bhattacharyya-median", window=9), "filtered.zarr")

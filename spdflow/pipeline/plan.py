@@ -205,7 +205,8 @@ def sketches(pipeline: Pipeline, source: Any) -> dict[str, Sketch]:
                     else ""
                 )
                 raise SpdflowError(
-                    f"{step.verb} takes {' or '.join(_NOUNS[k] for k in shape.takes)}, but this is {_NOUNS[before.kind]}.{hint}"
+                    f"{step.verb} takes {' or '.join(_NOUNS[k] for k in shape.takes)}, "
+                    f"but this is {_NOUNS[before.kind]}.{hint}"
                 )
         pixels = 1 if step.verb == "shrinkage" else before.pixels
         for key in {"window", "guard", "step", "sigma", "fwhm"} & given.keys():

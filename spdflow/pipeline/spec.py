@@ -105,10 +105,9 @@ def load(source: str | os.PathLike[str] | Mapping[str, Any]) -> Pipeline:
         for key, value in step.options.items():
             if key not in step.references and names_a_file(key, value):
                 step.options[key] = resolved(value)
-    for holder in pipeline.input, *pipeline.outputs:
-        holder.path = holder.path and resolved(holder.path)
+    pipeline.input.path = pipeline.input.path and resolved(pipeline.input.path)
     for output in pipeline.outputs:
-        output.step = output.step.removeprefix("@")
+        output.step, output.path = output.step.removeprefix("@"), resolved(output.path)
     return pipeline
 
 
@@ -133,5 +132,6 @@ def override(pipeline: Pipeline, input: Any, output_dir: Any, settings: Mapping[
             steps[name].options[key] = value
         else:
             raise SpdflowError(
-                f"Cannot set {address}. Name a step and an option, such as {pipeline.steps[0].name}.mask. The steps are {', '.join(steps)}."
+                f"Cannot set {address}. Name a step and an option, such as {pipeline.steps[0].name}.mask. "
+                f"The steps are {', '.join(steps)}."
             )

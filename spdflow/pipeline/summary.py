@@ -80,7 +80,10 @@ def _diffusion_words(sums: np.ndarray) -> str:
     if not sums[0]:
         return "No voxel was usable."
     fa, md, new_fa, new_md = sums[1:] / sums[0]
-    return f"Mean FA {fa:.3f} to {new_fa:.3f} ({new_fa - fa:+.3f}); mean diffusivity {md:.3g} to {new_md:.3g} ({new_md / md - 1:+.1%})."
+    return (
+        f"Mean FA {fa:.3f} to {new_fa:.3f} ({new_fa - fa:+.3f}); "
+        f"mean diffusivity {md:.3g} to {new_md:.3g} ({new_md / md - 1:+.1%})."
+    )
 
 
 def facts(result: Any) -> list[str]:
@@ -95,7 +98,8 @@ def facts(result: Any) -> list[str]:
     if result.sizes.get("iteration"):
         changes, objective = result["changes"].values, result["objective"].values
         lines.append(
-            f"{len(changes)} iterations: objective {objective[0]:.4g} to {objective[-1]:.4g}, {changes[-1]:,} pixels moved in the last."
+            f"{len(changes)} iterations: "
+            f"objective {objective[0]:.4g} to {objective[-1]:.4g}, {changes[-1]:,} pixels moved in the last."
         )
     if "accuracy" in result:
         lines.append(f"Accuracy {float(result['accuracy']):.1%}, kappa {float(result['kappa']):.3f}. Confusion matrix:")
@@ -109,6 +113,7 @@ def facts(result: Any) -> list[str]:
         ]
         classes = f" in {result.sizes['class']} classes" if "class" in result.dims else ""
         lines.append(
-            f"{int(result['pixels'].sum()):,} spectra of {result.sizes['band']} bands{classes}: intensity {spans[0]}, condition number {spans[1]}."
+            f"{int(result['pixels'].sum()):,} spectra of {result.sizes['band']} bands{classes}: "
+            f"intensity {spans[0]}, condition number {spans[1]}."
         )
     return lines

@@ -130,13 +130,16 @@ def draw_map(ax: Any, plane: xr.DataArray) -> None:
     )
     finite = values[np.isfinite(values)]
     scale: dict[str, Any] = {}
-    if plane.name in ("rx", "span", "trace") and (finite > 0).any():
+    if plane.name in ("rx", "mixture_rx", "span", "trace") and (finite > 0).any():
         scale = {"norm": LogNorm(np.percentile(finite[finite > 0], 1), finite.max())}
     elif plane.name in ("md", "ad", "rd") and finite.size:
         scale = {"vmin": 0, "vmax": np.percentile(finite, 99)}
-    title = {"rx": "RX score", "ace": "ACE score", "matched_filter": "Matched filter"}.get(
-        name, name[:1].upper() + name[1:]
-    )
+    title = {
+        "rx": "RX score",
+        "mixture_rx": "Mixture RX score",
+        "ace": "ACE score",
+        "matched_filter": "Matched filter",
+    }.get(name, name[:1].upper() + name[1:])
     image = ax.imshow(values, cmap="viridis", **scale, **frame(ax, plane, title))
     ax.figure.colorbar(image, cax=ax.inset_axes([1.03, 0, 0.04, 1]))
 

@@ -13,7 +13,16 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
-from spdflow.kernels.vector.lanes import BUILDER, CPU_FEATURES, DOUBLE, PRECISION, Lanes, Precision, broadcast, converted
+from spdflow.kernels.vector.lanes import (
+    BUILDER,
+    CPU_FEATURES,
+    DOUBLE,
+    PRECISION,
+    Lanes,
+    Precision,
+    broadcast,
+    converted,
+)
 from spdflow.kernels.vector.memory import WORD, Buffer, Index
 
 _PROGRAMS: dict[str, tuple[Callable[..., None], Precision, tuple[Any, ...]]] = {}

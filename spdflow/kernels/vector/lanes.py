@@ -26,7 +26,11 @@ class Precision:
     def __init__(self, dtype: Any) -> None:
         self.info = np.finfo(dtype)
         self.width = (512 if "+avx512f" in CPU_FEATURES else 256) // self.info.bits
-        elements = ir.DoubleType() if self.info.bits == 64 else ir.FloatType(), ir.IntType(self.info.bits), ir.IntType(1)
+        elements = (
+            ir.DoubleType() if self.info.bits == 64 else ir.FloatType(),
+            ir.IntType(self.info.bits),
+            ir.IntType(1),
+        )
         self.floats, self.words, self.truths = (ir.VectorType(element, self.width) for element in elements)
 
 

@@ -105,11 +105,15 @@ class Buffer:
     def _are_adjacent(self, starts: Picks, count: int) -> Any:
         """Starts rise by one stride, or stop at the end of a row, so the first gap and the whole span decide."""
         b, first = emit(), starts.each[0].scalar
-        gaps = (b.icmp_signed("==", b.sub(starts.each[i].scalar, first), WORD(i * count)) for i in (1, len(starts.each) - 1))
+        gaps = (
+            b.icmp_signed("==", b.sub(starts.each[i].scalar, first), WORD(i * count)) for i in (1, len(starts.each) - 1)
+        )
         return b.and_(*gaps)
 
     def _whole(self, starts: Picks, count: int) -> Any:
-        return emit().bitcast(self._at(starts.each[0]), ir.VectorType(self._stored, len(starts.each) * count).as_pointer())
+        return emit().bitcast(
+            self._at(starts.each[0]), ir.VectorType(self._stored, len(starts.each) * count).as_pointer()
+        )
 
     def load_rows(self, starts: Picks, count: int) -> list[Lanes]:
         """`count` floats from each start. Rows that lie end to end, as is usual, are shuffled and not gathered."""

@@ -127,9 +127,9 @@ class Small:
             (first, *rest), (pp, qq, pq, determinant) = self.rows()[0], self._eliminated()
             scale, reciprocal = first.re / determinant, 1.0 / first.re
             block = [[Entry(qq * scale), pq.times(-scale)], [pq.times(-scale).conj(), Entry(pp * scale)]]
-            undo = [entry.times(-reciprocal) for entry in rest]
-            top = [dot((undo[k], block[k][j]) for k in range(2)) for j in range(2)]
-            corner = dot(((top[k], undo[k].conj()) for k in range(2)), Entry(reciprocal))
+            ratios = [entry.times(-reciprocal) for entry in rest]
+            top = [dot((ratios[k], block[k][j]) for k in range(2)) for j in range(2)]
+            corner = dot(((top[k], ratios[k].conj()) for k in range(2)), Entry(reciprocal))
             return self.build(lambda i, j: block[i - 1][j - 1] if i else [corner, *top][j])
         lower, pivots = self.ldl()
         undo = _invert_unit_lower(lower)
