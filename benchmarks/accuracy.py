@@ -1,0 +1,107 @@
+"""The accuracy figures in the docs. Those on real files need the folder that SPDFLOW_TEST_DATA names."""
+
+import os
+import warnings
+from pathlib import Path
+
+import numpy as np
+from common import choose, report
+from scipy.ndimage import maximum_filter, minimum_filter
+from sklearn.metrics import roc_auc_score
+
+import spdflow as spd
+from spdflow.kernels.averages import AVERAGES
+
+
+def data(name):
+    if "SPDFLOW_TEST_DATA" not in os.environ:
+        raise SystemExit("Set SPDFLOW_TEST_DATA to the folder of real files.")
+    return Path(os.environ["SPDFLOW_TEST_DATA"], name)
+
+
+def error(found, truth, where=...):
+    """The mean of ‖found − truth‖ / ‖truth‖."""
+    found, truth = (spd.to_matrices(field).values[where] for field in (found, truth))
+    return np.mean(np.linalg.norm(found - truth, axis=(-1, -2)) / np.linalg.norm(truth, axis=(-1, -2)))
+
+
+def diffusion():
+    scan, reference = spd.open(data("dmri/prisma/roll_tensor.nii.gz")), spd.open(data("dmri/prisma/reference_tensor.nii.gz"))
+    scored = spd.open(data("dmri/prisma/reference_mask.nii.gz")).values > 0
+    truth, phantom, regions = spd.simulate.tensors(looks=None), spd.simulate.tensors(), spd.simulate.quadrants((48, 48, 16)).values
+    edges = maximum_filter(regions, 3) != minimum_filter(regions, 3)
+    filters = {"none": {"window": 1}, "default": {}, "sigma=0.45": {"sigma": 0.45}, "window=3": {"window": 3}}
+    filters["arithmetic-mean, sigma=0.45"] = {"method": "arithmetic-mean", "sigma": 0.45}
+    for name, options in filters.items():
+        brain, cleaned = (field if name == "none" else spd.smooth(field, **options).compute() for field in (scan, phantom))
+        found = f"Prisma {error(brain, reference, scored):.3f}, mean FA {float(spd.features(brain)['fa'].mean()):.3f}"
+        report(f"error, {name}", found, f"phantom {error(cleaned, truth):.3f}, its edges {error(cleaned, truth, edges):.3f}")
+
+
+def fits():
+    from dipy.core.gradients import gradient_table
+    from dipy.reconst.dti import TensorModel
+
+    dwi = spd.open(data("dmri/prisma/roll.nii.gz"))[22:46, 22:46, 18:30]
+    bvals, bvecs = (np.loadtxt(data(f"dmri/prisma/roll.{name}")) for name in ("bval", "bvec"))
+    theirs = TensorModel(gradient_table(bvals, bvecs=bvecs), fit_method="WLS").fit(dwi.values).fa
+    gaps = np.abs(spd.features(spd.fit_tensors(dwi, bvals, bvecs))["fa"].values - theirs)
+    gaps = gaps[spd.open(data("dmri/same_field/agree_mask.nii.gz")).values > 0]
+    report("FA against DIPY's weighted fit", f"{np.mean(gaps < 1e-3):.1%} within 1e-3, at worst {gaps.max():.0e}")
+
+
+def radar():
+    field, labels = spd.open(data("polsar/flevoland_crop/T3")), np.load(data("polsar/flevoland_crop/labels.npy"))
+    rows, columns = np.indices(labels.shape)
+    training = labels * ((rows * 7 + columns * 13) % 20 == 0)
+    boxcar, default = spd.smooth(field, "arithmetic-mean", window=7).compute(), spd.smooth(field).compute()
+    for name, image, metric in ("7×7 mean", boxcar, "wishart"), ("7×7 mean", boxcar, None), ("default filter", default, None):
+        results = (spd.classify(image, training, metric=metric, context=c, truth=labels - training) for c in (False, True))
+        report(f"classify, {name}, {metric or 'bhattacharyya'}", "{:.1%}, with context {:.1%}".format(*(r["accuracy"].item() for r in results)))
+    for context in False, True:
+        purity = [spd.cluster(boxcar, 16, context=context, seed=seed, truth=labels)["purity"].item() for seed in range(5)]
+        report(f"cluster, 7×7 mean, k = 16, context={context}", f"purity {purity[0]:.1%}; five seeds {min(purity):.1%} to {max(purity):.1%}")
+    scenes = (spd.covariance(spd.simulate.radar(seed=seed), window=5, estimator="tyler") for seed in range(5))
+    purity = [spd.cluster(scene, 4, truth=spd.simulate.quadrants())["purity"].item() for scene in scenes]
+    report("cluster, simulated, Tyler 5×5, k = 4", f"purity {min(purity):.1%} to {max(purity):.1%} on five scenes")
+
+
+def power():
+    factor = np.linalg.cholesky(spd.simulate.RADAR_COVARIANCES[0])
+    for looks in 1, 4, 9:
+        z = factor @ np.random.default_rng(0).normal(size=(256, 256, 3, 2 * looks)).view(complex)
+        field = spd.from_matrices((z @ z.conj().swapaxes(-1, -2) / (2 * looks)).astype("c8"), kind="radar-covariance")
+
+        def decibels(field=field, **options):
+            return 10 * np.log10(float(spd.features(spd.smooth(field, window=5, **options))["span"].mean()) / 3)
+
+        worst = max((decibels(method=method) for method in AVERAGES), key=abs)
+        report(f"power, {looks} looks, window 5", f"{decibels():+.2f} dB, worst method {worst:+.2f}", f"uncorrected {decibels(keep_power=False):+.2f}")
+
+
+def hyperspectral():
+    for name in "hydice_urban", "abu_airport_4":
+        with np.load(data(f"hyperspectral/{name}.npz")) as file:
+            cube, truth = file["cube"], file["truth"].ravel() > 0
+        library = spd.shrinkage(cube, by=spd.cluster(cube, 4))
+        cases = {"rx": {}, "rx, intensity=0": {"intensity": 0}, "rx, 4 clusters": {"background": library}}
+        cases["mixture-rx, 4 clusters"] = {"method": "mixture-rx", "background": library}
+        cases |= {f"rx, window={w}, guard={g}": {"window": w, "guard": g} for w, g in ((21, 5), (25, 21))}
+        for case, options in cases.items():
+            report(f"{name}, {case}", f"area under the ROC curve {roc_auc_score(truth, spd.detect(cube, **options).values.ravel()):.4f}")
+    with np.load(data("hyperspectral/indian_pines.npz")) as file:
+        cube, labels = file["cube"], file["labels"]
+    classes, scores = np.argsort(-np.bincount(labels.ravel())[1:])[:9] + 1, []
+    for seed in range(5):
+        training = np.zeros_like(labels)
+        for c in classes:
+            training.flat[np.random.default_rng([seed, c]).choice(np.flatnonzero(labels == c), 25, replace=False)] = c
+        maps = [spd.classify(cube, training, context=context)["labels"].values for context in (False, True)]
+        scores += [[np.mean(found[(labels == c) & (training == 0)] == c) for found in maps] for c in classes]
+    report("Indian Pines, 9 classes, 25 pixels each", "mean per class {:.1%}, with context {:.1%}".format(*np.mean(scores, axis=0)))
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", spd.SpdflowWarning)
+    for case in choose({case.__name__: case for case in (diffusion, fits, radar, power, hyperspectral)}, __doc__)[0]:
+        case()
