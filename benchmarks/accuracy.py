@@ -26,16 +26,29 @@ def error(found, truth, where=...):
 
 
 def diffusion():
-    scan, reference = spd.open(data("dmri/prisma/roll_tensor.nii.gz")), spd.open(data("dmri/prisma/reference_tensor.nii.gz"))
+    scan, reference = (
+        spd.open(data("dmri/prisma/roll_tensor.nii.gz")),
+        spd.open(data("dmri/prisma/reference_tensor.nii.gz")),
+    )
     scored = spd.open(data("dmri/prisma/reference_mask.nii.gz")).values > 0
-    truth, phantom, regions = spd.simulate.tensors(looks=None), spd.simulate.tensors(), spd.simulate.quadrants((48, 48, 16)).values
+    truth, phantom, regions = (
+        spd.simulate.tensors(looks=None),
+        spd.simulate.tensors(),
+        spd.simulate.quadrants((48, 48, 16)).values,
+    )
     edges = maximum_filter(regions, 3) != minimum_filter(regions, 3)
     filters = {"none": {"window": 1}, "default": {}, "sigma=0.45": {"sigma": 0.45}, "window=3": {"window": 3}}
     filters["arithmetic-mean, sigma=0.45"] = {"method": "arithmetic-mean", "sigma": 0.45}
     for name, options in filters.items():
-        brain, cleaned = (field if name == "none" else spd.smooth(field, **options).compute() for field in (scan, phantom))
+        brain, cleaned = (
+            field if name == "none" else spd.smooth(field, **options).compute() for field in (scan, phantom)
+        )
         found = f"Prisma {error(brain, reference, scored):.3f}, mean FA {float(spd.features(brain)['fa'].mean()):.3f}"
-        report(f"error, {name}", found, f"phantom {error(cleaned, truth):.3f}, its edges {error(cleaned, truth, edges):.3f}")
+        report(
+            f"error, {name}",
+            found,
+            f"phantom {error(cleaned, truth):.3f}, its edges {error(cleaned, truth, edges):.3f}",
+        )
 
 
 def fits():
@@ -55,12 +68,26 @@ def radar():
     rows, columns = np.indices(labels.shape)
     training = labels * ((rows * 7 + columns * 13) % 20 == 0)
     boxcar, default = spd.smooth(field, "arithmetic-mean", window=7).compute(), spd.smooth(field).compute()
-    for name, image, metric in ("7×7 mean", boxcar, "wishart"), ("7×7 mean", boxcar, None), ("default filter", default, None):
-        results = (spd.classify(image, training, metric=metric, context=c, truth=labels - training) for c in (False, True))
-        report(f"classify, {name}, {metric or 'bhattacharyya'}", "{:.1%}, with context {:.1%}".format(*(r["accuracy"].item() for r in results)))
+    for name, image, metric in (
+        ("7×7 mean", boxcar, "wishart"),
+        ("7×7 mean", boxcar, None),
+        ("default filter", default, None),
+    ):
+        results = (
+            spd.classify(image, training, metric=metric, context=c, truth=labels - training) for c in (False, True)
+        )
+        report(
+            f"classify, {name}, {metric or 'bhattacharyya'}",
+            "{:.1%}, with context {:.1%}".format(*(r["accuracy"].item() for r in results)),
+        )
     for context in False, True:
-        purity = [spd.cluster(boxcar, 16, context=context, seed=seed, truth=labels)["purity"].item() for seed in range(5)]
-        report(f"cluster, 7×7 mean, k = 16, context={context}", f"purity {purity[0]:.1%}; five seeds {min(purity):.1%} to {max(purity):.1%}")
+        purity = [
+            spd.cluster(boxcar, 16, context=context, seed=seed, truth=labels)["purity"].item() for seed in range(5)
+        ]
+        report(
+            f"cluster, 7×7 mean, k = 16, context={context}",
+            f"purity {purity[0]:.1%}; five seeds {min(purity):.1%} to {max(purity):.1%}",
+        )
     scenes = (spd.covariance(spd.simulate.radar(seed=seed), window=5, estimator="tyler") for seed in range(5))
     purity = [spd.cluster(scene, 4, truth=spd.simulate.quadrants())["purity"].item() for scene in scenes]
     report("cluster, simulated, Tyler 5×5, k = 4", f"purity {min(purity):.1%} to {max(purity):.1%} on five scenes")
@@ -76,7 +103,11 @@ def power():
             return 10 * np.log10(float(spd.features(spd.smooth(field, window=5, **options))["span"].mean()) / 3)
 
         worst = max((decibels(method=method) for method in AVERAGES), key=abs)
-        report(f"power, {looks} looks, window 5", f"{decibels():+.2f} dB, worst method {worst:+.2f}", f"uncorrected {decibels(keep_power=False):+.2f}")
+        report(
+            f"power, {looks} looks, window 5",
+            f"{decibels():+.2f} dB, worst method {worst:+.2f}",
+            f"uncorrected {decibels(keep_power=False):+.2f}",
+        )
 
 
 def hyperspectral():
@@ -88,7 +119,10 @@ def hyperspectral():
         cases["mixture-rx, 4 clusters"] = {"method": "mixture-rx", "background": library}
         cases |= {f"rx, window={w}, guard={g}": {"window": w, "guard": g} for w, g in ((21, 5), (25, 21))}
         for case, options in cases.items():
-            report(f"{name}, {case}", f"area under the ROC curve {roc_auc_score(truth, spd.detect(cube, **options).values.ravel()):.4f}")
+            report(
+                f"{name}, {case}",
+                f"area under the ROC curve {roc_auc_score(truth, spd.detect(cube, **options).values.ravel()):.4f}",
+            )
     with np.load(data("hyperspectral/indian_pines.npz")) as file:
         cube, labels = file["cube"], file["labels"]
     classes, scores = np.argsort(-np.bincount(labels.ravel())[1:])[:9] + 1, []
@@ -98,7 +132,10 @@ def hyperspectral():
             training.flat[np.random.default_rng([seed, c]).choice(np.flatnonzero(labels == c), 25, replace=False)] = c
         maps = [spd.classify(cube, training, context=context)["labels"].values for context in (False, True)]
         scores += [[np.mean(found[(labels == c) & (training == 0)] == c) for found in maps] for c in classes]
-    report("Indian Pines, 9 classes, 25 pixels each", "mean per class {:.1%}, with context {:.1%}".format(*np.mean(scores, axis=0)))
+    report(
+        "Indian Pines, 9 classes, 25 pixels each",
+        "mean per class {:.1%}, with context {:.1%}".format(*np.mean(scores, axis=0)),
+    )
 
 
 if __name__ == "__main__":

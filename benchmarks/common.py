@@ -43,4 +43,4 @@ def timed(*functions, rounds=5):
 
 
 def report(case, found, target=""):
-    print(f"{case:<58}{found:<52}{target}", flush=True)
+    print(f"{case:<62}{found:<52}{target}", flush=True)

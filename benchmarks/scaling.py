@@ -1,6 +1,6 @@
 """Scenes larger than memory, through the command line: time, and the peak memory of all processes together.
 
-The default sizes need about 25 GB of free disk and a million inodes, and take a quarter of an hour.
+The default sizes need about 25 GB of free disk and a million inodes, and take half an hour.
 """
 
 import itertools

@@ -20,6 +20,15 @@ from sklearn.covariance import ledoit_wolf
 from threadpoolctl import threadpool_limits
 
 import spdflow as spd
+from spdflow.kernels.averages import AVERAGES
+from spdflow.kernels.flow import fold
+from spdflow.kernels.launch import launch
+from spdflow.kernels.packing import Packing
+from spdflow.kernels.screen import Rule
+from spdflow.kernels.taps import make_taps
+from spdflow.kernels.vector.lanes import SINGLE
+from spdflow.kernels.vector.small import Small
+from spdflow.kernels.window import Filter, filter_block
 
 TOL = 1e-5
 VOLUME, IMAGE = (128, 128, 64), (512, 512)
@@ -80,6 +89,49 @@ def filters():
     )
     against_pyriemann("Bhattacharyya median, the real case", real[:64], "bhattacharyya-median", 3, median_riemann, 500)
     against_pyriemann("Riemannian median, the real case", real[:64], "riemann-median", 3, median_riemann, 200)
+
+
+class Tally:
+    """A number that only counts the arithmetic done with it."""
+
+    operations = 0
+
+    def _count(self, other):
+        is_free = type(other) is int and other in (0, 1)  # As on lanes.
+        Tally.operations += not is_free
+        return self
+
+    def __mul__(self, other):
+        return 0 if type(other) is int and other == 0 else self._count(other)
+
+    def __neg__(self):
+        return self
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __truediv__ = __rtruediv__ = _count
+    __rmul__ = __mul__
+
+
+def multiply_adds(pixels, out, count):
+    """Twelve independent chains, which is enough to keep the core's multipliers full."""
+    start = tuple(out[pixels.column] + float(i) for i in range(12))
+    out[pixels.column] = sum(fold(count, lambda _, chains: tuple(x * 0.999 + 1.0 for x in chains), start))
+
+
+def peak():
+    """The real case's windows take three rounds. Only the arithmetic of the loop over samples is counted."""
+    matrix = Small(Packing(3), [Tally() for _ in range(6)])
+    matrix + ((matrix * Tally() + matrix).inverse() - matrix) * Tally()
+    block, out, turns = wishart((64, 64, 64), 30).values, np.zeros(64, np.float32), 10**7
+    spec = Filter(AVERAGES["bhattacharyya-mean"], make_taps([1, 1, 1]), Rule(Packing(3), 1.2e-7))
+    ours, best = timed(
+        lambda: filter_block(block, None, (slice(None),) * 3, spec),
+        lambda: launch(multiply_adds, Packing(1), (1, 1), out, turns, precision=SINGLE),
+    )
+    rate, most = 64**3 * 27 * 3 * Tally.operations / ours, turns * 24 * SINGLE.width / best
+    report(
+        "the main kernel's float32 arithmetic",
+        f"{rate / 1e9:.0f} of {most / 1e9:.0f} GFLOP/s, {rate / most:.0%} of the peak",
+    )
 
 
 def bad_pixels():
@@ -205,7 +257,8 @@ def pin(cores):
 
 if __name__ == "__main__":
     cases = choose(
-        {case.__name__: case for case in (filters, bad_pixels, classifier, spectra, files, threads, start_up)}, __doc__
+        {case.__name__: case for case in (filters, peak, bad_pixels, classifier, spectra, files, threads, start_up)},
+        __doc__,
     )[0]
     describe_machine()
     warnings.simplefilter("ignore")

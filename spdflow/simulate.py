@@ -62,6 +62,11 @@ def quadrants(shape: Sequence[int] = (64, 64), *, chunks: Any = "auto") -> xr.Da
     return _lazy(functools.partial(_quadrant, shape), shape, {}, np.uint8, chunks) + np.uint8(1)
 
 
+def quarters(shape: Sequence[int] = (64, 64), *, chunks: Any = "auto") -> xr.DataArray:
+    """Each pixel's quarter within its quadrant, 0 to 3. In `radar`, the power is 3 to that number."""
+    return _lazy(functools.partial(_quadrant, shape, parts=4), shape, {}, np.uint8, chunks)
+
+
 def radar(shape: Sequence[int] = (64, 64), *, seed: int = 0, chunks: Any = "auto") -> xr.DataArray:
     """Single-look channels of a K-distributed scene, in the style of Charfi et al. (2013).
 
@@ -164,7 +169,7 @@ def materials(bands: int = 100) -> xr.Dataset:
     location = 0.2 + 0.08 * c + 0.08 * np.sin((3 + 2 * c) * t + 2 * c)
     smooth = np.exp(-np.abs(t[:, None] - t) / (0.1 + 0.1 * c[..., None]))
     covariance = (0.06**2 * smooth + 0.015**2 * np.eye(bands)) * location[:, :, None] * location[:, None]
-    signature = 0.3 - 0.15 * np.exp(-(((t - 0.3) / 0.03) ** 2)) + 0.15 * np.exp(-(((t - 0.8) / 0.02) ** 2))
+    signature = 0.35 - 0.3 * np.exp(-(((t - 0.3) / 0.015) ** 2)) + 0.3 * np.exp(-(((t - 0.8) / 0.015) ** 2))
     variables = {
         "location": (("class", "band"), location),
         "covariance": (("class", "i", "j"), covariance),

@@ -2,6 +2,7 @@ import itertools
 
 import dask
 import dask.array as da
+import distributed  # noqa: F401  Its import draws random numbers, which Hypothesis forbids inside a test.
 import numpy as np
 import pytest
 import xarray as xr
@@ -30,14 +31,14 @@ def test_a_cut_of_any_graph_equals_dasks_own(seed):
     ).data
     box = tuple(range(a, rng.integers(a, n) + 1) for n in array.numblocks[:-1] for a in [rng.integers(n)])
     assert same_bits(
-        batches.cut(array, box).compute(), array.blocks[tuple(slice(r.start, r.stop) for r in box)].compute()
+        batches.cut(box, array)[0].compute(), array.blocks[tuple(slice(r.start, r.stop) for r in box)].compute()
     )
 
 
 def test_a_cut_of_a_million_chunks_holds_only_its_own_tasks():
     field = xr.DataArray(da.ones((8000, 8000, 1), chunks=8), {"element": ["11"]}, ("y", "x", "element"))
     filtered = spd.smooth(field, window=3).data
-    part = batches.cut(filtered, (range(500, 502), range(2)))
+    (part,) = batches.cut((range(500, 502), range(2)), filtered)
     assert len(part.dask) < 100
     assert not any(layer.is_materialized() for layer in filtered.dask.layers.values())
     assert np.allclose(part, 1)

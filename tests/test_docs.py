@@ -44,7 +44,9 @@ def make_files():
         spd.save(obj, name)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "(?:python|sh|toml)")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "(?:python|sh|toml)")], ids=lambda page: page.name
+)
 def test_examples(cli, tmp_path, page):
     make_files()
     for block in blocks(page, "toml"):

@@ -53,7 +53,7 @@ def test_the_input_is_never_replaced(cli, tmp_path, name):
     before = contents(tmp_path / name)
     for alias in name, f"link/{name}":
         assert "input" in cli.refuses("smooth", name, alias, "--window", "3", "--overwrite")
-    for derived in spd.open(name) * 2, spd.smooth(spd.open(name), window=3).compute():
+    for derived in spd.open(name) * 2, spd.smooth(spd.open(name), window=3).compute(), spd.average(spd.open(name)):
         with pytest.raises(FileExistsError, match="input"):
             spd.save(derived, name, overwrite=True)
     assert contents(tmp_path / name) == before

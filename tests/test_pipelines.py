@@ -5,6 +5,7 @@ from helpers import ROOT, same_bits
 from sklearn.metrics import roc_auc_score
 
 import spdflow as spd
+from spdflow.blocks import budget
 from spdflow.model import scene
 
 PIPELINE = """
@@ -33,7 +34,9 @@ def project(cli, tmp_path):
     return tmp_path / "project"
 
 
-def test_a_pipeline_equals_its_calls_and_filters_once(cli, project, monkeypatch):
+@pytest.mark.parametrize("batch", [1, 4])
+def test_a_pipeline_equals_its_calls_and_filters_once(cli, project, monkeypatch, batch):
+    monkeypatch.setattr(budget.Budget, "batch", lambda *_: batch)
     expected, blocks, filter_block = (
         spd.cluster(spd.smooth(spd.open("in.zarr"), window=3), 4).compute(),
         [],

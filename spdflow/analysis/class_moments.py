@@ -59,7 +59,7 @@ def class_moments(cube: Cube, labels: da.Array | None = None, classes: np.ndarra
             f"The data has no variation: its {moments.pixels.sum():,} valid pixels all have one spectrum."
         )
     cube.keep(varies)
-    if (left := cube.left_out).size:
+    if (left := np.setdiff1d(cube.left_out, cube.uncovered)).size:
         runs = np.split(left, np.flatnonzero(np.diff(left) > 1) + 1)
         listed = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
         cube.notes.append(f"Left out {left.size} constant, empty or bad bands (counted from 0): {listed}.")

@@ -59,7 +59,7 @@ def detect(
     ==================  ==========================================================
 
     With classes of background, a broad one makes all its pixels look ordinary to `rx`. `mixture-rx` corrects for that,
-    and is the better way to rank anomalies across classes. With one background they are the same.
+    which helps with the clusters of a real scene. With one background they are the same.
 
     Parameters
     ----------

@@ -129,7 +129,8 @@ class MatrixClasses:
         """The centres of an earlier result, or matrices (classes, n, n), once they are known to suit the scene."""
         if isinstance(given, xr.Dataset) and given["centers"].ndim != 3:
             raise SpdflowError("The centres are spectra, but this is a field of matrices.")
-        field = as_field(given["centers"] if isinstance(given, xr.Dataset) else given).compute()
+        given = given["centers"] if isinstance(given, xr.Dataset) else given
+        field = as_field(given).compute()
         own = packing_of(field)
         if field.ndim != 2 or own.n != self.packing.n or own.complex > self.packing.complex:
             raise SpdflowError(
@@ -145,7 +146,9 @@ class MatrixClasses:
             raise SpdflowError(
                 "The centres are in another basis: their frame differs from the field's. Convert both scans to mrtrix."
             )
-        centres = self.packing.pack(to_matrices(field).values).astype(float)
+        # A fourth-order field would round a centre to the nearest lifted tensor.
+        unpacked = given.transpose(..., "i", "j") if "j" in getattr(given, "dims", ()) else to_matrices(field)
+        centres = self.packing.pack(unpacked.values).astype(float)
         if not np.all(grades_of(centres, Rule(self.packing, float(np.finfo(float).eps))) == USABLE):
             raise SpdflowError("A centre is not positive definite.")
         return self, centres

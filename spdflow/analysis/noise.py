@@ -12,7 +12,6 @@ from spdflow.model.scene import Scene, grades
 
 _MAD_TO_SIGMA = 1.4826
 _NO_NOISE = 1e-10  # A squared distance that float32's rounding can make.
-_EDGE = 1.25  # h² over the noise's median d²: noise keeps two thirds of its weight, and an edge three times as high 3%.
 _WIDEST = {1: 12, 2: 6, 3: 2}  # The radius, for so many spatial dims.
 
 
@@ -74,4 +73,6 @@ def strength(scene: Scene) -> Strength | None:
     rise = 1.0 if math.isnan(far) else max(far / near - 1, 1 / 27)
     sigma = lag * 0.5 / rise ** (1 / 3)
     radius = min(max(1, round(2 * sigma)), _WIDEST.get(len(scene.axes), 1))
-    return Strength(min(sigma, 0.65 * radius), radius, math.sqrt(_EDGE * near))
+    # A wide window has samples to spare, so it can afford to turn away more that may lie across an edge.
+    tolerance = min(max(0.9 * lag / sigma, 0.8), 1.5)
+    return Strength(min(sigma, 0.65 * radius), radius, math.sqrt(tolerance * near))

@@ -37,6 +37,7 @@ def signature_on(cube: Cube, signature: Any, name: str | None) -> np.ndarray:
         raise SpdflowError(f"The signature covers only {covered.sum()} of the cube's {covered.size} bands.{spans}")
     if not covered.all():
         cube.notes.append(f"Left out {np.count_nonzero(~covered)} bands that the signature does not cover.")
+        cube.uncovered = cube.bands.used[~covered]
         cube.keep(covered)
     return values
 

@@ -6,14 +6,16 @@ and gigabytes for a million chunks. This is the one file that looks inside Dask'
 
 import itertools
 import math
+import uuid
 from collections.abc import Iterator, Sequence
 from graphlib import TopologicalSorter
 from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask._task_spec import Alias, List, Task, TaskRef, convert_legacy_graph
+from dask._task_spec import Alias, Task, TaskRef, convert_legacy_graph
 from dask.blockwise import Blockwise, optimize_blockwise
+from dask.highlevelgraph import HighLevelGraph
 from dask.layers import ArrayOverlapLayer
 
 Box = tuple[range, ...]  # Chunk numbers along each leading axis.
@@ -31,18 +33,28 @@ def boxes(counts: Sequence[int], most: int) -> Iterator[Box]:
     )
 
 
-def cut(array: da.Array, box: Box) -> da.Array:
-    """The chunks in a box, as an array whose graph holds nothing else."""
-    box = (*box, *map(range, array.numblocks[len(box) :]))
-    if tuple(map(len, box)) == array.numblocks:
-        return array
-    keys = [(array.name, *index) for index in itertools.product(*box)]
-    name = f"cut-{array.name}-{'-'.join(f'{r.start}.{r.stop}' for r in box)}"
-    tasks = _tasks_for(optimize_blockwise(array.dask, keys=keys), set(keys))
-    for index, key in zip(np.ndindex(*map(len, box)), keys, strict=True):
-        tasks[name, *index] = Alias((name, *index), key)
-    chunks = tuple(sizes[r.start : r.stop] for sizes, r in zip(array.chunks, box, strict=True))
-    return da.Array(tasks, name, chunks, meta=array)
+def cut(box: Box, *arrays: da.Array | None) -> list[Any]:
+    """The chunks in a box, as arrays whose graph holds nothing else. None stays None.
+
+    Arrays that share work must be cut together: apart, each would fuse that work into tasks of its own.
+    """
+    given = {array.name: array for array in arrays if array is not None}
+    if all(tuple(map(len, box)) == array.numblocks[: len(box)] for array in given.values()):
+        return list(arrays)
+    spans = {name: (*box, *map(range, array.numblocks[len(box) :])) for name, array in given.items()}
+    keys = [(name, *index) for name, span in spans.items() for index in itertools.product(*span)]
+    graph = HighLevelGraph.merge(*(array.dask for array in given.values()))
+    tasks = _tasks_for(optimize_blockwise(graph, keys=keys), set(keys))
+    parts: dict[str, da.Array] = {}
+    shared = HighLevelGraph({(layer := f"cut-{uuid.uuid4().hex}"): tasks}, {layer: set()})
+    for name, span in spans.items():
+        own = f"{layer}-{len(parts)}"
+        pairs = zip(np.ndindex(*map(len, span)), itertools.product(*span), strict=True)
+        aliases = {(own, *local): Alias((own, *local), (name, *index)) for local, index in pairs}
+        chunks = tuple(sizes[r.start : r.stop] for sizes, r in zip(given[name].chunks, span, strict=True))
+        graph = HighLevelGraph({**shared.layers, own: aliases}, {layer: set(), own: {layer}})
+        parts[name] = da.Array(graph, own, chunks, meta=given[name])
+    return [None if array is None else parts[array.name] for array in arrays]
 
 
 def _tasks_for(graph: Any, wanted: set[Any]) -> dict[Any, Any]:
@@ -83,23 +95,35 @@ def _needed(layer: Any, wanted: set[Any], keys: _Keys) -> dict[Any, Any]:
 
 
 def _halo_tasks(layer: Any, key: tuple[Any, ...]) -> Iterator[tuple[Any, Task]]:
-    """One chunk with its halo, as `map_overlap` lays it out. Edges are copied, so that their chunks can be freed."""
-    sides = []
-    for axis, (i, count) in enumerate(zip(key[1:], layer.numblocks, strict=True)):
-        depth = layer.axes.get(axis, 0)
-        before, after = depth if isinstance(depth, tuple) else (depth, depth)
-        pieces = [(i - 1, (-before, None))] * bool(before and i) + [(i, (None, None))]
-        sides.append(pieces + [(i + 1, (0, after))] * bool(after and i + 1 < count))
+    """One chunk with its halo, as `map_overlap` lays it out.
+
+    One task copies all of a chunk's edges. Dask would use one for each, and tasks are what limits a large cluster.
+    """
+    depths = tuple(d if isinstance(d, tuple) else (d, d) for d in (layer.axes.get(a, 0) for a in range(len(key) - 1)))
+    sides = [
+        [-1] * bool(before and i) + [0] + [1] * bool(after and i + 1 < count)
+        for i, count, (before, after) in zip(key[1:], layer.numblocks, depths, strict=True)
+    ]
     parts = []
-    for piece in itertools.product(*sides):
-        index, bounds = zip(*piece, strict=True)
-        part = (layer.name, *index)
-        if index != key[1:]:
-            source, part = part, (f"edge-{layer.token}", *key[1:], *index)
-            yield part, Task(part, _edge, TaskRef(source), bounds)
-        parts.append(TaskRef(part))
-    yield key, Task(key, da.core.concatenate_shaped, List(*parts), tuple(map(len, sides)))
+    for offset in itertools.product(*sides):
+        source = (layer.name, *(i + step for i, step in zip(key[1:], offset, strict=True)))
+        parts.append(TaskRef((f"edges-{layer.token}", *source[1:]) if any(offset) else source))
+        if any(offset):
+            yield parts[-1].key, Task(parts[-1].key, _edges, TaskRef(source), depths)
+    yield key, Task(key, _joined, sides, *parts)
 
 
-def _edge(block: np.ndarray, bounds: Sequence[tuple[int | None, int | None]]) -> np.ndarray:
-    return block[tuple(slice(*bound) for bound in bounds)].copy()
+def _edges(block: np.ndarray, depths: Sequence[tuple[int, int]]) -> dict[tuple[int, ...], np.ndarray]:
+    """What each neighbour needs of a block, by where the block lies from that neighbour."""
+    sides = [
+        [(-1, slice(-before, None))] * bool(before) + [(0, slice(None))] + [(1, slice(after))] * bool(after)
+        for before, after in depths
+    ]
+    pieces = (zip(*piece, strict=True) for piece in itertools.product(*sides))
+    return {offset: block[part].copy() for offset, part in pieces if any(offset)}
+
+
+def _joined(sides: Sequence[Sequence[int]], *parts: Any) -> np.ndarray:
+    offsets = itertools.product(*sides)
+    pieces = [part[offset] if any(offset) else part for offset, part in zip(offsets, parts, strict=True)]
+    return da.core.concatenate_shaped(pieces, tuple(map(len, sides)))

@@ -1,7 +1,7 @@
 """Compute a graph on whichever scheduler is active, and show how far it has got."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
@@ -31,18 +31,17 @@ def bar(title: str, chunks: int) -> tqdm:
     )
 
 
-def compute(graph: Any, result: Any, ticks: Sequence[Any], progress: tqdm) -> Any:
-    """The value of the key `result`. The bar moves on for each of the keys `ticks`."""
+def compute(graph: Any, result: Any, ticks: Mapping[Any, int], progress: tqdm) -> Any:
+    """The value of the key `result`. The bar moves on as each of the keys `ticks` is done."""
     if client := active_client():
         from distributed import as_completed
 
         first, *futures = client.get(graph, [result, *ticks], sync=False)
         for future in as_completed(futures, loop=client.loop):
-            future.result() if future.status != "finished" else progress.update()
+            future.result() if future.status != "finished" else progress.update(ticks[future.key])
         return first.result()
 
-    counted = set(ticks)
-    watch = Callback(posttask=lambda key, *_: progress.update(key in counted))
+    watch = Callback(posttask=lambda key, *_: progress.update(ticks.get(key, 0)))
     get, callbacks = dask.base.get_scheduler() or dask.threaded.get, [*Callback.active, watch._callback]
     if get is not dask.threaded.get or dask.config.get("pool", None):
         return get(graph, [result, *ticks], callbacks=callbacks)[0]

@@ -58,9 +58,9 @@ def reduce(
 
 def _tree(
     chunk: Any, combine: Any, arrays: Sequence[Any], box: Box, edges: list[list[int]]
-) -> tuple[Any, Any, list[Any]]:
-    """One batch's graph, the key of its result, and a key that marks each chunk as done."""
-    token, parts = uuid.uuid4().hex, [None if array is None else cut(array, box) for array in arrays]
+) -> tuple[Any, Any, dict[Any, int]]:
+    """One batch's graph, the key of its result, and keys that mark so many chunks as done."""
+    token, parts = uuid.uuid4().hex, cut(box, *arrays)
     tasks: dict[Any, Task] = {}
 
     def task(kind: str, function: Any, *arguments: Any) -> TaskRef:
@@ -73,7 +73,8 @@ def _tree(
         region = tuple(slice(edge[i], edge[i + 1]) for edge, i in zip(edges, index, strict=True))
         blocks = [None if a is None else TaskRef((a.name, *local, *[0] * (a.ndim - len(box)))) for a in parts]
         level.append(task("chunk", functools.partial(chunk, region), *blocks))
-    ticks = [task("tick", _tick, leaf).key for leaf in level]
+    every = 1 + len(level) // 32  # Each task costs the scheduler time.
+    ticks = {task("tick", _tick, level[i]).key: len(level[i : i + every]) for i in range(0, len(level), every)}
     merge = functools.partial(_merge, combine)
     while len(level) > 1:
         level = [task("combine", merge, *level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]

@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import dask
 import dask.array as da
@@ -52,13 +53,13 @@ def _spans(length: int, count: int, side: int, profile: np.ndarray | None = None
 def _read(data: da.Array, mask: da.Array | None, spans: list[list[tuple[int, int]]]) -> list[Patch]:
     edges = [np.cumsum([0, *sizes]).tolist() for sizes in data.chunks[:-1]]
 
-    def piece(array: da.Array, bounds: Sequence[tuple[int, int]]) -> da.Array:
+    def pieces(bounds: Sequence[tuple[int, int]]) -> list[Any]:
         pairs = list(zip(edges, bounds, strict=True))
         box = tuple(range(bisect.bisect_right(e, a) - 1, bisect.bisect_left(e, b)) for e, (a, b) in pairs)
         inner = tuple(slice(a - e[r.start], b - e[r.start]) for (e, (a, b)), r in zip(pairs, box, strict=True))
-        return cut(array, box)[inner].map_blocks(np.copy, meta=array._meta)
+        return [None if a is None else a[inner].map_blocks(np.copy, meta=a._meta) for a in cut(box, data, mask)]
 
-    lazy = [(piece(data, b), None if mask is None else piece(mask, b)) for b in itertools.product(*spans)]
+    lazy = map(pieces, itertools.product(*spans))
     return [(block, None if m is None else m[..., 0]) for block, m in dask.compute(*lazy, optimize_graph=False)]
 
 

@@ -24,6 +24,14 @@ def open(path: Any, *, order: str | None = None, chunks: Any = "auto") -> Any:
         The component order of a NIfTI tensor file: `fsl`, `ants` or `mrtrix`. By default the data decides.
     chunks
         "auto", a side in pixels, one side for each spatial dim, or sides by dim name.
+
+    Examples
+    --------
+    >>> import tempfile, numpy as np
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.save(f"{folder}/cube.npy", np.ones((40, 60, 5)))
+    ...     open(f"{folder}/cube.npy", chunks=20).chunks
+    ((20, 20), (20, 20, 20), (5,))
     """
     path = formats.located(path)
     found = formats.to_read(path)

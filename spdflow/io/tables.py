@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from spdflow.io.sources import Request
 _LARGEST = 2**25
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?nan", re.IGNORECASE)
 _BLANKS = ("", "na", "n/a", "#n/a", "null", "-")
+_WAVELENGTH = re.compile(r"wave|wl\b|wvl|lambda|λ", re.IGNORECASE)
 _UNIT = re.compile(r"(?<![a-z])(nm|nanomet|[µμu]m|micro|cm-1|wavenumber)", re.IGNORECASE)
 
 
@@ -20,7 +22,7 @@ def _lines(path: Path) -> list[tuple[int, list[str]]]:
     """The cells of each line that has any, with the line's number."""
     if path.stat().st_size > _LARGEST:
         raise SpdflowError(f"{path} is too large for a table: the limit is {_LARGEST // 2**20} MB.")
-    text = path.read_text("utf-8-sig", errors="replace")
+    text = unicodedata.normalize("NFKC", path.read_text("utf-8-sig", errors="replace"))
     if "\0" in text:
         raise SpdflowError(f"{path} is not UTF-8 text. In a spreadsheet, save it as CSV UTF-8.")
     lines = text.split("\n")
@@ -36,27 +38,34 @@ def _lines(path: Path) -> list[tuple[int, list[str]]]:
     return [(number, row) for number, row in cells if any(row) and not row[0].startswith("#")]
 
 
+def _without_remarks(lines: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+    """Blank the columns that hold no number in any row of several numbers."""
+    numeric = [{i for i, cell in enumerate(row) if _NUMBER.fullmatch(cell)} for _, row in lines]
+    kept = set().union(*(columns for columns in numeric if len(columns) > 1))
+    return [
+        (n, [cell * (i in kept or len(found) < 2) for i, cell in enumerate(row)])
+        for (n, row), found in zip(lines, numeric, strict=True)
+    ]
+
+
 def _table(path: Path) -> tuple[list[str], np.ndarray]:
     """The header, which may be empty, and the numbers. Lines before the header are a title."""
-    lines = _lines(path)
-    first = next(
-        (
-            i
-            for i, (_, row) in enumerate(lines)
-            if _NUMBER.fullmatch(next(filter(None, row))) and all(map(_is_value, row))
-        ),
-        None,
-    )
+    lines = _without_remarks(_lines(path))
+    has_number = [any(map(_NUMBER.fullmatch, row)) for _, row in lines]
+    first = next((i for i, (_, row) in enumerate(lines) if has_number[i] and all(map(_is_value, row))), None)
     if first is None:
         raise SpdflowError(f"{path} has no line of numbers.")
+    # A faulty first row must not pass for the header.
+    before = lines[first - 1][1] if first else []
+    is_under_header = first > 1 and sum(map(bool, lines[first - 2][1])) > 1 and not has_number[first - 2]
+    first -= bool(before and has_number[first - 1] and (is_under_header or before[0][:1].isdigit()))
     body, width = lines[first:], max(len(row) for _, row in lines[first:])
-    marks = {mark: (number, cell) for number, row in body for cell in row for mark in ".," if mark in cell}
-    for number, row in [*lines[1:first], *body]:
-        is_data = number >= body[0][0] or _NUMBER.fullmatch(row[0])
-        if is_data and (odd := [cell for cell in row if not _is_value(cell)]):
+    for number, row in body:
+        if odd := [cell for cell in row if not _is_value(cell)]:
             raise SpdflowError(
                 f"{path}, line {number}: {odd[0]!r} is not a number. Remove it, and any unit or thousands separator."
             )
+    marks = {mark: (number, cell) for number, row in body for cell in row for mark in ".," if mark in cell}
     if len(marks) > 1:
         raise SpdflowError(
             f"{path} has both {marks['.'][1]} and, on line {marks[','][0]}, {marks[','][1]}. "
@@ -83,11 +92,13 @@ def read_numbers(path: Path) -> np.ndarray:
 def read(path: Path, _: Request) -> xr.DataArray:
     """Spectra: wavelengths and then a column for each, or one column or row of values alone."""
     header, numbers = _table(path)
+    if numbers.shape[1] == 1 and _WAVELENGTH.match(header[0]):
+        raise SpdflowError(f"{path} has wavelengths, but no column of values.")
     if 1 in numbers.shape:
         return xr.DataArray(numbers.ravel(), dims="band")
     if len(numbers) == 2 < numbers.shape[1]:  # Laid out along rows.
         header, numbers = ["", ""], numbers.T
-    named = [i for i, name in enumerate(header) if re.match(r"wave|wl\b|wvl|lambda|λ", name, re.IGNORECASE)]
+    named = [i for i, name in enumerate(header) if _WAVELENGTH.match(name)]
     at = named[0] if named else 0
     is_spare = [
         bool(re.fullmatch(r"(band|index|channel|fwhm)\b.*", name, re.IGNORECASE)) or (not name and i < at)

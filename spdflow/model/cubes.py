@@ -116,6 +116,7 @@ class Cube:
         if not used.size:
             raise SpdflowError("The list of bad bands, `bbl`, marks every band as bad.")
         self.bands = Bands(used, nodata_of(self.array))
+        self.uncovered = used[:0]  # Sound bands that a signature lacks.
 
     def spread(self, values: list[Any], elsewhere: Any = 0) -> list[Any]:
         """One value for each spatial dim, as one for each pixel axis."""

@@ -25,13 +25,14 @@ def aligned(values: Any, image: xr.DataArray, data: da.Array, what: str, fill: f
     if isinstance(values, xr.Dataset) and "labels" in values:
         values = values["labels"]
     if isinstance(values, xr.DataArray):
+        # The dim names of a .npy file are only our own defaults.
+        is_npy = str(values.encoding.get("source")).lower().endswith(".npy") and not values.coords
         values, nodata = (
             values.squeeze([d for d in VALUE_DIMS if values.sizes.get(d) == 1], drop=True),
             nodata_of(values),
         )
         values = _reoriented(values, image, what)
-        # Without coordinates, a file's dim names are only our own defaults.
-        is_named = set(values.dims) <= set(dims) and (bool(values.coords) or "source" not in values.encoding)
+        is_named = set(values.dims) <= set(dims) and not is_npy
         values = values if is_named else values.data
     if not isinstance(values, xr.DataArray):
         values = values if isinstance(values, da.Array) else np.asarray(np.ma.filled(values, 0))

@@ -15,6 +15,8 @@ def record(result: Any, source: Any, step: dict[str, Any]) -> None:
     """Give `result` the steps of its source, and one more."""
     if not isinstance(result, xr.DataArray | xr.Dataset):
         return
+    if "source" in getattr(source, "encoding", ()):  # So that `save` will not replace the input with a small result.
+        result.encoding["source"] = source.encoding["source"]
     earlier = getattr(source, "attrs", {}).get("provenance")
     steps = [*(earlier.get("steps", []) if isinstance(earlier, dict) else []), _described(step)]
     steps[-1].pop("return_status", None)

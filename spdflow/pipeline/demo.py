@@ -1,4 +1,4 @@
-"""`spdflow demo`: the paper's radar experiment on a simulated scene, so that the truth is known."""
+"""`spdflow demo`: filter and cluster a simulated radar scene, whose truth is known."""
 
 import itertools
 from collections.abc import Iterator
@@ -29,17 +29,16 @@ def demo(folder: str | None, overwrite: bool) -> Iterator[str]:
         f"Simulating a {_SHAPE[0]}×{_SHAPE[1]} radar scene in {_CHUNK}×{_CHUNK} chunks. "
         "The first run also compiles the kernels."
     )
-    truth = simulate.quadrants(_SHAPE).compute()
-    noisy = stored(verbs.covariance(simulate.radar(_SHAPE, chunks=_CHUNK), window=3, estimator="tyler"), "noisy.zarr")
-    filtered = stored(verbs.smooth(noisy, "bhattacharyya-median", window=9), "filtered.zarr")
-    errors = [
-        float(distance(field, simulate.RADAR_COVARIANCES[truth - 1], "riemann").mean()) for field in (noisy, filtered)
-    ]
+    quadrant, quarter = simulate.quadrants(_SHAPE).values - 1, simulate.quarters(_SHAPE).values
+    truth = simulate.RADAR_COVARIANCES[quadrant] * 3.0 ** quarter[..., None, None]
+    noisy = stored(verbs.covariance(simulate.radar(_SHAPE, chunks=_CHUNK), window=3), "noisy.zarr")
+    filtered = stored(verbs.smooth(noisy, "bhattacharyya-median", window=11), "filtered.zarr")
+    errors = [float(distance(field, truth, "riemann").mean()) for field in (noisy, filtered)]
     yield f"Error before filtering: {errors[0]:.3f} (the mean Riemannian distance from the true covariance)"
     yield f"Error after filtering: {errors[1]:.3f}"
-    classes = verbs.cluster(filtered, 4, truth=truth)
+    classes = verbs.cluster(filtered, 16, context=True, truth=1 + 4 * quadrant + quarter)
     stored(classes, "classes.zarr")
-    yield f"Clustering into 4 classes puts {float(classes['purity']):.1%} of the pixels in the right one."
+    yield f"Clustering into 16 classes puts {float(classes['purity']):.1%} of the pixels in the right one."
 
     figure = Figure(figsize=(12.5, 4.2), layout="compressed")
     titles = (

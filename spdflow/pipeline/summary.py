@@ -66,23 +66,23 @@ def tallies(before: Any, result: Any, status: xr.DataArray | None) -> list[Tally
 
 
 def _diffusion_sums(before: np.ndarray, after: np.ndarray, status: np.ndarray) -> np.ndarray:
-    """1, then FA and mean diffusivity before and after, for the voxels that were usable."""
+    """1, then FA and log diffusivity before and after, for the usable voxels. A few wild fits would rule a plain mean."""
     fine, out = status[..., 0] == Status.FINE, np.zeros((5, *status.shape[:-1]))
     out[0] = fine
     for at, block in (1, before[fine]), (3, after[fine]):
         planes = (block if block.shape[-1] == 6 else mix(quartic.SECOND_ORDER, np.nan, block)).T.astype(float)
         mean, square = sum(planes[Packing(3).diagonal]) / 3, np.einsum("e,ek,ek->k", [1, 2, 2, 1, 2, 1], planes, planes)
-        out[at, fine], out[at + 1, fine] = np.sqrt(np.maximum(1.5 - 4.5 * mean**2 / square, 0)), mean
+        out[at, fine], out[at + 1, fine] = np.sqrt(np.maximum(1.5 - 4.5 * mean**2 / square, 0)), np.log(mean)
     return np.moveaxis(out, 0, -1)
 
 
 def _diffusion_words(sums: np.ndarray) -> str:
     if not sums[0]:
         return "No voxel was usable."
-    fa, md, new_fa, new_md = sums[1:] / sums[0]
+    (fa, new_fa), (md, new_md) = sums[1::2] / sums[0], np.exp(sums[2::2] / sums[0])
     return (
         f"Mean FA {fa:.3f} to {new_fa:.3f} ({new_fa - fa:+.3f}); "
-        f"mean diffusivity {md:.3g} to {new_md:.3g} ({new_md / md - 1:+.1%})."
+        f"typical mean diffusivity {md:.3g} to {new_md:.3g} ({new_md / md - 1:+.1%})."
     )
 
 

@@ -11,7 +11,7 @@ from spdflow.model.cubes import nanometres
 def draw_matrix(ax: Any, matrix: xr.DataArray, title: str = "Covariance") -> None:
     values = np.abs(matrix.values) if matrix.dtype.kind == "c" else matrix.values
     limit = np.abs(values).max()
-    scale = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit} if values.min() < -0.02 * limit else {"cmap": "viridis"}
+    scale = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
     ax.figure.colorbar(ax.imshow(values, interpolation="nearest", **scale), cax=ax.inset_axes([1.03, 0, 0.04, 1]))
     ax.set(xlabel="column", ylabel="row")
     ax.locator_params(integer=True, nbins=5)

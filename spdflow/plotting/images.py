@@ -62,10 +62,10 @@ def frame(ax: Any, plane: xr.DataArray, title: str) -> dict[str, Any]:
     return {"extent": extent, "origin": "lower" if is_volume else "upper", "aspect": aspect, "interpolation": "nearest"}
 
 
-def _stretched(channels: np.ndarray, together: bool = False) -> np.ndarray:
-    """RGBA, from the 2nd to the 98th percentile. A missing pixel is clear."""
+def _stretched(channels: np.ndarray) -> np.ndarray:
+    """RGBA, with each channel from its 2nd to its 98th percentile. A missing pixel is clear."""
     present = np.isfinite(channels).all(axis=-1)
-    low, high = np.percentile(channels[present], [2, 98], axis=None if together else 0) if present.any() else (0, 1)
+    low, high = np.percentile(channels[present], [2, 98], axis=0) if present.any() else (0, 1)
     colours = np.clip((np.nan_to_num(channels) - low) / np.where(high > low, high - low, 1), 0, 1)
     return np.dstack([colours, present])
 
@@ -99,9 +99,7 @@ def draw_field(ax: Any, plane: xr.DataArray) -> None:
 def draw_colours(ax: Any, plane: xr.DataArray) -> None:
     """Three values a pixel: a radar's Pauli powers, or a tensor's direction."""
     if plane.name == "pauli":
-        ax.imshow(
-            _stretched(_decibels(plane.values), True), **frame(ax, plane, "Pauli: T22 red, T33 green, T11 blue (dB)")
-        )
+        ax.imshow(_stretched(_decibels(plane.values)), **frame(ax, plane, "Pauli: T22 red, T33 green, T11 blue (dB)"))
     else:
         colours = np.nan_to_num(np.abs(plane.values)) * (1.3 if plane.name == "color" else 1)
         ax.imshow(np.clip(colours, 0, 1), **frame(ax, plane, "Direction: x red, y green, z blue"))
@@ -132,6 +130,8 @@ def draw_map(ax: Any, plane: xr.DataArray) -> None:
     scale: dict[str, Any] = {}
     if plane.name in ("rx", "mixture_rx", "span", "trace") and (finite > 0).any():
         scale = {"norm": LogNorm(np.percentile(finite[finite > 0], 1), finite.max())}
+    elif plane.name in ("fa", "entropy", "anisotropy", "alpha"):
+        scale = {"vmin": 0, "vmax": 90 if plane.name == "alpha" else 1}
     elif plane.name in ("md", "ad", "rd") and finite.size:
         scale = {"vmin": 0, "vmax": np.percentile(finite, 99)}
     title = {
