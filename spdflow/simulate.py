@@ -107,7 +107,7 @@ def tensors(
     )
     affine = np.diag([-2.0, 2, 2, 1])
     return field.assign_coords(volume_coords(affine, shape)).assign_attrs(
-        kind="diffusion", units="mm2/s", affine=affine.tolist()
+        kind="diffusion", units="mm2/s", affine=affine.tolist(), frame=(affine[:3, :3] / 2).tolist()
     )
 
 

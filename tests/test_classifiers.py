@@ -88,6 +88,10 @@ def test_chunks_and_processes_do_not_matter(rng, client, scene, context, is_cube
             xr.testing.assert_allclose(found.compute(), expected, rtol=1e-9, atol=1e-12)
 
 
+def test_a_cube_with_as_many_columns_as_bands_is_still_a_cube():
+    assert spd.cluster(spd.simulate.spectra((20, 20), 20, share=0).values, 4)["pixels"].values.tolist() == [100] * 4
+
+
 def test_an_empty_class_is_revived(rng):
     samples, truth = blobs(rng)
     result = spd.cluster(samples, 3, init=np.eye(3) * np.array([6, 36, 1e9])[:, None, None], truth=truth)

@@ -22,8 +22,7 @@ from spdflow.model.scene import Scene
 
 def classes_for(data: Any, metric: str | None, method: str | None, mask: Any) -> tuple[Any, Any]:
     """A `Scene` with `MatrixClasses`, or a `Cube` with `SpectralClasses`."""
-    shape: Any = () if isinstance(data, xr.DataArray | xr.Dataset) else np.shape(data)
-    if not is_cube(data) and not (len(shape) > 1 and shape[-1] != shape[-2]):
+    if not is_cube(data) and not _is_plain_cube(data):
         scene = Scene(data, mask)
         return scene, MatrixClasses.of(scene, metric, method)
     if metric is not None or method is not None:
@@ -32,6 +31,16 @@ def classes_for(data: Any, metric: str | None, method: str | None, mask: Any) ->
         )
     cube = Cube(data, mask)
     return cube, SpectralClasses(cube.bands)
+
+
+def _is_plain_cube(data: Any) -> bool:
+    """An array is matrices if its last axes are square, unless it is an image that has as many columns as bands."""
+    if isinstance(data, xr.DataArray | xr.Dataset) or np.ndim(data) < 2:
+        return False
+    *_, columns, bands = np.shape(data)
+    if columns != bands or not isinstance(data, np.ndarray) or data.ndim != 3 or bands <= 6:
+        return columns != bands
+    return np.isrealobj(data) and np.isclose(data, data.swapaxes(1, 2), rtol=1e-3, atol=0, equal_nan=True).mean() < 0.5
 
 
 def result_of(

@@ -30,6 +30,9 @@ def as_dataset(obj: xr.DataArray | xr.Dataset) -> tuple[xr.Dataset, dict[str, An
         record |= {"variable": key, "name": None if name is None else str(name)}
         obj = obj.to_dataset(name=key)
 
+    if stacked := [name for name, index in obj.indexes.items() if index.nlevels > 1]:
+        raise SpdflowError(f"The dim {stacked[0]} is stacked, which no file can hold. Unstack it, or use reset_index.")
+
     def storable(name: Any, variable: xr.Variable) -> xr.Variable:
         """No encoding is inherited: an input's packing into integers would round the result."""
         if not isinstance(name, str) or "/" in name or name.startswith("."):

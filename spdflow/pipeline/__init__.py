@@ -1,1 +1,1 @@
-"""Pipelines: `spec.py` reads one, `plan.py` checks it, and `runner.py` runs it. Each command-line verb is one too."""
+"""Pipelines: `spec.py` reads one, `checks.py` and `plan.py` vet it, and `runner.py` runs it."""

@@ -17,7 +17,7 @@ from spdflow.io.sources import Request, is_remote, sources_of
 from spdflow.io.staging import Stage
 from spdflow.io.writing import Writer
 from spdflow.model.provenance import record
-from spdflow.pipeline import plan, resume, spec, summary
+from spdflow.pipeline import checks, plan, resume, spec, summary
 from spdflow.verbs import VERBS, names_a_file
 
 
@@ -67,7 +67,7 @@ def run(
     """
     started, checked = time.monotonic(), spec.load(pipeline)
     spec.override(checked, input, output_dir, settings or {})
-    plan.check_options(checked)
+    checks.check_options(checked)
     plan.sketches(checked, _opened(checked.input))  # Starting a cluster takes seconds, so refuse bad input first.
     with (
         computing_on(workers, memory_limit, scheduler),
@@ -106,7 +106,7 @@ def _inputs(pipeline: spec.Pipeline, source: Any) -> set[str]:
     for step in pipeline.steps:
         for key, value in step.options.items():
             if key not in step.references and names_a_file(key, value):
-                with plan.naming(pipeline, step, key):
+                with spec.naming(pipeline, step, key):
                     inputs |= {str(formats.located(value))} | (
                         set() if key in ("bvals", "bvecs") else sources_of(files.open(value))
                     )
@@ -114,7 +114,7 @@ def _inputs(pipeline: spec.Pipeline, source: Any) -> set[str]:
 
 
 def _stages(pipeline: spec.Pipeline, overwrite: bool, job: str, inputs: set[str]) -> list[Stage]:
-    stages = [files.stage_for(output.path, overwrite, job, plan.is_picture(output)) for output in pipeline.outputs]
+    stages = [files.stage_for(output.path, overwrite, job, output.is_picture) for output in pipeline.outputs]
     for stage in stages:
         stage.inputs = inputs
         if not stages[0].is_ready:
@@ -131,7 +131,7 @@ def _staged(pipeline: spec.Pipeline, source: Any, stages: Sequence[Stage], input
         if stages[0].is_ready:
             report.outputs = [str(stage.path) for stage in stages]
         else:
-            shared = [s for s, output in zip(stages, pipeline.outputs, strict=True) if not plan.is_picture(output)]
+            shared = [s for s, output in zip(stages, pipeline.outputs, strict=True) if not output.is_picture]
             check_workers([*inputs, *(path for stage in shared for path in stage.for_workers)])
             with journal(stages[0].folder / "journal"):
                 _work(pipeline, source, stages, (shared or stages)[0], report)
@@ -148,7 +148,7 @@ def _work(pipeline: spec.Pipeline, source: Any, stages: Sequence[Stage], spare: 
     for step in [None, *pipeline.steps]:
         name = step.name if step else spec.INPUT
         if step is not None:
-            with plan.naming(pipeline, step):
+            with spec.naming(pipeline, step):
                 results[name], tallies = _applied(step, results)
             said[name] = [] if step.verb == "convert" else summary.facts(results[name]), tallies
             writer.tally = [*writer.tally, *(tally.array for tally in tallies)]
@@ -178,7 +178,7 @@ def _applied(step: spec.Step, results: dict[str, Any]) -> tuple[Any, list[summar
 
 
 def _written(result: Any, output: spec.Output, stage: Stage, writer: Writer) -> list[Any]:
-    if not plan.is_picture(output):
+    if not output.is_picture:
         return files.write(result, stage, output.convention, writer)
     from spdflow.plotting.plot import figure_of
 

@@ -1,8 +1,9 @@
 """What a pipeline file may say. It is data alone: it names verbs from a table, and runs no code of its own."""
 
+import contextlib
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -41,6 +42,10 @@ class Output(_WithPath):
     index: int | None = None  # These two are for pictures.
     glyphs: bool = False
 
+    @property
+    def is_picture(self) -> bool:
+        return self.path.lower().endswith((".png", ".pdf", ".svg"))
+
 
 class Step(_Strict):
     """Any other key is an option of the verb."""
@@ -77,6 +82,18 @@ class Pipeline(_Strict):
     input: Input
     steps: list[Step] = Field(min_length=1)
     outputs: list[Output] = Field(min_length=1)
+
+
+@contextlib.contextmanager
+def naming(pipeline: Pipeline, step: Step, key: str = "") -> Iterator[None]:
+    """Say which step a refusal is about."""
+    try:
+        yield
+    except SpdflowError as error:
+        if step.name == "_":  # The one step of a command.
+            raise
+        number = next(i for i, other in enumerate(pipeline.steps, 1) if other is step)
+        raise type(error)(f"Step {number} ({step.name}){', ' + key if key else ''}: {error}") from error
 
 
 def load(source: str | os.PathLike[str] | Mapping[str, Any]) -> Pipeline:

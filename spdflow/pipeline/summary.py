@@ -66,7 +66,7 @@ def tallies(before: Any, result: Any, status: xr.DataArray | None) -> list[Tally
 
 
 def _diffusion_sums(before: np.ndarray, after: np.ndarray, status: np.ndarray) -> np.ndarray:
-    """1, then FA and log diffusivity before and after, for the usable voxels. A few wild fits would rule a plain mean."""
+    """1, then FA and log diffusivity before and after, for the usable voxels. Wild fits would rule a plain mean."""
     fine, out = status[..., 0] == Status.FINE, np.zeros((5, *status.shape[:-1]))
     out[0] = fine
     for at, block in (1, before[fine]), (3, after[fine]):
