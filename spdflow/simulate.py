@@ -190,7 +190,7 @@ def _is_target(region: Region) -> np.ndarray:
 
 
 def spectra(
-    shape: Sequence[int] = (96, 96), bands: int = 100, *, share: float = 0.5, seed: int = 0, chunks: Any = "auto"
+    shape: Sequence[int] = (96, 96), bands: int = 100, *, share: float = 0.3, seed: int = 0, chunks: Any = "auto"
 ) -> xr.DataArray:
     """A cube with one of the Gaussian `materials` in each quadrant. The signature fills a `share` of a target."""
     cube = _lazy(functools.partial(_spectra, shape, bands, share, seed), shape, {"band": bands}, np.float32, chunks)
