@@ -31,7 +31,7 @@ from spdflow.kernels.vector.small import Small
 from spdflow.kernels.window import Filter, filter_block
 
 TOL = 1e-5
-VOLUME, IMAGE = (128, 128, 64), (512, 512)
+VOLUME, IMAGE = (126, 126, 63), (500, 500)  # Not powers of two, on which uniform_filter is unfairly slow.
 
 
 def wishart(shape, looks, is_complex=False):

@@ -6,7 +6,7 @@ import numpy as np
 
 from spdflow.kernels.threads import one_blas_thread
 
-_TILE_VALUES = 2**17  # Rows are centred a few at a time, while they are in the cache.
+_TILE_VALUES = 2**16  # Rows are centred a few at a time, while they are in the cache.
 
 
 class Moments(NamedTuple):
@@ -74,9 +74,8 @@ def fourth_sums(rows: np.ndarray, mean: np.ndarray, weights: np.ndarray, deviati
     with one_blas_thread():
         for part in _tiles(rows):
             y = part - mean
-            square = y * y
             if deviations is not None:
-                sums[2] += ((square * y) @ (1 / deviations)) @ (y @ deviations)
-            sizes = square @ weights
-            sums[:2] += sizes @ sizes, np.einsum("ki,ki->i", square, square) @ weights**2
+                sums[2] += ((y * y * y) @ (1 / deviations)) @ (y @ deviations)
+            sizes = np.square(y, out=y) @ weights
+            sums[:2] += sizes @ sizes, np.sum(np.square(y, out=y) @ weights**2)
     return sums

@@ -89,7 +89,8 @@ class Bands:
         return rows, valid
 
     def absent(self, values: np.ndarray) -> np.ndarray:
-        absent = ~np.isfinite(values) if values.dtype.kind in "fc" else np.False_
+        finite = np.isfinite(values) if values.dtype.kind in "fc" else np.True_
+        absent = np.False_ if finite.all() else ~finite
         return np.asarray(absent if math.isnan(self.nodata) else absent | (values == self.nodata))
 
 
