@@ -8,8 +8,7 @@ import numpy as np
 from scipy.ndimage import correlate1d
 
 from spdflow.blocks import sampling
-from spdflow.blocks.budget import auto_chunks
-from spdflow.blocks.window import map_window
+from spdflow.blocks.window import map_window, with_room_for
 from spdflow.errors import SpdflowError
 
 ROUNDS = 6
@@ -26,9 +25,7 @@ def positions(scene: Any, model: Any, centres: Any) -> da.Array:
     leads = costs[:2][-1] - costs[0]
     scale = float(np.median(leads[leads > 0])) if (leads > 0).any() else 1.0
     radii = scene.spread([RADII.get(len(scene.axes), 1)] * len(scene.axes))
-    data, fitting = scene.data, auto_chunks(scene.data.shape[:-1], 4 * len(costs))
-    if np.prod(data.chunksize[:-1]) > 4 * np.prod(list(map(max, fitting))):  # Each pixel holds a number for each class.
-        data = data.rechunk((*fitting, -1))
+    data = with_room_for(scene.data, 4 * len(costs))  # Each pixel holds a number for each class.
     block = functools.partial(_block, model, centres, scale, radii)
     return map_window(block, data, scene.mask, [ROUNDS * r for r in radii], 1, np.int16)
 

@@ -9,8 +9,7 @@ import xarray as xr
 
 from spdflow.analysis.class_moments import class_moments
 from spdflow.analysis.options import radii, whole, within
-from spdflow.blocks.budget import auto_chunks
-from spdflow.blocks.window import map_window
+from spdflow.blocks.window import map_window, with_room_for
 from spdflow.errors import SpdflowError, lookup
 from spdflow.kernels.averages import ARITHMETIC, TYLER
 from spdflow.kernels.local import ESTIMATORS, centred_covariances
@@ -71,10 +70,8 @@ def covariance(
             f"The {name} estimate of a {packing} matrix needs {needed} pixels, and the window has {looks}."
         )
 
-    data, pixel_bytes = scene.data, packing.size * scene.dtype.itemsize // math.prod(steps)
-    fitting = auto_chunks(data.shape[:-1], max(pixel_bytes, 1))
-    if math.prod(data.chunksize[:-1]) > 4 * math.prod(map(max, fitting)):  # A matrix is far larger than its spectrum.
-        data = data.rechunk((*fitting, -1))
+    # A matrix is far larger than its spectrum.
+    data = with_room_for(scene.data, packing.size * scene.dtype.itemsize // math.prod(steps))
     result = map_window(function, data, scene.mask, reach, packing.size, scene.dtype, scene.spread(steps, 1))
     grid = scene.array.isel({dim: slice(None, None, s) for dim, s in zip(scene.dims, steps, strict=True) if s > 1})
     attrs = note_attrs(scene.notes) | ({"kind": "radar-covariance"} if is_radar else {})

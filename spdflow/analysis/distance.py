@@ -12,7 +12,7 @@ from spdflow.kernels.metrics import METRICS, Metric, distances
 from spdflow.kernels.packing import Packing
 from spdflow.kernels.screen import MISSING, USABLE, Rule, grades_of, mended
 from spdflow.model.fields import RADAR_KINDS, as_field
-from spdflow.model.grids import GRID_ATTRS, pixel_dims
+from spdflow.model.grids import grid_attrs, pixel_dims
 from spdflow.model.scene import Scene
 
 
@@ -64,7 +64,7 @@ def distance(a: Any, b: Any, metric: str = "bhattacharyya", *, mask: Any = None)
     except ValueError as error:
         raise SpdflowError(f"The two sets of matrices do not broadcast: {' '.join(str(error).split())}") from error
     result.name = "distance"
-    result.attrs = {key: fields[lead].attrs[key] for key in GRID_ATTRS if key in fields[lead].attrs}
+    result.attrs = grid_attrs(fields[lead])
     if not any(isinstance(field.data, da.Array) for field in fields):
         result = result.compute()
     if isinstance((a, b)[lead], xr.DataArray):

@@ -14,7 +14,7 @@ from spdflow.kernels.screen import MISSING, Rule
 from spdflow.model import quartic
 from spdflow.model.conventions import PAULI
 from spdflow.model.fields import mix
-from spdflow.model.grids import GRID_ATTRS, note_attrs, on_grid
+from spdflow.model.grids import grid_attrs, note_attrs, on_grid
 from spdflow.model.scene import Scene, grades
 
 _LONG_NAMES = {
@@ -56,8 +56,7 @@ def features(field: Any, *, mask: Any = None) -> xr.Dataset:
             scene.array, data, name, {"band": None} if width > 1 else None, long_name=_LONG_NAMES.get(name, name)
         )
         start += width
-    placed = {key: scene.array.attrs[key] for key in GRID_ATTRS if key in scene.array.attrs}
-    return xr.Dataset(maps, attrs=placed | note_attrs(scene.notes))
+    return xr.Dataset(maps, attrs=grid_attrs(scene.array) | note_attrs(scene.notes))
 
 
 def extractor(scene: Scene) -> Any:

@@ -2,11 +2,14 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import dask.array as da
 import numpy as np
+
+from spdflow.blocks.budget import auto_chunks
 
 BlockFilter = Callable[[np.ndarray, Any, tuple[slice, ...]], np.ndarray]
 
@@ -44,6 +47,12 @@ def map_window(
         meta=np.empty((0,) * data.ndim, dtype),
         token="window",
     )
+
+
+def with_room_for(data: da.Array, pixel_bytes: int) -> da.Array:
+    """In smaller chunks, if a filter that holds so many bytes for each pixel would far outgrow these."""
+    fitting = auto_chunks(data.shape[:-1], max(pixel_bytes, 1))
+    return data.rechunk((*fitting, -1)) if math.prod(data.chunksize[:-1]) > 4 * math.prod(map(max, fitting)) else data
 
 
 def _fitted(sizes: tuple[int, ...], least: int, multiple: int) -> tuple[int, ...]:

@@ -106,15 +106,18 @@ def lazy(array: xr.DataArray, chunks: Any = None) -> da.Array:
     return array.data.rechunk(tuple(-1 if dim in VALUE_DIMS else tuple(filter(None, c)) or c for dim, c in own))
 
 
+def grid_attrs(array: xr.DataArray) -> dict[str, Any]:
+    return {key: array.attrs[key] for key in GRID_ATTRS if key in array.attrs}
+
+
 def on_grid(
     like: xr.DataArray, data: Any, name: Hashable = None, last: Mapping[str, Any] | None = None, **attrs: Any
 ) -> xr.DataArray:
     """New values on the pixels of `like`. `last` gives the coordinates of one more dim, its own first."""
     dims = pixel_dims(like)
     coords = {key: coord.variable for key, coord in like.coords.items() if set(coord.dims) <= set(dims)}
-    placed = {key: like.attrs[key] for key in GRID_ATTRS if key in like.attrs}
     coords |= {key: values for key, values in (last or {}).items() if values is not None}
-    result = xr.DataArray(data, coords, (*dims, *list(last or ())[:1]), attrs=placed | attrs)
+    result = xr.DataArray(data, coords, (*dims, *list(last or ())[:1]), attrs=grid_attrs(like) | attrs)
     result.name = name  # Otherwise it takes the Dask array's.
     result.encoding = {key: like.encoding[key] for key in ("source",) if key in like.encoding}
     return result
