@@ -4,9 +4,10 @@ import os
 import warnings
 from pathlib import Path
 
+import denoising
 import numpy as np
 from common import choose, report
-from scipy.ndimage import maximum_filter, minimum_filter
+from denoising import SplitScan
 from sklearn.metrics import roc_auc_score
 
 import spdflow as spd
@@ -19,36 +20,45 @@ def data(name):
     return Path(os.environ["SPDFLOW_TEST_DATA"], name)
 
 
-def error(found, truth, where=...):
-    """The mean of ‖found − truth‖ / ‖truth‖."""
-    found, truth = (spd.to_matrices(field).values[where] for field in (found, truth))
-    return np.mean(np.linalg.norm(found - truth, axis=(-1, -2)) / np.linalg.norm(truth, axis=(-1, -2)))
-
-
-def diffusion():
-    scan, reference = (
-        spd.open(data("dmri/prisma/roll_tensor.nii.gz")),
-        spd.open(data("dmri/prisma/reference_tensor.nii.gz")),
-    )
-    scored = spd.open(data("dmri/prisma/reference_mask.nii.gz")).values > 0
-    truth, phantom, regions = (
-        spd.simulate.tensors(looks=None),
-        spd.simulate.tensors(),
-        spd.simulate.quadrants((48, 48, 16)).values,
-    )
-    edges = maximum_filter(regions, 3) != minimum_filter(regions, 3)
-    filters = {"none": {"window": 1}, "default": {}, "sigma=0.45": {"sigma": 0.45}, "window=3": {"window": 3}}
-    filters["arithmetic-mean, sigma=0.45"] = {"method": "arithmetic-mean", "sigma": 0.45}
-    for name, options in filters.items():
-        brain, cleaned = (
-            field if name == "none" else spd.smooth(field, **options).compute() for field in (scan, phantom)
-        )
-        found = f"Prisma {error(brain, reference, scored):.3f}, mean FA {float(spd.features(brain)['fa'].mean()):.3f}"
+def brains():
+    """The default filter, beside fixed ones."""
+    scans = {
+        "Prisma": SplitScan(data("dmri/prisma/roll.nii.gz"), data("dmri/prisma/roll_mean_b0_brain_mask.nii.gz")),
+        "sagittal": SplitScan(data("dmri/sagittal/dwi.nii.gz")),
+    }
+    for case, options in {"default": {}, "sigma=0.45": {"sigma": 0.45}, "window=3": {"window": 3}}.items():
+        for name, scan in scans.items():
+            found = scan.scores(**options)
+            report(f"{name}, {case}", "error in tissue {:.2f}, white matter {:.2f}; its FA {:+.1%}".format(*found))
+        report(f"phantom, {case}", "error {:.2f}, at its edges {:.2f}".format(*denoising.on_phantom(**options)))
         report(
-            f"error, {name}",
-            found,
-            f"phantom {error(cleaned, truth):.3f}, its edges {error(cleaned, truth, edges):.3f}",
+            f"1.5 mm voxels at SNR 20, {case}", f"error {denoising.on_small_voxels(data('dmri/prisma'), **options):.2f}"
         )
+    for name, scan in scans.items():
+        report(
+            f"{name}, FA off the masked one's",
+            "no mask {:.4f}, ANTs' background {:.4f}".format(*scan.background_gaps()),
+        )
+
+
+def speckle():
+    scene, labels = denoising.flevoland(data("polsar/flevoland_crop"))
+    for case, options in {"default": {}, "7×7 boxcar": {"method": "arithmetic-mean", "window": 7}}.items():
+        for looks in 4, 1:
+            found = np.mean(
+                [denoising.on_fields(scene, labels, looks, seed, **options) for seed in range(10, 15)], axis=0
+            )
+            report(
+                f"fields, {looks} looks, {case}",
+                "error {:.2f}; edges {:.2f}; lines {:.2f}; points {:+.1f} dB".format(*found),
+            )
+            report(f"detail, {looks} looks, {case}", f"error {denoising.on_detail(scene, looks, **options):.2f}")
+        found = denoising.on_real(scene, labels, **options)
+        report(
+            f"Flevoland, {case}",
+            "peaks {:+.1f} dB, entropy {:.2f}; worst class {:.2f} dB; structure {:.3f}".format(*found),
+        )
+        report(f"4 looks enlarged 3×, {case}", f"{denoising.looks_after_enlarging(3, **options):.0f} equivalent looks")
 
 
 def fits():
@@ -140,5 +150,7 @@ def hyperspectral():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", spd.SpdflowWarning)
-    for case in choose({case.__name__: case for case in (diffusion, fits, radar, power, hyperspectral)}, __doc__)[0]:
+    for case in choose({case.__name__: case for case in (brains, speckle, fits, radar, power, hyperspectral)}, __doc__)[
+        0
+    ]:
         case()

@@ -91,6 +91,23 @@ def filters():
     against_pyriemann("Riemannian median, the real case", real[:64], "riemann-median", 3, median_riemann, 200)
 
 
+def default_filter():
+    """The time includes measuring the noise."""
+    fields = {"simulated radar": (wishart(IMAGE, 4, True), 10), "the phantom": (spd.simulate.tensors(VOLUME), 12)}
+    if folder := os.environ.get("SPDFLOW_TEST_DATA"):
+        fields["Flevoland"] = spd.open(Path(folder, "polsar/flevoland_crop/T3")), 10
+        fields["the Prisma scan"] = spd.open(Path(folder, "dmri/prisma/roll_tensor.nii.gz")), 12
+    for name, (lazy, target) in fields.items():
+        field = lazy.compute()
+        planes = np.moveaxis(field.values, -1, 0).copy()
+        ours, box = timed(
+            lambda field=field: spd.smooth(field).values,
+            lambda planes=planes: [scipy.ndimage.uniform_filter(p, 5) for p in planes],
+        )
+        found = f"{ours / box:.1f}× uniform_filter of side 5 ({planes[0].size / ours / 1e6:.1f} M pixels/s)"
+        report(f"the default filter, {name}", found, f"at most {target}×")
+
+
 class Tally:
     """A number that only counts the arithmetic done with it."""
 
@@ -257,7 +274,10 @@ def pin(cores):
 
 if __name__ == "__main__":
     cases = choose(
-        {case.__name__: case for case in (filters, peak, bad_pixels, classifier, spectra, files, threads, start_up)},
+        {
+            case.__name__: case
+            for case in (default_filter, filters, peak, bad_pixels, classifier, spectra, files, threads, start_up)
+        },
         __doc__,
     )[0]
     describe_machine()

@@ -3,7 +3,7 @@ import numpy as np
 import oracles
 import pytest
 from helpers import METHODS, ragged, seeds
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from pyriemann.geometry import mean, median
 
@@ -34,6 +34,7 @@ def test_against_peers(rng, method, n, is_complex):
 
 @pytest.mark.parametrize("method", METHODS)
 @given(seeds, st.sampled_from([2, 3, 7]), st.integers(1, 9), st.integers(-9, 6))
+@example(2377931, 3, 4, 0)
 def test_within_tol_at_any_scale_and_condition(method, seed, n, count, power):
     rng = np.random.default_rng(seed)
     samples, weights = oracles.conditioned(rng, (count,), n, 1e6) * 10.0**power, rng.uniform(0.1, 1, count)

@@ -4,7 +4,7 @@ import oracles
 import pytest
 import scipy.ndimage
 import xarray as xr
-from helpers import METHODS, matrices, ragged, same_bits, seeds
+from helpers import METHODS, matrices, ragged, relative_error, same_bits, seeds
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -165,3 +165,11 @@ def test_barely_positive_tensors_do_not_drag_their_neighbours():
 def test_refusals(options, cause):
     with pytest.raises(spd.SpdflowError, match=cause):
         spd.smooth(spd.from_matrices(np.ones((600, 600, 1, 1))), **options)
+
+
+def test_a_gaussian_on_the_prisma_scan(data):
+    """The reference is blurred, so this checks the arithmetic against the data's published figure, and no more."""
+    scan, reference, scored = (
+        spd.open(data / f"dmri/prisma/{name}.nii.gz") for name in ("roll_tensor", "reference_tensor", "reference_mask")
+    )
+    assert relative_error(spd.smooth(scan, sigma=0.4), reference, scored.values > 0) == pytest.approx(0.119, abs=0.001)

@@ -2,23 +2,34 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
-from spdflow.kernels.metrics import METRICS, distances
-from spdflow.kernels.screen import MISSING, USABLE
+from spdflow.kernels.denoise.looks import measure_speckle
+from spdflow.kernels.denoise.passes import Denoiser
+from spdflow.kernels.denoise.speckle import SpeckleDenoiser
+from spdflow.kernels.denoise.tensors import TensorDenoiser
+from spdflow.kernels.packing import Packing
+from spdflow.kernels.screen import MISSING
+from spdflow.model.fields import DIFFUSION_KINDS, RADAR_KINDS
+from spdflow.model.placement import pixel_sizes
 from spdflow.model.scene import Scene, grades
 
 _MAD_TO_SIGMA = 1.4826
-_NO_NOISE = 1e-10  # A squared distance that float32's rounding can make.
-_WIDEST = {1: 12, 2: 6, 3: 2}  # The radius, for so many spatial dims.
+_ROUNDING = 1e-12  # A relative variance that float32 alone can make.
+_BRAIN_NOISE, _BRAIN_ANATOMY = (
+    2 / 25,
+    0.35,
+)  # No brain has the noise of 25 looks, and few sample covariances its anatomy.
+_AIR = 2.2  # Air is at least so many times noisier than the quietest fifth of a scan.
+_NO_NOISE = 2.5  # With more anatomy than this, what looks like noise is its own faintest part.
 
 
-def _pairs(scene: Scene, lag: int, least_grade: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _pairs(scene: Scene, lag: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The sample's matrices that lie `lag` pixels apart along a spatial axis."""
     for block, mask in scene.sample:
-        counted = grades(scene.rule, block, mask) >= least_grade
+        counted = grades(scene.rule, block, mask) > MISSING
         for axis in scene.axes:
             line, ok = np.moveaxis(block, axis, 0), np.moveaxis(counted, axis, 0)
             both = ok[:-lag] & ok[lag:]
@@ -37,42 +48,64 @@ def power_range(scene: Scene) -> float:
     with np.errstate(all="ignore"):
         steps = [
             np.abs(np.log(a[:, diagonal].sum(axis=1, dtype=float) / b[:, diagonal].sum(axis=1, dtype=float)))
-            for a, b in _pairs(scene, scene.looked_over + 1, MISSING + 1)
+            for a, b in _pairs(scene, scene.looked_over + 1)
         ]
     spread = _MAD_TO_SIGMA * _median(steps) / math.sqrt(2)
     return math.inf if math.isnan(spread) else math.exp(min(4 * spread, 50)) * 1.01
 
 
-def variogram(scene: Scene, lag: int) -> float:
-    """The median squared Bhattacharyya distance between pixels `lag` apart. NaN if there is no such pair."""
-    metric = METRICS["bhattacharyya"]
-    return _median([distances(a, b, scene.packing, metric) ** 2 for a, b in _pairs(scene, lag, USABLE)])
+def default_filter(scene: Scene) -> Denoiser:
+    """The filter that suits a scene's noise. What was found goes into its notes."""
+    nearness = np.array(scene.spread(_nearness(scene), 0.0))
+    denoiser: SpeckleDenoiser | TensorDenoiser
+    denoiser, note = _for_tensors(scene, nearness) if scene.kind in DIFFUSION_KINDS else _for_speckle(scene, nearness)
+    if isinstance(denoiser, SpeckleDenoiser) and scene.packing == Packing(3) and denoiser.noise.variance < _BRAIN_NOISE:
+        tensors, its_note = _for_tensors(scene, nearness)  # It may be a brain whose kind was not given.
+        if tensors.anatomy > _BRAIN_ANATOMY:
+            denoiser, note = tensors, its_note
+    scene.notes.append(note or "Neighbouring pixels show no noise, so only bad pixels were changed.")
+    return denoiser
 
 
-class Strength(NamedTuple):
-    """Weights are exp(−r²/2σ² − d²/2h²), out to `radius` pixels."""
+def _nearness(scene: Scene) -> list[float]:
+    """The weight of a neighbour along each spatial dim: one over the square of its distance, with 1 for a usual one."""
+    is_long = np.array([scene.array.sizes[dim] > 1 for dim in scene.dims])
+    long = [dim for dim in scene.dims if scene.array.sizes[dim] > 1]
+    # A radar's coordinates, such as seconds and metres, do not compare. Its pixels' shape shows in their correlation.
+    sizes = None if scene.kind in RADAR_KINDS else pixel_sizes(scene.array, long)
+    nearness = is_long.astype(float)
+    if sizes:
+        nearness[is_long] = np.clip((np.median(sorted(sizes)[:2]) / np.array(sizes)) ** 2, 0.02, 1)
+    return nearness.tolist()
 
-    sigma: float
-    radius: int
-    h: float
+
+def _for_speckle(scene: Scene, nearness: np.ndarray) -> tuple[SpeckleDenoiser, str | None]:
+    patches = [(block, grades(scene.rule, block, mask) > MISSING) for block, mask in scene.sample]
+    noise = measure_speckle(patches, np.flatnonzero(nearness).tolist(), scene.packing)
+    denoiser = SpeckleDenoiser.of(scene.rule, noise, nearness)
+    if not noise.variance:
+        return denoiser, None
+    looks = (1 if scene.packing.complex or scene.kind in RADAR_KINDS else 2) / noise.variance
+    alike = noise.correlation.at(np.eye(len(nearness), dtype=int))
+    along = " and ".join(f"{alike[axis]:.2f} along {dim}" for axis, dim in zip(scene.axes, scene.dims, strict=True))
+    return denoiser, f"Found the noise of {looks:.1f} looks, with a correlation between neighbours of {along}."
 
 
-def strength(scene: Scene) -> Strength | None:
-    """The filter that suits a scene, or None if it shows no noise.
-
-    Noise makes near and far pixels differ alike, and structure makes far ones differ more. So the less the variogram
-    rises from one lag to twice that, the wider the window can be. The cube root is the usual law for a bandwidth.
-    """
-    # Speckle is oversampled, so its next neighbours share their noise.
-    lag = scene.looked_over + 1 if scene.packing.complex else 1
-    near, far = variogram(scene, lag), variogram(scene, 2 * lag)
-    if math.isnan(near) and lag > 1:
-        lag, near, far = 1, variogram(scene, 1), math.nan
-    if not near > _NO_NOISE:
-        return None
-    rise = 1.0 if math.isnan(far) else max(far / near - 1, 1 / 27)
-    sigma = lag * 0.5 / rise ** (1 / 3)
-    radius = min(max(1, round(2 * sigma)), _WIDEST.get(len(scene.axes), 1))
-    # A wide window has samples to spare, so it can afford to turn away more that may lie across an edge.
-    tolerance = min(max(0.9 * lag / sigma, 0.8), 1.5)
-    return Strength(min(sigma, 0.65 * radius), radius, math.sqrt(tolerance * near))
+def _for_tensors(scene: Scene, nearness: np.ndarray) -> tuple[TensorDenoiser, str | None]:
+    # A power of two, so that a tensor that the filter leaves alone keeps its bits.
+    denoiser = TensorDenoiser(scene.rule, 2.0 ** round(math.log2(scene.diffusivity or 1.0)), nearness)
+    log_variance, unevenness, usable = np.concatenate([denoiser.measure(*patch) for patch in scene.sample], axis=1)
+    # Air and the rim of the head have bad voxels among them, and a painted background does not vary.
+    varies = log_variance > math.log(_ROUNDING)
+    if not varies.any():
+        return denoiser, None
+    inside = varies & (usable >= np.quantile(usable[varies], 0.95))
+    inside &= log_variance <= np.quantile(log_variance[inside], 0.2) + 2 * math.log(_AIR)
+    anatomy = max(float(np.median(unevenness[inside])) - denoiser.pure_noise, 0.0)
+    if anatomy > _NO_NOISE:
+        return denoiser, None
+    level, share = math.sqrt(np.exp(np.median(log_variance[inside])) / denoiser.detail_share), math.exp(-anatomy)
+    found = (
+        f"Found noise of {level:.1%} of the diffusivity, which explains {share:.0%} of how neighbouring voxels vary."
+    )
+    return replace(denoiser, anatomy=anatomy), found

@@ -1,18 +1,19 @@
 """`smooth`: the average of a window round each pixel."""
 
+import functools
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from spdflow.analysis import noise
 from spdflow.analysis.options import positive, radii, within
-from spdflow.blocks.window import columns
+from spdflow.blocks.window import BlockFilter, columns
 from spdflow.errors import SpdflowError, lookup
 from spdflow.kernels.averages import ARITHMETIC, AVERAGES
+from spdflow.kernels.denoise import passes
 from spdflow.kernels.taps import gaussian_radius, make_taps
-from spdflow.kernels.window import Filter, Status
+from spdflow.kernels.window import Filter, Status, filter_block
 from spdflow.model.fields import RADAR_KINDS
 from spdflow.model.grids import on_grid, per_dim
 from spdflow.model.placement import even_step
@@ -36,13 +37,14 @@ def smooth(
 ) -> Any:
     """Replace each matrix by the `average` of those round it, lazily (Charfi et al., 2013).
 
-    With no `window`, `sigma` or `fwhm`, a neighbour at r pixels and at Bhattacharyya distance d has the weight
-    exp(−r²/2σ² − d²/2h²), which keeps edges. σ and h come from the data's own noise, and its `notes` give them.
+    With no `window`, `sigma` or `fwhm`, it measures the noise in the data and removes only what that explains. The
+    result's `notes` say what it found. Tensors get a Wiener filter that tells noise from anatomy. Radar and other
+    sample covariances get the mean of the neighbours that pass a Wishart test, which keeps power, edges and targets.
 
     Parameters
     ----------
     method
-        As for `average`.
+        As for `average`. Like `keep_power` and `tol`, it is for a `window`, `sigma` or `fwhm`.
     window
         An odd side, or one for each dim: a box of equal weights. At a border it is cut.
     sigma, fwhm
@@ -71,23 +73,30 @@ def smooth(
     scene = Scene(field, mask, dims)
     sigmas = _sigmas(scene, sigma, fwhm)
     reach = radii(1 if window is None else window, scene.dims)
-    is_automatic, sharpness = window is None and sigmas is None, 0.0
-    if is_automatic or not average.takes_unusable:
-        scene.ensure_looks()
-    if is_automatic:
-        sigmas, reach, sharpness = _automatic(scene)
-    elif window is None and sigmas:
-        reach = [gaussian_radius(s) for s in sigmas]
-    reach = within(reach, [scene.array.sizes[dim] for dim in scene.dims])
-
-    power_range = 0.0
-    if (scene.kind in RADAR_KINDS if keep_power == "auto" else keep_power) and average is not ARITHMETIC:
-        power_range = noise.power_range(scene) if average.median else math.inf
-    taps = make_taps(scene.spread(reach), sigmas and scene.spread(sigmas))
-    spec = Filter(average, taps, scene.rule, tol, sharpness, power_range, fill_missing=mask is not None)
+    function: BlockFilter
+    if window is None and sigmas is None:
+        if average is not AVERAGES["bhattacharyya-mean"]:
+            scene.warn(f"{average.name} needs window, sigma or fwhm. With none of them, the default filter was used.")
+        denoiser = noise.default_filter(scene)
+        function = functools.partial(passes.denoise_block, denoiser=denoiser, with_status=return_status)
+        reach = passes.depth(denoiser)
+    else:
+        if not average.takes_unusable:
+            scene.ensure_looks()
+        if window is None and sigmas:
+            reach = [gaussian_radius(s) for s in sigmas]
+        reach = within(reach, [scene.array.sizes[dim] for dim in scene.dims])
+        power_range = 0.0
+        if (scene.kind in RADAR_KINDS if keep_power == "auto" else keep_power) and average is not ARITHMETIC:
+            power_range = noise.power_range(scene) if average.median else math.inf
+        taps = make_taps(scene.spread(reach), sigmas and scene.spread(sigmas))
+        spec = Filter(
+            average, taps, scene.rule, tol, power_range, fill_missing=mask is not None, with_status=return_status
+        )
+        function, reach = functools.partial(filter_block, spec=spec), list(taps.depth)
+    both = scene.filtered(function, reach, return_status)
     if not return_status:
-        return scene.wrap(scene.filtered(spec))
-    both = scene.filtered(replace(spec, with_status=True))
+        return scene.wrap(both)
     result = scene.wrap(columns(both, slice(-1)))
     flags = {"flag_values": list(map(int, Status)), "flag_meanings": " ".join(s.name.lower() for s in Status)}
     return result, on_grid(scene.array, columns(both, -1, np.uint8), "status", None, **flags)
@@ -116,16 +125,3 @@ def _spacing(scene: Scene, dim: Any) -> float:
     if step is None:
         raise SpdflowError(f"fwhm needs evenly spaced coordinates, and {dim} has none. Give sigma, in pixels.")
     return abs(step)
-
-
-def _automatic(scene: Scene) -> tuple[list[float], list[int], float]:
-    """The deviations, the radii and the sharpness that suit the scene's noise."""
-    count, found = len(scene.dims), noise.strength(scene)
-    if found is None:
-        scene.notes.append("Neighbouring pixels show no noise, so only bad pixels were changed.")
-        return [0.05] * count, [1] * count, 0.0
-    scene.notes.append(
-        f"Chosen from the data's noise: sigma {found.sigma:.2f} pixels, window {2 * found.radius + 1}, "
-        f"and weights that halve at a Bhattacharyya distance of {found.h * _FWHM / 2:.2g}."
-    )
-    return [found.sigma] * count, [found.radius] * count, 0.5 / found.h**2

@@ -1,6 +1,5 @@
 """Samples of a scene that do not depend on its chunks: patches on a lattice, and pixels drawn by a hash."""
 
-import bisect
 import functools
 import itertools
 import math
@@ -34,7 +33,8 @@ def patches(
     spans = [_spans(n, *rule) for n, rule in zip(shape, lattice, strict=True)]
     found = _read(data, mask, spans)
     is_whole = sum(block.size for block, _ in found) >= data.size
-    if is_whole or sum(np.count_nonzero(_present(present, *patch)) for patch in found) >= _ENOUGH:
+    counts = itertools.accumulate(np.count_nonzero(_present(present, *patch)) for patch in found)
+    if is_whole or any(count >= _ENOUGH for count in counts):
         return found
     profiles = reduce("Looking for data", functools.partial(_profiles, present, shape), [data, mask])
     return _read(data, mask, [_spans(len(p), *rule, p) for p, rule in zip(profiles, lattice, strict=True)])
@@ -51,16 +51,40 @@ def _spans(length: int, count: int, side: int, profile: np.ndarray | None = None
 
 
 def _read(data: da.Array, mask: da.Array | None, spans: list[list[tuple[int, int]]]) -> list[Patch]:
-    edges = [np.cumsum([0, *sizes]).tolist() for sizes in data.chunks[:-1]]
+    """Each chunk is read once, and gives up only what the patches cover of it."""
+    covered = [np.unique(np.concatenate([np.arange(*span) for span in along])) for along in spans]
+    by_chunk = []
+    for places, sizes in zip(covered, data.chunks, strict=False):
+        edges = np.cumsum([0, *sizes])
+        chunks = np.searchsorted(edges, places, "right") - 1
+        by_chunk.append([(int(c), places[chunks == c] - edges[c]) for c in np.unique(chunks)])
+    lazy = []
+    for chunk in itertools.product(*by_chunk):
+        parts = cut(tuple(range(c, c + 1) for c, _ in chunk), data, mask)
+        take = functools.partial(_take, [places for _, places in chunk])
+        lazy.append([None if part is None else part.map_blocks(take, meta=part) for part in parts])
+    grid = [len(chunks) for chunks in by_chunk]
+    block, marks = (
+        None if parts[0] is None else np.block(_nested(parts, [*grid, 1]))
+        for parts in zip(*dask.compute(*lazy, optimize_graph=False), strict=True)
+    )
+    assert block is not None
+    starts = [np.searchsorted(places, [a for a, _ in along]) for places, along in zip(covered, spans, strict=True)]
+    slices = [
+        [slice(i, i + b - a) for i, (a, b) in zip(*pair, strict=True)] for pair in zip(starts, spans, strict=True)
+    ]
+    return [(block[at].copy(), None if marks is None else marks[at][..., 0]) for at in itertools.product(*slices)]
 
-    def pieces(bounds: Sequence[tuple[int, int]]) -> list[Any]:
-        pairs = list(zip(edges, bounds, strict=True))
-        box = tuple(range(bisect.bisect_right(e, a) - 1, bisect.bisect_left(e, b)) for e, (a, b) in pairs)
-        inner = tuple(slice(a - e[r.start], b - e[r.start]) for (e, (a, b)), r in zip(pairs, box, strict=True))
-        return [None if a is None else a[inner].map_blocks(np.copy, meta=a._meta) for a in cut(box, data, mask)]
 
-    lazy = map(pieces, itertools.product(*spans))
-    return [(block, None if m is None else m[..., 0]) for block, m in dask.compute(*lazy, optimize_graph=False)]
+def _take(places: list[np.ndarray], block: np.ndarray) -> np.ndarray:
+    for axis, along in enumerate(places):
+        block = block if len(along) == block.shape[axis] else block.take(along, axis)
+    return block
+
+
+def _nested(parts: Sequence[np.ndarray], grid: Sequence[int]) -> Any:
+    size = len(parts) // grid[0] if grid else 0
+    return [_nested(parts[i : i + size], grid[1:]) for i in range(0, len(parts), size)] if grid else parts[0]
 
 
 def _present(present: Callable[[np.ndarray], np.ndarray], block: np.ndarray, mask: np.ndarray | None) -> np.ndarray:

@@ -75,7 +75,7 @@ COMMANDS = [
     _verb(
         "smooth",
         "Filter a field of matrices.\n\nWith no --window, --sigma or --fwhm, "
-        "it keeps edges and takes its strength from the data's noise.",
+        "it measures the noise, and removes only what that explains.",
         option("--method", "NAME", f"{_AVERAGES}. By default, the first."),
         option("--window", "SIDES", "A box of equal weights: 5, or 5,5,3.", type=numbers),
         option("--sigma", "PIXELS", "Gaussian weights of this deviation.", type=numbers),

@@ -1,33 +1,34 @@
 """Eigenvalues and eigenvectors of small matrices, and the features made from them."""
 
-from typing import Any
-
 import numpy as np
 
-from spdflow.kernels.launch import Pixels, launch, spare
+from spdflow.kernels.arguments import Array
+from spdflow.kernels.flow import Value
+from spdflow.kernels.launch import Columns, Pixels, launch
 from spdflow.kernels.packing import Packing
 
 
-def _eigen(pixels: Pixels, source: Any, out: Any, width: Any) -> None:
+def _eigen(pixels: Pixels, source: Array, out: Columns) -> None:
     values, rows = pixels.load(source, pixels.at * pixels.packing.size).eigen()
     # A radar's α needs only the size of each vector's first entry.
     parts = (
         [entry.abs2() for entry in rows[0]] if pixels.packing.complex else [entry.re for row in rows for entry in row]
     )
     for plane, value in enumerate([*values, *parts]):
-        out[pixels.column + width * plane] = value
+        out.put(pixels, plane, value)
 
 
 def _decomposed(packed: np.ndarray, packing: Packing) -> tuple[np.ndarray, np.ndarray]:
     """Eigenvalues (n, pixels), the largest first and none below 0, and the vectors' entries (rows, n, pixels)."""
     n, count = packing.n, len(packed)
-    out = np.empty((2 if packing.complex else 1 + n, n, count + spare(packing)))
-    launch(_eigen, packing, (1, count), packed, out, out.shape[-1])
-    ordered = np.take_along_axis(out[..., :count], np.argsort(-out[:1, :, :count], axis=1), axis=1)
+    out = Columns.empty((2 if packing.complex else 1 + n) * n, count, packing)
+    launch(_eigen, packing, (1, count), packed, out)
+    found = out.array.reshape(-1, n, out.width)[..., :count]
+    ordered = np.take_along_axis(found, np.argsort(-found[:1], axis=1), axis=1)
     return np.maximum(ordered[0], 0), ordered[1:]
 
 
-def _ratio(a: Any, b: Any) -> np.ndarray:
+def _ratio(a: Value, b: Value) -> np.ndarray:
     return np.divide(a, b, out=np.zeros(a.shape), where=b > 0)
 
 

@@ -3,11 +3,13 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.core import cgutils
 
+from spdflow.kernels import arguments
+from spdflow.kernels.arguments import Array, Position
 from spdflow.kernels.flow import Value
 from spdflow.kernels.large import Large
 from spdflow.kernels.packing import Packing
@@ -27,18 +29,35 @@ class Pixels:
 
     packing: Packing
     matrix: Any  # The class of their matrices.
-    row: Any
-    column: Any  # For arrays with `batch_size` entries to spare after a row. It cannot be multiplied.
-    at: Any  # The column for any other array: it stops at the end of the row.
+    row: Position
+    column: Position  # For arrays with `batch_size` entries to spare after a row. It cannot be multiplied.
+    at: Position  # The column for any other array: it stops at the end of the row.
     inside: Value  # False where `column` is past the end of the row.
-    lane: Any  # 0, 1, 2, ...: for scratch space.
+    lane: Position  # 0, 1, 2, ...: for scratch space.
 
-    def load(self, array: Any, at: Any, stride: Any = 1) -> Matrix:
+    def load(self, array: Array, at: Position, stride: Position = 1) -> Matrix:
         return self.matrix.load(self.packing, array, at, stride)
 
     @property
     def identity(self) -> Matrix:
         return self.matrix.identity(self.packing)
+
+
+class Columns(NamedTuple):
+    """An array (planes, pixels and `spare`), with one number in each plane for each column of a launch."""
+
+    array: Array
+    width: Position
+
+    @classmethod
+    def empty(cls, planes: int, pixels: int, packing: Packing) -> "Columns":
+        return cls(np.zeros((planes, pixels + spare(packing))), pixels + spare(packing))
+
+    def get(self, pixels: Pixels, plane: Position) -> Value:
+        return self.array[pixels.column + self.width * plane]
+
+    def put(self, pixels: Pixels, plane: Position, value: Value) -> None:
+        self.array[pixels.column + self.width * plane] = value
 
 
 def batch_size(packing: Packing) -> int:
@@ -55,39 +74,34 @@ def launch(
     kernel: Callable[..., None],
     packing: Packing,
     shape: tuple[int, int],
-    *arguments: Any,
+    *records: object,
     precision: Precision = DOUBLE,
-    **fixed: Any,
 ) -> None:
-    """Call `kernel(pixels, *arguments, **fixed)` until it has seen `shape` = (rows, columns) pixels.
+    """Call `kernel(pixels, *records)` until it has seen `shape` = (rows, columns) pixels.
 
-    Arrays arrive flattened, and one that the kernel writes must be contiguous. `fixed` values are compiled in:
-    each distinct value, or function name, makes another variant.
+    A record is an array, a number, something to compile in, or a named tuple of records: see `arguments.py`.
+    Arrays arrive flattened, and one that the kernel writes must be contiguous.
     """
-    flat = [np.require(a, requirements=["C", "A"]).reshape(-1) if isinstance(a, np.ndarray) else a for a in arguments]
-    bound = functools.partial(kernel, **fixed)
+    records = arguments.replaced(records, arguments.flat)
     if packing.is_small:
-        variant = f"{kernel.__module__} {packing!r} {[(key, _name(value)) for key, value in fixed.items()]}"
-        jit.call(
-            functools.partial(_vector_loop, bound, packing),
-            kernel.__name__.strip("_"),
-            variant,
-            precision,
-            [*shape, *flat],
-        )
+        variant, can_keep = arguments.variant((kernel, packing, records))
+        # The program is kept for later calls, so it must not hold this call's arrays.
+        program = functools.partial(_vector_loop, kernel, packing, arguments.replaced(records, lambda _: 0))
+        code = jit.Code(program, kernel.__name__.strip("_"), variant, precision, can_keep)
+        jit.call(code, [*shape, *arguments.given(records)])
         return
     count, size = shape[0] * shape[1], batch_size(packing)
     with one_blas_thread(), np.errstate(all="ignore"):
         for start in range(0, count, size):
             row, column = np.divmod(np.arange(start, min(start + size, count)), shape[1])
-            bound(Pixels(packing, Large, row, column, column, np.True_, np.arange(row.size)), *flat)
+            kernel(Pixels(packing, Large, row, column, column, np.True_, np.arange(row.size)), *records)
 
 
-def _name(value: Any) -> str:
-    return f"{value.__module__}.{value.__qualname__}" if callable(value) else repr(value)
-
-
-def _vector_loop(kernel: Callable[..., None], packing: Packing, rows: Index, columns: Index, *arguments: Any) -> None:
+def _vector_loop(
+    kernel: Callable[..., None], packing: Packing, records: tuple, rows: Index, columns: Index, *given: object
+) -> None:
+    traced = iter(given)
+    records = arguments.replaced(records, lambda _: next(traced))
     b, lanes = emit(), PRECISION.get()
     last = b.sub(columns.scalar, WORD(1))
     with (
@@ -98,6 +112,4 @@ def _vector_loop(kernel: Callable[..., None], packing: Packing, rows: Index, col
         at = Picks([Index(b.select(b.icmp_signed("<", column, last), column, last)) for column in each])
         left = broadcast(b.trunc(b.sub(last, start), lanes.words.element))
         inside = Lanes(b.icmp_signed("<=", lanes.words(list(range(lanes.width))), left))
-        kernel(
-            Pixels(packing, Small, Index(outer.index), Run(Index(start)), at, inside, Run(Index(WORD(0)))), *arguments
-        )
+        kernel(Pixels(packing, Small, Index(outer.index), Run(Index(start)), at, inside, Run(Index(WORD(0)))), *records)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
+from spdflow.kernels.arguments import Array
 from spdflow.kernels.flow import Value
 from spdflow.kernels.geometry import Bhattacharyya, Riemann, bhattacharyya_square, logarithm
 from spdflow.kernels.launch import Matrix, Pixels, launch
@@ -95,14 +96,23 @@ METRICS = {
 }
 
 
-def _pairs(pixels: Pixels, a: Any, a_rows: Any, b: Any, b_rows: Any, out: Any, *, metric: Metric) -> None:
-    size = pixels.packing.size
-    out[pixels.at] = metric.distance(pixels.load(a, a_rows[pixels.at] * size), pixels.load(b, b_rows[pixels.at] * size))
+class _Picked(NamedTuple):
+    """Packed matrices, and which of them each pixel takes."""
+
+    packed: Array
+    rows: Array
+
+    def load(self, pixels: Pixels) -> Matrix:
+        return pixels.load(self.packed, self.rows[pixels.at] * pixels.packing.size)
+
+
+def _pairs(pixels: Pixels, a: _Picked, b: _Picked, metric: Metric, out: Array) -> None:
+    out[pixels.at] = metric.distance(a.load(pixels), b.load(pixels))
 
 
 def distances(a: np.ndarray, b: np.ndarray, packing: Packing, metric: Metric) -> np.ndarray:
     """float64 distances between packed matrices (..., element). Leading axes broadcast, and nothing is copied."""
     rows = np.broadcast_arrays(*(np.arange(x.size // packing.size).reshape(x.shape[:-1]) for x in (a, b)))
     out = np.empty(rows[0].shape)
-    launch(_pairs, packing, (1, out.size), a, rows[0], b, rows[1], out, metric=metric)
+    launch(_pairs, packing, (1, out.size), _Picked(a, rows[0]), _Picked(b, rows[1]), metric, out)
     return out

@@ -1,12 +1,14 @@
 """Pixels against class centres: the kernels of the classifiers."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
+from spdflow.kernels.arguments import Array, Position
 from spdflow.kernels.flow import Value, fold, where
-from spdflow.kernels.launch import Pixels, launch, spare
+from spdflow.kernels.launch import Columns, Pixels, launch, spare
 from spdflow.kernels.metrics import Metric
 from spdflow.kernels.packing import Packing
 from spdflow.kernels.screen import MISSING, UNUSABLE, USABLE, Rule, grade, mend
@@ -24,72 +26,51 @@ def prepared(centres: np.ndarray, packing: Packing, metric: Metric) -> np.ndarra
     return np.column_stack([mapped(centres, packing, metric.prepare), logdets(centres, packing)])
 
 
-def _costs_of(pixels: Pixels, source: Any, centres: Any, rule: Any, metric: Metric, strict: bool) -> tuple[Any, Value]:
+class _Centres(NamedTuple):
+    rows: Array  # From `prepared`.
+    total: Position
+    metric: Metric
+
+
+def _costs_of(
+    pixels: Pixels, source: Array, centres: _Centres, rule: Rule
+) -> tuple[Callable[[Position], Value], Value]:
     """A function that gives the pixels' cost to centre k, and their grades."""
-    size = pixels.packing.size
+    size, rows = pixels.packing.size, centres.rows
     matrix = pixels.load(source, pixels.at * size)
-    grades = grade(matrix, *rule, strict)  # type: ignore[call-arg]
-    treated_as = grades if any(metric.needs_definite) else where(grades == UNUSABLE, float(USABLE), grades)
-    cost = metric.cost_from(mend(matrix, treated_as))
-    return lambda k: cost(pixels.load(centres, k * (size + 1)), centres[k * (size + 1) + size]), grades
+    grades = grade(matrix, rule)
+    treated_as = grades if any(centres.metric.needs_definite) else where(grades == UNUSABLE, float(USABLE), grades)
+    cost = centres.metric.cost_from(mend(matrix, treated_as))
+    return lambda k: cost(pixels.load(rows, k * (size + 1)), rows[k * (size + 1) + size]), grades
 
 
-def _nearest(
-    pixels: Pixels, source: Any, centres: Any, count: Any, labels: Any, costs: Any, grades: Any, *rule: Value,
-    metric: Metric, strict: bool,
-) -> None:  # fmt: skip
-    cost_to, own_grade = _costs_of(pixels, source, centres, rule, metric, strict)
+def _nearest(pixels: Pixels, source: Array, centres: _Centres, rule: Rule, out: Nearest) -> None:
+    cost_to, own_grade = _costs_of(pixels, source, centres, rule)
 
-    def compare(k: Any, state: tuple[Value, Value, Value]) -> tuple[Value, Value, Value]:
+    def compare(k: Position, state: tuple[Value, Value, Value]) -> tuple[Value, Value, Value]:
         cost, (least, label, position) = cost_to(k), state
         return (*where(cost < least, (cost, position), (least, label)), position + 1.0)
 
-    least, label, _ = fold(count, compare, (math.inf, 0.0, 0.0))
-    labels[pixels.column], costs[pixels.column] = where(own_grade > MISSING, (label, least), (-1.0, 0.0))
-    grades[pixels.column] = own_grade
+    least, label, _ = fold(centres.total, compare, (math.inf, 0.0, 0.0))
+    out.labels[pixels.column], out.costs[pixels.column] = where(own_grade > MISSING, (label, least), (-1.0, 0.0))
+    out.grades[pixels.column] = own_grade
 
 
 def nearest(packed: np.ndarray, centres: np.ndarray, rule: Rule, metric: Metric) -> Nearest:
     """For matrices (pixels, element) and `prepared` centres. Of two that are equally near, the first wins."""
     count = len(packed)
-    out = [np.empty(count + spare(rule.packing), dtype) for dtype in (np.int64, np.float64, np.uint8)]
-    launch(
-        _nearest,
-        rule.packing,
-        (1, count),
-        packed,
-        centres,
-        len(centres),
-        *out,
-        *rule.arguments(),
-        metric=metric,
-        strict=rule.strict,
-    )
+    out = Nearest(*(np.empty(count + spare(rule.packing), dtype) for dtype in (np.int64, np.float64, np.uint8)))
+    launch(_nearest, rule.packing, (1, count), packed, _Centres(centres, len(centres), metric), rule, out)
     return Nearest(*(array[:count] for array in out))
 
 
-def _all_costs(
-    pixels: Pixels,
-    source: Any,
-    centres: Any,
-    count: Any,
-    out: Any,
-    width: Any,
-    *rule: Value,
-    metric: Metric,
-    strict: bool,
-) -> None:
-    cost_to = _costs_of(pixels, source, centres, rule, metric, strict)[0]
-
-    def store(k: Any, nothing: None) -> None:
-        out[pixels.column + k * width] = cost_to(k)
-
-    fold(count, store, None)
+def _all_costs(pixels: Pixels, source: Array, centres: _Centres, rule: Rule, out: Columns) -> None:
+    cost_to = _costs_of(pixels, source, centres, rule)[0]
+    fold(centres.total, lambda k, _: out.put(pixels, k, cost_to(k)), None)
 
 
 def all_costs(packed: np.ndarray, centres: np.ndarray, rule: Rule, metric: Metric) -> np.ndarray:
     """(centres, pixels), with NaN for a missing pixel."""
-    out = np.empty((len(centres), len(packed) + spare(rule.packing)))
-    arguments = (packed, centres, len(centres), out, out.shape[1], *rule.arguments())
-    launch(_all_costs, rule.packing, (1, len(packed)), *arguments, metric=metric, strict=rule.strict)
-    return out[:, : len(packed)]
+    out = Columns.empty(len(centres), len(packed), rule.packing)
+    launch(_all_costs, rule.packing, (1, len(packed)), packed, _Centres(centres, len(centres), metric), rule, out)
+    return out.array[:, : len(packed)]

@@ -3,66 +3,74 @@
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from spdflow.kernels.arguments import Array, Position
 from spdflow.kernels.averages import Average
 from spdflow.kernels.descent import Totals, descend, term
 from spdflow.kernels.flow import Value, each, fold, where
 from spdflow.kernels.geometry import bhattacharyya_square
-from spdflow.kernels.launch import Matrix, Pixels
-from spdflow.kernels.planes import ELEMENTS, GRADE, LOGDET, POWER
-from spdflow.kernels.screen import MISSING, USABLE, is_definite
+from spdflow.kernels.launch import Matrix
+from spdflow.kernels.packing import Packing
+from spdflow.kernels.planes import GRADE, Pixel, Site
+from spdflow.kernels.screen import MISSING, UNUSABLE, USABLE, is_definite
+
+LOGDET, POWER, ELEMENTS = range(GRADE + 1, GRADE + 4)  # The planes.
 
 # Two samples can tie as medoid. The centre wins, and then the smaller determinant, whatever the order of the axes.
 _CENTRE_BONUS = 1e-9
 TIE_BREAK = 1e-12
 
 
-@dataclass
-class PlaneReader:
-    """Reads sample k of each pixel's window. Sample 0 is the pixel itself."""
+def blank(packing: Packing, dtype: DTypeLike) -> np.ndarray:
+    """The planes of a missing pixel. They hold the identity, since a weight of zero does not cancel a NaN."""
+    return np.concatenate([np.zeros(ELEMENTS), packing.pack(np.eye(packing.n))]).astype(dtype)
 
-    pixels: Pixels
-    planes: Any
-    here: Any
-    width: Any
-    offsets: Any
 
-    def plane(self, plane: int, k: Any) -> Value:
-        return self.planes[self.here + self.offsets[k] + self.width * plane]
+def fill(site: Site, pixel: Pixel, enter: Callable[[Matrix], Matrix], takes_unusable: bool) -> None:
+    matrix, grades, _ = pixel
+    kept = where(grades >= (UNUSABLE if takes_unusable else USABLE), matrix, site.pixels.identity)
+    site[LOGDET] = where(grades == USABLE, kept.logdet(), 0.0)
+    site[POWER] = where(grades > MISSING, matrix.trace(), 0.0)
+    site.put_matrix(ELEMENTS, enter(kept))
 
-    def matrix(self, k: Any) -> Matrix:
-        return self.pixels.load(self.planes, self.here + self.offsets[k] + self.width * ELEMENTS, self.width)
 
-    def square_distance(self, matrix: Matrix, logdet: Value, k: Any) -> Value:
-        return bhattacharyya_square(matrix, logdet, self.matrix(k), self.plane(LOGDET, k))
+class Window(NamedTuple):
+    """`Taps` in the planes, with `scratch` for two weights of each sample of each of `batch` pixels."""
+
+    offsets: Array
+    weights: Array
+    samples: Position
+    candidates: Position
+    scratch: Array
+    batch: Position
 
 
 class Neighbourhood:
-    """Call `weigh` first. It keeps two weights for each sample in `scratch`: for the average and for the power."""
+    """Call `weigh` first. It keeps two weights for each sample: for the average and for the power."""
 
-    def __init__(self, reader: PlaneReader, count: Any, scratch: Any, batch: Any) -> None:
-        self._reader, self._count, self._scratch, self._batch = reader, count, scratch, batch
+    def __init__(self, site: Site, window: Window) -> None:
+        self._site, self._window, self._count, self._scratch = site, window, window.samples, window.scratch
         self._normalise: Value = None
 
-    def _slot(self, k: Any, which: int) -> Any:
-        return self._reader.pixels.lane + (k * 2 + which) * self._batch
+    def _sample(self, k: Position) -> Site:
+        """Sample 0 is the pixel itself."""
+        return self._site.moved(self._window.offsets[k])
 
-    def _weight(self, k: Any) -> Value:
+    def _slot(self, k: Position, which: int) -> Position:
+        return self._site.pixels.lane + (k * 2 + which) * self._window.batch
+
+    def _weight(self, k: Position) -> Value:
         return self._scratch[self._slot(k, 0)] * self._normalise
 
-    def weigh(self, taps: Any, least_grade: int, guide: PlaneReader | None, sharpness: Value, power: bool) -> Value:
+    def weigh(self, least_grade: int, power: bool) -> Value:
         """Work out the weights, and return their sum."""
 
-        def one(k: Any, total: Value) -> Value:
-            weight, grade = taps[k], self._reader.plane(GRADE, k)
-            if guide is not None:
-                comparable = (grade == USABLE) & (guide.plane(GRADE, 0) == USABLE)
-                square = guide.square_distance(guide.matrix(0), guide.plane(LOGDET, 0), k)
-                weight = weight * where(comparable, np.exp(-sharpness * square), 1.0)
+        def one(k: Position, total: Value) -> Value:
+            weight, grade = self._window.weights[k], self._sample(k)[GRADE]
             if power:
                 self._scratch[self._slot(k, 1)] = where(grade > MISSING, weight, 0.0)
             weight = where(grade >= least_grade, weight, 0.0)
@@ -73,22 +81,20 @@ class Neighbourhood:
         self._normalise = where(total > 0.0, 1.0 / total, 0.0)
         return total
 
-    def solve(
-        self, average: Average, found: Value, candidates: Any, tol: Value, epsilon: Value
-    ) -> tuple[Matrix, Value]:
+    def solve(self, average: Average, found: Value, tol: Value, epsilon: Value) -> tuple[Matrix, Value]:
         """The average for each pixel that found samples, and whether it converged."""
-        identity = self._reader.pixels.identity
+        identity = self._site.pixels.identity
         start = where(
             found,
-            self._medoid(candidates) if average.median else self.mean(lambda read, k, w: read.matrix(k) * w),
+            self._medoid() if average.median else self.mean(lambda sample, w: sample.matrix(ELEMENTS) * w),
             identity,
         )
         if average.geometry is None:
             return average.leave(start), np.True_
 
         def totals_at(_: Matrix, frame: Any) -> Totals:
-            def part(k: Any) -> Totals:
-                return term(average, frame, self._reader.matrix(k), self._weight(k), tol)
+            def part(k: Position) -> Totals:
+                return term(average, frame, self._sample(k).matrix(ELEMENTS), self._weight(k), tol)
 
             return fold(self._count, lambda k, totals: totals.merge(part(k)), part(0).emptied())
 
@@ -96,37 +102,38 @@ class Neighbourhood:
         solution = descend(average, totals_at, start, ~solvable, tol)
         return average.leave(solution.point), solution.converged
 
-    def mean(self, term: Callable[[PlaneReader, Any, Value], Any]) -> Any:
-        """The weighted mean of matrices or numbers. `term(reader, k, weight)` gives sample k's, times its weight."""
+    def mean(self, term: Callable[[Site, Value], Any]) -> Any:
+        """The weighted mean of matrices or numbers. `term(sample, weight)` gives a sample's, times its weight."""
 
-        def add(k: Any, total: Any) -> Any:
-            return each(operator.add, total, term(self._reader, k, self._scratch[self._slot(k, 0)]))
+        def add(k: Position, total: Any) -> Any:
+            return each(operator.add, total, term(self._sample(k), self._scratch[self._slot(k, 0)]))
 
-        nothing = each(lambda _: 0.0, term(self._reader, 0, 0.0))
+        nothing = each(lambda _: 0.0, term(self._sample(0), 0.0))
         total = fold(self._count, add, nothing)
         return tuple(part * self._normalise for part in total) if isinstance(total, tuple) else total * self._normalise
 
-    def _medoid(self, candidates: Any) -> Matrix:
+    def _medoid(self) -> Matrix:
         """The sample with the least weighted Bhattacharyya distance to the rest."""
-        read = self._reader
 
-        def consider(c: Any, best: tuple[Any, ...]) -> tuple[Any, ...]:
-            matrix, logdet = read.matrix(c), read.plane(LOGDET, c)
+        def consider(c: Position, best: tuple[Any, ...]) -> tuple[Any, ...]:
+            matrix, logdet = self._sample(c).matrix(ELEMENTS), self._sample(c)[LOGDET]
 
-            def add(k: Any, cost: Value) -> Value:
-                return cost + self._weight(k) * np.sqrt(read.square_distance(matrix, logdet, k))
+            def add(k: Position, cost: Value) -> Value:
+                other = self._sample(k)
+                square = bhattacharyya_square(matrix, logdet, other.matrix(ELEMENTS), other[LOGDET])
+                return cost + self._weight(k) * np.sqrt(square)
 
             cost = fold(self._count, add, 0.0) * best[2] + TIE_BREAK * logdet
             return (*where((self._weight(c) > 0.0) & (cost < best[0]), (cost, matrix), best[:2]), 1.0)
 
-        return fold(candidates, consider, (math.inf, read.pixels.identity, 1 - _CENTRE_BONUS))[1]
+        return fold(self._window.candidates, consider, (math.inf, self._site.pixels.identity, 1 - _CENTRE_BONUS))[1]
 
     def power_gain(self, own: Value, factor: Value) -> Value:
         """The samples' mean power over the average's `own`, leaving out samples more than `factor` off that mean."""
 
         def mean_near(level: Value) -> Value:
-            def add(k: Any, sums: tuple[Value, Value]) -> tuple[Value, Value]:
-                power = self._reader.plane(POWER, k)
+            def add(k: Position, sums: tuple[Value, Value]) -> tuple[Value, Value]:
+                power = self._sample(k)[POWER]
                 near = (power <= level * factor) & (power * factor >= level)
                 weight = where(near, self._scratch[self._slot(k, 1)], 0.0)
                 return sums[0] + weight * power, sums[1] + weight

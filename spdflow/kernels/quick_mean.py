@@ -14,8 +14,7 @@ import numpy as np
 from spdflow.kernels.descent import move
 from spdflow.kernels.flow import Value, repeat, where
 from spdflow.kernels.launch import Matrix
-from spdflow.kernels.neighbourhood import Neighbourhood
-from spdflow.kernels.planes import LOGDET
+from spdflow.kernels.neighbourhood import ELEMENTS, LOGDET, Neighbourhood
 
 MOST_SAMPLES, LEAST_TOL = 1000, 3e-6
 _MOST_ROUNDS = 14
@@ -39,7 +38,7 @@ def _rounding(frame: Any, widest: Value) -> Value:
 
 def quick_mean(around: Neighbourhood, found: Value, tol: Value) -> tuple[Matrix, Value]:
     """The mean for each pixel that found samples, and whether it is sure to be within `tol`."""
-    arithmetic, logdet = around.mean(lambda read, k, w: (read.matrix(k) * w, read.plane(LOGDET, k) * w))
+    arithmetic, logdet = around.mean(lambda sample, w: (sample.matrix(ELEMENTS) * w, sample[LOGDET] * w))
     # In units of the trace, products of entries stay within float32's range.
     n, trace = arithmetic.n, arithmetic.trace()
     unit = 1.0 / trace
@@ -51,7 +50,7 @@ def quick_mean(around: Neighbourhood, found: Value, tol: Value) -> tuple[Matrix,
     def advance(state: _State) -> _State:
         frame, expected = state.point.frame(), state.point.inverse() * 0.5
         # Summing differences from the expected value keeps a long sum's rounding small.
-        gap = around.mean(lambda read, k, w: ((read.matrix(k) * unit + state.point).inverse() - expected) * w)
+        gap = around.mean(lambda sample, w: ((sample.matrix(ELEMENTS) * unit + state.point).inverse() - expected) * w)
         pull, relative = frame.whiten((expected + gap).inverse()) + -2.0, frame.whiten(arithmetic)
         level = relative.trace() * (1 / n)
         uneven = relative + -level

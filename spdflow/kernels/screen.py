@@ -2,11 +2,11 @@
 
 import functools
 import math
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
+from spdflow.kernels.arguments import Array
 from spdflow.kernels.flow import Value, when, where
 from spdflow.kernels.launch import Matrix, Pixels, launch
 from spdflow.kernels.packing import Packing
@@ -16,18 +16,13 @@ EIGENVALUE_FLOOR = 1e-3
 _RANGE = 1e60  # Past this, products of entries would overflow float64.
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     """The bad-pixel rule for one field."""
 
     packing: Packing
     epsilon: float
     nodata: float = math.nan
     diffusivity: float | None = None  # The scan's median. It turns on the stricter test for diffusion tensors.
-
-    def arguments(self) -> tuple[float, float, float]:
-        """The numbers that `grade` takes."""
-        return float(self.epsilon), float(self.nodata), float(self.diffusivity or 0.0)
 
     @property
     def strict(self) -> bool:
@@ -43,26 +38,32 @@ def is_definite(matrix: Matrix, epsilon: Value) -> Value:
     return functools.reduce(lambda a, b: a & b, tests)
 
 
-def grade(matrix: Matrix, epsilon: Value, nodata: Value, diffusivity: Value, strict: bool) -> Value:
+def grade(matrix: Matrix, rule: Rule) -> Value:
     """MISSING, UNUSABLE or USABLE."""
-    spoilt = matrix.any_element(lambda value: ~(abs(value) < math.inf) | (value == nodata))
+    spoilt = matrix.any_element(lambda value: ~(abs(value) < math.inf) | (value == rule.nodata))
     present = ~spoilt & matrix.any_element(lambda value: abs(value) > 0.0)
-    usable = is_definite(matrix, epsilon)
-    if strict:  # A barely positive tensor would drag a geometric mean down.
-        values = matrix.eigen(vectors=False)[0]
-        floor = EIGENVALUE_FLOOR * functools.reduce(np.maximum, values, diffusivity)
-        usable = usable & (functools.reduce(np.minimum, values) >= floor)
+    usable = is_definite(matrix, rule.epsilon)
+    if (diffusivity := rule.diffusivity) is not None:  # A barely positive tensor would drag a geometric mean down.
+
+        def is_thick() -> Value:
+            values = matrix.eigen(vectors=False)[0]
+            floor = EIGENVALUE_FLOOR * functools.reduce(np.maximum, values, diffusivity)
+            return functools.reduce(np.minimum, values) >= floor
+
+        # No eigenvalue exceeds the trace, so most tensors need not be diagonalised.
+        is_clear = is_definite(matrix + -1.01 * EIGENVALUE_FLOOR * np.maximum(matrix.trace(), diffusivity), 0.0)
+        usable = when(usable & ~is_clear, is_thick, usable)
     return where(present, where(usable, float(USABLE), float(UNUSABLE)), float(MISSING))
 
 
-def _grade(pixels: Pixels, source: Any, grades: Any, *rule: Value, strict: bool) -> None:
-    grades[pixels.at] = grade(pixels.load(source, pixels.at * pixels.packing.size), *rule, strict)  # type: ignore[call-arg]
+def _grade(pixels: Pixels, source: Array, grades: Array, rule: Rule) -> None:
+    grades[pixels.at] = grade(pixels.load(source, pixels.at * pixels.packing.size), rule)
 
 
 def grades_of(packed: np.ndarray, rule: Rule) -> np.ndarray:
     """The grade of each matrix in (..., element)."""
     grades = np.empty(packed.shape[:-1], np.uint8)
-    launch(_grade, rule.packing, (1, grades.size), packed, grades, *rule.arguments(), strict=rule.strict)
+    launch(_grade, rule.packing, (1, grades.size), packed, grades, rule)
     return grades
 
 
@@ -78,7 +79,7 @@ def mend(matrix: Matrix, grades: Value) -> Matrix:
     return when(grades == UNUSABLE, lambda: raised(matrix), matrix) * where(grades == MISSING, math.nan, 1.0)
 
 
-def _mend(pixels: Pixels, source: Any, grades: Any, out: Any) -> None:
+def _mend(pixels: Pixels, source: Array, grades: Array, out: Array) -> None:
     at = pixels.at * pixels.packing.size
     mend(pixels.load(source, at), grades[pixels.at]).store(out, at)
 

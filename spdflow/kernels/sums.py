@@ -1,20 +1,21 @@
 """Sums over a set of matrices (samples, element): one chunk's part of an average over a whole scene."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
+from spdflow.kernels.arguments import Array, Position
 from spdflow.kernels.averages import Average
 from spdflow.kernels.descent import Totals, term
 from spdflow.kernels.flow import Value, fold
 from spdflow.kernels.geometry import bhattacharyya_square
 from spdflow.kernels.large import Large
-from spdflow.kernels.launch import Matrix, Pixels, launch, spare
+from spdflow.kernels.launch import Columns, Matrix, Pixels, launch
 from spdflow.kernels.packing import Packing
 
 
-def _mapped(pixels: Pixels, source: Any, out: Any, *, function: Any) -> None:
+def _mapped(pixels: Pixels, source: Array, function: Callable[[Matrix], Matrix], out: Array) -> None:
     at = pixels.at * pixels.packing.size
     function(pixels.load(source, at)).store(out, at)
 
@@ -22,11 +23,11 @@ def _mapped(pixels: Pixels, source: Any, out: Any, *, function: Any) -> None:
 def mapped(packed: np.ndarray, packing: Packing, function: Callable[[Matrix], Matrix]) -> np.ndarray:
     """A function of each matrix, as float64."""
     out = np.empty(packed.shape)
-    launch(_mapped, packing, (1, out.size // packing.size), packed, out, function=function)
+    launch(_mapped, packing, (1, out.size // packing.size), packed, function, out)
     return out
 
 
-def _logdet(pixels: Pixels, source: Any, out: Any) -> None:
+def _logdet(pixels: Pixels, source: Array, out: Array) -> None:
     out[pixels.at] = pixels.load(source, pixels.at * pixels.packing.size).logdet()
 
 
@@ -36,15 +37,19 @@ def logdets(packed: np.ndarray, packing: Packing) -> np.ndarray:
     return out
 
 
-def _terms(
-    pixels: Pixels, source: Any, weights: Any, point: Any, out: Any, width: Any, tol: Value, *, average: Average
-) -> None:
-    sample = pixels.load(source, pixels.at * pixels.packing.size)
-    totals = term(average, pixels.load(point, 0).frame(), sample, weights[pixels.at], tol)
+class _Samples(NamedTuple):
+    packed: Array
+    weights: Array
+    total: Position
+
+
+def _terms(pixels: Pixels, samples: _Samples, point: Array, average: Average, tol: Value, out: Columns) -> None:
+    sample = pixels.load(samples.packed, pixels.at * pixels.packing.size)
+    totals = term(average, pixels.load(point, 0).frame(), sample, samples.weights[pixels.at], tol)
     numbers = (totals.objective, totals.stiffness, totals.held, totals.gap)
     for plane, value in enumerate(numbers[: 4 if average.median else 2]):
-        out[pixels.column + width * plane] = value
-    totals.pull.store(out, pixels.column + width * 4, width)
+        out.put(pixels, plane, value)
+    totals.pull.store(out.array, pixels.column + out.width * 4, out.width)
 
 
 def totals_of(
@@ -52,9 +57,10 @@ def totals_of(
 ) -> np.ndarray:
     """The `Totals` of at least one sample at a point, as one row: see `unpack_totals`."""
     count = len(packed)
-    planes = np.zeros((4 + packing.size, count + spare(packing)))
-    launch(_terms, packing, (1, count), packed, weights, point, planes, planes.shape[1], float(tol), average=average)
-    row, nearest = planes[:, :count].sum(axis=1), planes[3, :count].argmin()
+    out = Columns.empty(4 + packing.size, count, packing)
+    launch(_terms, packing, (1, count), _Samples(packed, weights, count), point, average, float(tol), out)
+    planes = out.array[:, :count]
+    row, nearest = planes.sum(axis=1), planes[3].argmin()
     row[3] = planes[3, nearest]
     return np.concatenate([row, packed[nearest]])
 
@@ -78,21 +84,20 @@ def unpack_totals(rows: np.ndarray, packing: Packing, average: Average) -> Total
     return totals._replace(held=rows[:, 2], gap=rows[:, 3], nearest=nearest) if average.median else totals
 
 
-def _costs(
-    pixels: Pixels, candidates: Any, source: Any, source_logdets: Any, weights: Any, count: Any, out: Any
-) -> None:
+def _costs(pixels: Pixels, candidates: Array, samples: _Samples, sample_logdets: Array, out: Array) -> None:
     candidate = pixels.load(candidates, pixels.at * pixels.packing.size)
     logdet = candidate.logdet()
 
-    def add(k: Any, cost: Value) -> Value:
-        sample = pixels.load(source, k * pixels.packing.size)
-        return cost + weights[k] * np.sqrt(bhattacharyya_square(candidate, logdet, sample, source_logdets[k]))
+    def add(k: Position, cost: Value) -> Value:
+        sample = pixels.load(samples.packed, k * pixels.packing.size)
+        return cost + samples.weights[k] * np.sqrt(bhattacharyya_square(candidate, logdet, sample, sample_logdets[k]))
 
-    out[pixels.at] = fold(count, add, 0.0)
+    out[pixels.at] = fold(samples.total, add, 0.0)
 
 
 def medoid_costs(candidates: np.ndarray, packed: np.ndarray, weights: np.ndarray, packing: Packing) -> np.ndarray:
     """For each candidate, the weighted sum of its Bhattacharyya distances to the samples."""
     out = np.empty(len(candidates))
-    launch(_costs, packing, (1, out.size), candidates, packed, logdets(packed, packing), weights, len(packed), out)
+    samples = _Samples(packed, weights, len(packed))
+    launch(_costs, packing, (1, out.size), candidates, samples, logdets(packed, packing), out)
     return out

@@ -1,5 +1,6 @@
 """Where a window's samples lie, and their weights."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,9 +19,9 @@ class Taps:
     offsets: np.ndarray
     weights: np.ndarray
 
-    @property
+    @functools.cached_property
     def depth(self) -> tuple[int, ...]:
-        return tuple(np.abs(self.offsets).max(axis=0).tolist())
+        return tuple(np.abs(self.offsets).max(axis=0, initial=0).tolist())
 
     @property
     def candidates(self) -> int:

@@ -47,6 +47,18 @@ def even_step(values: np.ndarray) -> float | None:
     return step if step and np.abs(values - values[0].item() - step * np.arange(len(values))).max() <= slack else None
 
 
+def pixel_sizes(array: xr.DataArray, dims: Sequence[Hashable]) -> list[float] | None:
+    """A pixel's extent along each dim, from evenly spaced coordinates in one unit, or else from the affine."""
+    if all(dim in array.coords for dim in dims):
+        steps = [even_step(array[dim].values) for dim in dims]
+        is_comparable = len({array[dim].attrs.get("units") for dim in dims}) == 1 and all(steps)
+        return [abs(step) for step in steps if step] if is_comparable else None
+    if "affine" in array.attrs and set(dims) <= set("xyz"):
+        sizes = np.linalg.norm(np.array(array.attrs["affine"], float)[:3, :3], axis=0)
+        return [float(sizes["xyz".index(str(dim))]) for dim in dims]
+    return None
+
+
 def _kept(array: Any, dim: Hashable, origin: float, spacing: float) -> tuple[float, float]:
     """The first index and the step, in the original grid, of the pixels that an array has along a dim."""
     if dim not in array.coords:

@@ -3,7 +3,6 @@
 import functools
 import warnings
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import dask.array as da
@@ -13,7 +12,7 @@ import xarray as xr
 from spdflow.blocks import sampling
 from spdflow.blocks.journal import State
 from spdflow.blocks.reduction import Region, reduce
-from spdflow.blocks.window import map_window
+from spdflow.blocks.window import BlockFilter, map_window
 from spdflow.errors import SpdflowError, SpdflowWarning
 from spdflow.kernels.averages import ARITHMETIC
 from spdflow.kernels.screen import MISSING, USABLE, Rule, grades_of
@@ -53,23 +52,29 @@ class Scene:
         return sampling.patches(self.data, self.mask, self.axes, functools.partial(_is_present, self.basic_rule))
 
     @functools.cached_property
+    def diffusivity(self) -> float:
+        """The median, over the usable matrices, of their mean eigenvalue. 0 if there are none."""
+        diagonals = np.concatenate(
+            [
+                block[..., self.packing.diagonal][grades(self.basic_rule, block, mask) == USABLE]
+                for block, mask in self.sample
+            ]
+        )
+        return float(np.median(diagonals.mean(axis=1, dtype=float))) if len(diagonals) else 0.0
+
+    @functools.cached_property
     def rule(self) -> Rule:
-        if self.kind not in DIFFUSION_KINDS:
-            return self.basic_rule
-        usable = np.concatenate([block[grades(self.basic_rule, block, mask) == USABLE] for block, mask in self.sample])
-        diffusivities = usable[:, self.packing.diagonal].mean(axis=1, dtype=float)
-        return replace(self.basic_rule, diffusivity=float(np.median(diffusivities)) if len(usable) else 0.0)
+        return (
+            self.basic_rule._replace(diffusivity=self.diffusivity) if self.kind in DIFFUSION_KINDS else self.basic_rule
+        )
 
     def spread(self, values: Sequence[Any], elsewhere: Any = 0) -> list[Any]:
         """One value for each spatial dim, as one for each pixel axis."""
         by_axis = dict(zip(self.axes, values, strict=True))
         return [by_axis.get(axis, elsewhere) for axis in range(self.data.ndim - 1)]
 
-    def filtered(self, spec: Filter) -> da.Array:
-        function = functools.partial(filter_block, spec=spec)
-        return map_window(
-            function, self.data, self.mask, spec.taps.depth, self.packing.size + spec.with_status, self.data.dtype
-        )
+    def filtered(self, function: BlockFilter, depth: Sequence[int], with_status: bool = False) -> da.Array:
+        return map_window(function, self.data, self.mask, depth, self.packing.size + with_status, self.data.dtype)
 
     def ensure_looks(self) -> None:
         """Average a radar scene of too few looks over the smallest window that gives full rank."""
@@ -80,7 +85,7 @@ class Scene:
             spec = Filter(ARITHMETIC, taps, self.rule, keep_singular=True)
             sample = [(filter_patch(patch, spec), patch[1]) for patch in self.sample]
             if self._usable_share(sample) >= _NEARLY_ALL:
-                self.data = self.filtered(spec)
+                self.data = self.filtered(functools.partial(filter_block, spec=spec), taps.depth)
                 self.mask = None if self.mask is None else self.mask.rechunk((*self.data.chunks[:-1], 1))
                 self.sample, self.looked_over = sample, side
                 window = "×".join([str(side)] * len(self.axes))

@@ -7,7 +7,7 @@ import hashlib
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -25,22 +25,30 @@ from spdflow.kernels.vector.lanes import (
 )
 from spdflow.kernels.vector.memory import WORD, Buffer, Index
 
-_PROGRAMS: dict[str, tuple[Callable[..., None], Precision, tuple[Any, ...]]] = {}
+
+class Code(NamedTuple):
+    """`name` and `variant` must together say all that the program's code depends on, besides its arguments' types."""
+
+    program: Callable[..., None]
+    name: str
+    variant: str
+    precision: Precision
+    can_keep: bool  # Whether it may be cached on disk.
+
+
+_PROGRAMS: dict[str, tuple[Code, tuple[Any, ...]]] = {}
 COMPILED: dict[str, Any] = {}
 _LOCK = threading.Lock()
 
 
-def call(program: Callable[..., None], name: str, variant: str, precision: Precision, arguments: Sequence[Any]) -> None:
-    """Run `program(*arguments)` as machine code. Arguments are flat contiguous arrays, integers and floats.
-
-    `name` and `variant` must together say all that the traced code depends on, besides the arguments' types.
-    """
+def call(code: Code, arguments: Sequence[Any]) -> None:
+    """Run `code.program(*arguments)` as machine code. Arguments are flat contiguous arrays, integers and floats."""
     kinds = tuple(a.dtype if isinstance(a, np.ndarray) else float if isinstance(a, float) else int for a in arguments)
-    key = f"{name}{precision.info.bits}_{_digest(variant, kinds)}"
+    key = f"{code.name}{code.precision.info.bits}_{_digest(code.variant, kinds)}"
     with _LOCK:
         if key not in COMPILED:
-            _PROGRAMS[key] = program, precision, kinds
-            COMPILED[key] = _compile(key)
+            _PROGRAMS[key] = code, kinds
+            COMPILED[key] = _compile(key, code.can_keep)
     COMPILED[key](np.array([_as_word(a) for a in arguments], np.int64))
 
 
@@ -62,21 +70,22 @@ def _source_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
-def _compile(key: str) -> Any:
+def _compile(key: str, can_keep: bool) -> Any:
     def entry(words: np.ndarray) -> None:
         _trace(key, words)
 
     # A name of its own gives each variant its own cache files, so processes that compile at once cannot mix them.
     entry.__name__ = entry.__qualname__ = key
     compiled = numba.njit(nogil=True)(entry)
-    with contextlib.suppress(RuntimeError):  # No folder can be written: compile in each process instead.
-        compiled.enable_caching()
+    if can_keep:
+        with contextlib.suppress(RuntimeError):  # No folder can be written: compile in each process instead.
+            compiled.enable_caching()
     return compiled
 
 
 @intrinsic(prefer_literal=True)
 def _trace(_: Any, key: Any, words: Any) -> Any:
-    program, precision, kinds = _PROGRAMS[key.literal_value]
+    code, kinds = _PROGRAMS[key.literal_value]
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         first = context.make_array(words)(context, builder, values[1]).data
@@ -89,8 +98,8 @@ def _trace(_: Any, key: Any, words: Any) -> Any:
 
         def trace() -> None:
             BUILDER.set(builder)
-            PRECISION.set(precision)
-            program(*(argument(position, kind) for position, kind in enumerate(kinds)))
+            PRECISION.set(code.precision)
+            code.program(*(argument(position, kind) for position, kind in enumerate(kinds)))
 
         contextvars.copy_context().run(trace)
         return context.get_dummy_value()

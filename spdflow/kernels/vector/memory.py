@@ -102,6 +102,14 @@ class Buffer:
         for lane in reversed(range(len(index.each))):
             b.store(b.extract_element(vector, WORD(lane)), self._at(index.each[lane]))
 
+    def prefetch(self, run: Run) -> None:
+        """Start to bring entries into the cache. They need not lie within the array."""
+        b, flag = emit(), ir.IntType(32)
+        address = b.bitcast(self._at(run.start), ir.IntType(8).as_pointer())
+        signature = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+        function = cgutils.get_or_insert_function(b.module, signature, "llvm.prefetch.p0")
+        b.call(function, [address, flag(0), flag(2), flag(1)])
+
     def _are_adjacent(self, starts: Picks, count: int) -> Any:
         """Starts rise by one stride, or stop at the end of a row, so the first gap and the whole span decide."""
         b, first = emit(), starts.each[0].scalar

@@ -1,0 +1,1 @@
+"""The default filter, which removes only what noise explains: `tensors.py` for diffusion, `speckle.py` for the rest."""
