@@ -192,8 +192,10 @@ def test_our_own_workers_listen_on_loopback_and_leave_no_orphan(cli, tmp_path, h
         "--workers",
         "2",
     ]
+    # A suite that runs in the background ignores SIGINT, and its children would inherit that.
+    script = "import signal, sys; signal.signal(2, signal.default_int_handler); from spdflow import cli; sys.exit(cli.main())"
     with subprocess.Popen(
-        [sys.executable, "-m", "spdflow", *arguments], stderr=subprocess.PIPE, text=True, start_new_session=True
+        [sys.executable, "-c", script, *arguments], stderr=subprocess.PIPE, text=True, start_new_session=True
     ) as driver:
         wait_for(lambda: list(tmp_path.glob(".out.zarr.partial/*/out/*/data/c")))
         family = [psutil.Process(driver.pid), *psutil.Process(driver.pid).children(recursive=True)]

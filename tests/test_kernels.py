@@ -4,18 +4,21 @@ import os
 import platform
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import oracles
 import pytest
 from helpers import ROOT, matrices
 from numba.core.codegen import get_host_cpu_features
+from threadpoolctl import threadpool_info
 
 import spdflow as spd
 from spdflow.kernels import targets
 from spdflow.kernels.averages import AVERAGES, Average
 from spdflow.kernels.launch import launch
 from spdflow.kernels.packing import Packing
+from spdflow.kernels.threads import one_blas_thread
 
 PROBE = """
 import re, numpy as np, oracles, spdflow as spd
@@ -113,3 +116,16 @@ def test_a_new_target_is_one_function_and_one_row(monkeypatch, cli, rng):
     share = float(result["intensity"])
     assert 0 < share < 1
     np.testing.assert_allclose(result["covariance"], (1 - share) * np.cov(cube.reshape(-1, 6).T) + share * np.eye(6))
+
+
+def test_blas_has_one_thread_in_every_task_and_its_own_count_afterwards():
+    def counts():
+        return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+    before, first, second = counts(), one_blas_thread(), one_blas_thread()
+    with ThreadPoolExecutor(1) as a, ThreadPoolExecutor(1) as b:
+        for thread, step in (a, first.__enter__), (b, second.__enter__), (a, lambda: first.__exit__(None, None, None)):
+            thread.submit(step).result()
+        assert set(b.submit(counts).result()) == {1}
+        b.submit(second.__exit__, None, None, None).result()
+        assert counts() == before

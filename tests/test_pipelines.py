@@ -5,8 +5,8 @@ from helpers import ROOT, same_bits
 from sklearn.metrics import roc_auc_score
 
 import spdflow as spd
+from spdflow.analysis import smooth
 from spdflow.blocks import budget
-from spdflow.model import scene
 
 PIPELINE = """
 input = "../in.zarr"
@@ -40,9 +40,9 @@ def test_a_pipeline_equals_its_calls_and_filters_once(cli, project, monkeypatch,
     expected, blocks, filter_block = (
         spd.cluster(spd.smooth(spd.open("in.zarr"), window=3), 4).compute(),
         [],
-        scene.filter_block,
+        smooth.filter_block,
     )
-    monkeypatch.setattr(scene, "filter_block", lambda *a, **k: blocks.append(1) or filter_block(*a, **k))
+    monkeypatch.setattr(smooth, "filter_block", lambda *a, **k: blocks.append(1) or filter_block(*a, **k))
     summary = cli("run", "project/p.toml", "--chunks", "8")
     result = spd.open(project / "classes.zarr")
     xr.testing.assert_allclose(result, expected)

@@ -180,8 +180,11 @@ def _guard(
     point: Matrix, before: _Retreat, frame: Any, totals: Totals, step: Matrix, converged: Value, tol: Value
 ) -> tuple[Matrix, _Retreat, Value]:
     """Take the step if the last one descended. Otherwise go back and try a shorter one."""
-    rose = ~(totals.objective <= before.objective + _rounding(frame) * (1.0 + abs(totals.objective)) + 1e-12)
     tried = shorten(before.step)[1]
+    # Ill-conditioned samples blur the objective. Short steps are the better guide: a median's, while they shrink.
+    is_closing = (tried < 1e-3) & ((shorten(step)[1] < 0.5 * tried) | (totals.gap is None)) & ~before.jumped
+    blur = where(is_closing, np.maximum(_rounding(frame), 1e-8), _rounding(frame))
+    rose = ~(totals.objective <= before.objective + blur * (1.0 + abs(totals.objective)) + 1e-12)
     reach = np.minimum(3.0 * before.reach, _LONGEST_STEP)
     if totals.gap is not None:
         reach = np.minimum(reach, totals.objective)  # A median is no further off than the samples are.

@@ -3,8 +3,8 @@
 import functools
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 
 import scipy.linalg  # noqa: F401  It brings a BLAS of its own, which the controller must find.
 from threadpoolctl import ThreadpoolController
@@ -12,21 +12,28 @@ from threadpoolctl import ThreadpoolController
 _controller = functools.cache(ThreadpoolController)
 _lock = threading.Lock()
 _users = 0
-_limit: Any = None
+_shared = ExitStack()
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The setting is process-wide, so the first thread in sets it and the last one out restores it."""
-    global _users, _limit
+    """Some BLAS libraries have a limit for each thread, and some have one for the process.
+
+    The first thread in sets that one and the last out restores it. Both go through a keeper, since threadpoolctl lets
+    only the thread that set a limit change it.
+    """
+    global _users
     with _lock:
         if not _users:
-            _limit = _controller().limit(limits=1, user_api="blas")
+            keeper = _shared.enter_context(ThreadPoolExecutor(1))
+            limit = keeper.submit(_controller().limit, limits=1, user_api="blas").result()
+            _shared.callback(lambda: keeper.submit(limit.restore_original_limits).result())
         _users += 1
     try:
-        yield
+        with _controller().limit(limits=1, user_api="blas"):
+            yield
     finally:
         with _lock:
             _users -= 1
             if not _users:
-                _limit.restore_original_limits()
+                _shared.close()

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from spdflow.kernels.flow import Value, when, where
+from spdflow.kernels.flow import Value
 from spdflow.kernels.packing import Packing
 from spdflow.kernels.vector.entries import ONE, ZERO, Entry, dot, minus
 from spdflow.kernels.vector.jacobi import diagonalise
@@ -187,13 +187,5 @@ class SmallFrame:
 
     def eigen(self, matrix: Small) -> tuple[list[Value], Rows]:
         """Of a positive-definite matrix, once whitened. An eigenvalue that rounding took below zero keeps its size."""
-        signed, vectors = self.whiten(matrix).eigen()
-        values = tuple(abs(value) for value in signed)
-        least, most = functools.reduce(np.minimum, values), functools.reduce(np.maximum, values)
-
-        def from_determinant() -> tuple[Value, ...]:
-            """Whitening has lost the least eigenvalue's digits, but their product is known."""
-            factor = np.exp(matrix.logdet() - self.logdet - sum(np.log(value) for value in values))
-            return tuple(where(value == least, value * factor, value) for value in values)
-
-        return list(when((least < 1e-9 * most) & (least > 0.0), from_determinant, values)), vectors
+        values, vectors = self.whiten(matrix).eigen()
+        return [abs(value) for value in values], vectors
