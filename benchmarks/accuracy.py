@@ -11,7 +11,7 @@ from denoising import SplitScan
 from sklearn.metrics import roc_auc_score
 
 import spdflow as spd
-from spdflow.kernels.averages import AVERAGES
+from spdflow.kernels.matrix.averages import AVERAGES
 
 
 def data(name):

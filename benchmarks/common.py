@@ -23,7 +23,7 @@ def choose(cases, description, **options):
 def describe_machine():
     from llvmlite.binding import get_host_cpu_name
 
-    from spdflow.kernels.vector.lanes import DOUBLE
+    from spdflow.kernels.backend.vector.lanes import DOUBLE
 
     print(
         f"{get_host_cpu_name()}, {os.cpu_count()} cores, {64 * DOUBLE.width}-bit vectors, "

@@ -20,15 +20,15 @@ from sklearn.covariance import ledoit_wolf
 from threadpoolctl import threadpool_limits
 
 import spdflow as spd
-from spdflow.kernels.averages import AVERAGES
-from spdflow.kernels.flow import fold
-from spdflow.kernels.launch import launch
-from spdflow.kernels.packing import Packing
-from spdflow.kernels.screen import Rule
-from spdflow.kernels.taps import make_taps
-from spdflow.kernels.vector.lanes import SINGLE
-from spdflow.kernels.vector.small import Small
-from spdflow.kernels.window import Filter, filter_block
+from spdflow.kernels.backend.flow import fold
+from spdflow.kernels.backend.launch import launch
+from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.backend.vector.lanes import SINGLE
+from spdflow.kernels.backend.vector.small import Small
+from spdflow.kernels.matrix.averages import AVERAGES
+from spdflow.kernels.matrix.validity import Rule
+from spdflow.kernels.window.average import Filter, filter_block
+from spdflow.kernels.window.taps import make_taps
 
 TOL = 1e-5
 VOLUME, IMAGE = (126, 126, 63), (500, 500)  # Not powers of two, on which uniform_filter is unfairly slow.
@@ -167,14 +167,14 @@ def bad_pixels():
 
 
 def wishart_kmeans(samples, k, iterations):
-    """Plain vectorised NumPy: one matrix product for all distances, and `bincount` for the centres."""
+    """Plain vectorized NumPy: one matrix product for all distances, and `bincount` for the centers."""
     flat = samples.reshape(len(samples), -1).view(samples.real.dtype)
-    columns, centres = flat.T.copy(), samples[:: len(samples) // k][:k]
+    columns, centers = flat.T.copy(), samples[:: len(samples) // k][:k]
     for _ in range(iterations):
-        costs = flat @ np.linalg.inv(centres).reshape(k, -1).view(flat.dtype).T + np.linalg.slogdet(centres)[1]
+        costs = flat @ np.linalg.inv(centers).reshape(k, -1).view(flat.dtype).T + np.linalg.slogdet(centers)[1]
         labels = costs.argmin(axis=1)
         sums = np.stack([np.bincount(labels, column, k) for column in columns], axis=1)
-        centres = (sums / np.bincount(labels, minlength=k)[:, None]).view(complex).reshape(k, 3, 3)
+        centers = (sums / np.bincount(labels, minlength=k)[:, None]).view(complex).reshape(k, 3, 3)
     return labels
 
 

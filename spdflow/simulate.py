@@ -16,8 +16,8 @@ import xarray as xr
 
 from spdflow.blocks.reduction import Region
 from spdflow.blocks.sampling import uniform
-from spdflow.kernels.packing import Packing
-from spdflow.kernels.products import times
+from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.backend.products import times
 from spdflow.model import quartic
 from spdflow.model.fields import element_names
 from spdflow.model.grids import chunks_for, default_dims

@@ -18,8 +18,9 @@ from spdflow.analysis import fit_tensors as _fit_tensors
 from spdflow.analysis import shrinkage as _shrinkage
 from spdflow.analysis import smooth as _smooth
 from spdflow.analysis import whiten as _whiten
-from spdflow.analysis.starts import STARTS
-from spdflow.io import files, tables
+from spdflow.analysis.classes.starts import STARTS
+from spdflow.io import files
+from spdflow.io.formats import tables
 from spdflow.io.sources import reading
 from spdflow.model.conventions import convert
 from spdflow.model.provenance import record

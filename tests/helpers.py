@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import spdflow as spd
-from spdflow.kernels.averages import AVERAGES
+from spdflow.kernels.matrix.averages import AVERAGES
 
 METHODS = list(AVERAGES)
 ROOT = Path(__file__).parents[1]

@@ -47,10 +47,10 @@ def test_within_tol_at_any_scale_and_condition(method, seed, n, count, power):
 def test_congruence_inversion_and_order(method, seed):
     rng = np.random.default_rng(seed)
     samples, turn = oracles.wishart(rng, (11,), 3, 8, True), oracles.gaussian(rng, (3, 3), True)
-    centre = spd.average(samples, method)
-    assert oracles.riemann(spd.average(turn @ samples @ turn.conj().T, method), turn @ centre @ turn.conj().T) < 2e-5
-    assert oracles.riemann(spd.average(np.linalg.inv(samples), method), np.linalg.inv(centre)) < 2e-5
-    assert oracles.riemann(spd.average(samples[::-1], method), centre) < 2e-5
+    center = spd.average(samples, method)
+    assert oracles.riemann(spd.average(turn @ samples @ turn.conj().T, method), turn @ center @ turn.conj().T) < 2e-5
+    assert oracles.riemann(spd.average(np.linalg.inv(samples), method), np.linalg.inv(center)) < 2e-5
+    assert oracles.riemann(spd.average(samples[::-1], method), center) < 2e-5
 
 
 @pytest.mark.parametrize("factor", [100, 0.01])

@@ -8,7 +8,7 @@ from helpers import METHODS, matrices, ragged
 from sklearn.metrics import cohen_kappa_score, confusion_matrix
 
 import spdflow as spd
-from spdflow.kernels.metrics import METRICS
+from spdflow.kernels.matrix.metrics import METRICS
 
 
 @pytest.fixture(scope="module")
@@ -24,10 +24,10 @@ def blobs(rng, n=3, is_complex=False, looks=40):
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("n", [3, 7])
-def test_labels_are_the_nearest_centres_by_distance(rng, metric, n):
+def test_labels_are_the_nearest_centers_by_distance(rng, metric, n):
     samples, training = oracles.wishart(rng, (9, 10), n, n + 2), rng.choice([0, 3, 300, 7], (9, 10))
     result = spd.classify(samples, training, metric=metric)
-    np.testing.assert_allclose(result["centers"], spd.average(samples, METRICS[metric].centre, by=training), atol=1e-9)
+    np.testing.assert_allclose(result["centers"], spd.average(samples, METRICS[metric].center, by=training), atol=1e-9)
     expected = np.array([3, 7, 300])[
         spd.distance(samples[:, :, None], result["centers"].values, metric).argmin(axis=-1)
     ]
@@ -36,7 +36,7 @@ def test_labels_are_the_nearest_centres_by_distance(rng, metric, n):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_centres_end_as_the_averages_of_their_classes(rng, method):
+def test_centers_end_as_the_averages_of_their_classes(rng, method):
     samples, truth = blobs(rng, is_complex=True)
     result = spd.cluster(samples, 3, method=method, max_iter=50)
     assert np.array_equal(result["labels"], truth)
@@ -48,13 +48,13 @@ def test_centres_end_as_the_averages_of_their_classes(rng, method):
 
 def test_wishart_iterations_are_plain_k_means(rng):
     samples = oracles.wishart(rng, (300,), 3, 5, True)
-    centres, history = samples[:4], []
+    centers, history = samples[:4], []
     for _ in range(4):
-        costs = np.linalg.slogdet(centres)[1] + np.einsum("cij,kji->kc", np.linalg.inv(centres), samples).real
+        costs = np.linalg.slogdet(centers)[1] + np.einsum("cij,kji->kc", np.linalg.inv(centers), samples).real
         history.append(costs.argmin(axis=1))
-        centres = np.stack([samples[history[-1] == c].mean(axis=0) for c in range(4)])
+        centers = np.stack([samples[history[-1] == c].mean(axis=0) for c in range(4)])
     result = spd.cluster(samples, 4, metric="wishart", init=samples[:4], max_iter=4)
-    np.testing.assert_allclose(result["centers"], centres, atol=1e-12)
+    np.testing.assert_allclose(result["centers"], centers, atol=1e-12)
     assert result["changes"].values[1:].tolist() == np.count_nonzero(np.diff(history, axis=0), axis=1).tolist()
 
 
@@ -196,7 +196,7 @@ def test_c3_and_t3_give_the_same_geotiff(data, cli):
 
 def test_the_alos_file_goes_through_covariance_and_cluster(data, cli):
     cli("covariance", next(data.glob("polsar/alos1_rio_branco/*.h5")), "C3", "--window", "3")
-    assert "5,000 labelled" in cli("cluster", "C3", "classes.zarr", "-k", "4")
+    assert "5,000 labeled" in cli("cluster", "C3", "classes.zarr", "-k", "4")
     labels = spd.open("classes.zarr")["labels"].values
     assert labels[50, 25] == 4  # The corner reflector is in the brightest class.
 

@@ -14,16 +14,16 @@ from numba.core.codegen import get_host_cpu_features
 from threadpoolctl import threadpool_info
 
 import spdflow as spd
-from spdflow.kernels import targets
-from spdflow.kernels.averages import AVERAGES, Average
-from spdflow.kernels.launch import launch
-from spdflow.kernels.packing import Packing
-from spdflow.kernels.threads import one_blas_thread
+from spdflow.kernels.backend.launch import launch
+from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.backend.threads import one_blas_thread
+from spdflow.kernels.matrix.averages import AVERAGES, Average
+from spdflow.kernels.spectra import shrinkage as targets
 
 PROBE = """
 import re, numpy as np, oracles, spdflow as spd
 from helpers import METHODS, matrices, same_bits
-from spdflow.kernels.vector import jit
+from spdflow.kernels.backend.vector import jit
 
 samples = oracles.wishart(np.random.default_rng(0), (5, 21), 3, 6).astype("f4")
 for method in METHODS:
@@ -62,7 +62,7 @@ def test_right_and_still_vector_code(tmp_path, cpu, features, register):
 
 def test_a_second_process_compiles_nothing(tmp_path):
     script = (
-        "import spdflow as spd; from spdflow.kernels.vector import jit; "
+        "import spdflow as spd; from spdflow.kernels.backend.vector import jit; "
         "spd.smooth(spd.simulate.tensors((4, 4)), window=3).values;"
         "print(sum(sum(f.stats.cache_misses.values()) for f in jit.COMPILED.values()))"
     )
@@ -99,8 +99,8 @@ def test_a_new_average_is_one_function_and_one_row(monkeypatch, cli, rng, n):
     expected = np.linalg.inv(np.linalg.inv(samples).mean(axis=(0, 1)))
     np.save("in.npy", samples)
     cli("smooth", "in.npy", "out.npy", "--method", "harmonic-mean", "--window", "3")
-    centre = spd.cluster(samples, 1, method="harmonic-mean")["centers"][0]
-    for found in spd.average(samples, "harmonic-mean"), matrices(spd.open("out.npy"))[1, 1], centre:
+    center = spd.cluster(samples, 1, method="harmonic-mean")["centers"][0]
+    for found in spd.average(samples, "harmonic-mean"), matrices(spd.open("out.npy"))[1, 1], center:
         np.testing.assert_allclose(found, expected, atol=1e-12)
 
 

@@ -8,7 +8,8 @@ import pytest
 from helpers import contents
 
 import spdflow as spd
-from spdflow.io import files, raw
+from spdflow.io import files
+from spdflow.io.formats import raw
 
 NAMES = ["out.zarr", "out", "out.tif", "out.img", "out.nc", "out.npy", "out.nii.gz", "out.nhdr"]
 

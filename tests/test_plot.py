@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import spdflow as spd
-from spdflow.model.colours import class_colours
+from spdflow.model.colors import class_colors
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,7 @@ def test_tensors_show_their_direction_with_x_across():
     assert image[0, -1].max() < 1e-6
 
 
-def test_radar_shows_pauli_colours_in_either_basis():
+def test_radar_shows_pauli_colors_in_either_basis():
     vectors = np.array(
         [[[1, 0, -1], [0, 1, 0], [1, 0, 1], [0, 0, 0]]], complex
     )  # A dihedral, a volume, a plate, nothing.
@@ -35,9 +35,9 @@ def test_radar_shows_pauli_colours_in_either_basis():
         assert image[0, 3, 3] == 0
 
 
-def test_classes_have_the_geotiffs_colours_and_a_legend():
+def test_classes_have_the_geotiffs_colors_and_a_legend():
     figure = spd.plot(spd.simulate.quadrants((4, 4)))
-    assert np.array_equal(pixels(figure)[::2, ::2].reshape(4, 4), class_colours(4)[1:])
+    assert np.array_equal(pixels(figure)[::2, ::2].reshape(4, 4), class_colors(4)[1:])
     assert [text.get_text() for text in figure.axes[0].get_legend().texts] == ["1", "2", "3", "4"]
 
 

@@ -193,7 +193,7 @@ def test_geotiffs_lie_on_the_inputs_grid(tmp_path, samples, rotation):
         with rasterio.open(tmp_path / f"{name}.tif") as file:
             assert file.crs.to_epsg() == 32633
             assert file.profile["blockxsize"] == 256
-            if name == "cut":  # Each pixel's centre stays where it was.
+            if name == "cut":  # Each pixel's center stays where it was.
                 assert file.xy(2, 1) == pytest.approx(rasterio.transform.xy(transform, 5, 6), abs=1e-6)
             else:
                 assert file.transform == transform

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
 
 import spdflow as spd
-from spdflow.kernels.targets import TARGETS
+from spdflow.kernels.spectra.shrinkage import TARGETS
 
 
 def plain(x, target):

@@ -140,7 +140,7 @@ def test_a_volume_with_nans_and_its_transpose(rng, options):
     np.testing.assert_allclose(results[0], results[1].swapaxes(0, 2), atol=1e-5)
 
 
-def test_barely_positive_tensors_do_not_drag_their_neighbours():
+def test_barely_positive_tensors_do_not_drag_their_neighbors():
     samples = np.tile(7e-4 * np.eye(3), (5, 5, 1, 1))
     samples[2, 2, 0, 0], samples[0, 0] = 1e-8, 1e-9 * np.eye(3)
     found = matrices(spd.smooth(spd.from_matrices(samples, kind="diffusion"), window=3))

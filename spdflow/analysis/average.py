@@ -10,22 +10,22 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from spdflow.analysis.options import positive
 from spdflow.blocks import sampling
 from spdflow.blocks.journal import State
-from spdflow.blocks.reduction import Region, add, held, reduce
+from spdflow.blocks.reduction import Region, add, persist_if_costly, reduce
+from spdflow.catalog.options import positive
 from spdflow.errors import SpdflowError, SpdflowWarning, lookup
-from spdflow.kernels import sums
-from spdflow.kernels.averages import AVERAGES, Average
-from spdflow.kernels.descent import Solution, Totals, descend
-from spdflow.kernels.large import Large
-from spdflow.kernels.neighbourhood import TIE_BREAK
-from spdflow.kernels.packing import Packing
-from spdflow.kernels.screen import UNUSABLE, USABLE, Rule
-from spdflow.kernels.threads import one_blas_thread
+from spdflow.kernels.backend.large import Large
+from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.backend.threads import one_blas_thread
+from spdflow.kernels.matrix import sums
+from spdflow.kernels.matrix.averages import AVERAGES, Average
+from spdflow.kernels.matrix.descent import Solution, Totals, descend
+from spdflow.kernels.matrix.validity import UNUSABLE, USABLE, Rule
+from spdflow.kernels.window.neighborhood import TIE_BREAK
 from spdflow.model.grids import note_attrs
 from spdflow.model.maps import aligned, as_labels, by_class
-from spdflow.model.scene import Scene, grades
+from spdflow.model.scene import Scene, validities
 
 _MEDOID_WORK = 2**26  # Distances between small matrices, in the search for a median's start.
 
@@ -40,7 +40,7 @@ def average(
     tol: float = 1e-5,
     return_iterations: bool = False,
 ) -> Any:
-    """The matrix X that minimises Σ w d(X, P)² over the matrices P for a mean, or Σ w d(X, P) for a median.
+    """The matrix X that minimizes Σ w d(X, P)² over the matrices P for a mean, or Σ w d(X, P) for a median.
 
     The Bhattacharyya mean and both medians are those of Charfi et al. (2013). The Bhattacharyya median can have
     several minima: this is the one reached from the medoid.
@@ -101,7 +101,7 @@ def class_averages(
     """One average for each class, or a single one. All classes step together, so a round is one pass."""
     packing = scene.packing
     job = _Job(scene.rule, method, 1 if classes is None else len(classes), scene.data.shape[:-1], tol)
-    arrays = [held(scene.data) if method.geometry else scene.data, scene.mask, weights, labels]
+    arrays = [persist_if_costly(scene.data) if method.geometry else scene.data, scene.mask, weights, labels]
 
     def sweep(chunk: Callable[..., State], *arguments: Any, combine: Any = add) -> State:
         return reduce("Averaging", functools.partial(chunk, *arguments), arrays, combine)
@@ -150,7 +150,7 @@ class _Job:
 
     def _members(self, block: np.ndarray, mask: Any, weights: Any, labels: Any) -> Iterator[tuple[int, Any, Any, Any]]:
         """For each class: its positions in the block, its matrices and their weights."""
-        counted = grades(self.rule, block, mask).ravel() >= (UNUSABLE if self.method.takes_unusable else USABLE)
+        counted = validities(self.rule, block, mask).ravel() >= (UNUSABLE if self.method.takes_unusable else USABLE)
         weights = np.ones(counted.size) if weights is None else weights.ravel().astype(float)
         if (wrong := counted & ~((weights >= 0) & (weights < np.inf))).any():
             raise SpdflowError(f"weights must be finite and not negative, but one is {weights[wrong][0]}.")

@@ -1,12 +1,12 @@
-"""`classify`: classes learnt from labelled pixels."""
+"""`classify`: classes learnt from labeled pixels."""
 
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from spdflow.analysis.labelling import classes_for, result_of
-from spdflow.blocks.reduction import held
+from spdflow.analysis.classes.labeling import classes_for, result_of
+from spdflow.blocks.reduction import persist_if_costly
 from spdflow.errors import SpdflowError
 from spdflow.model.cubes import is_cube
 from spdflow.model.maps import as_labels
@@ -22,15 +22,15 @@ def classify(
     truth: Any = None,
     mask: Any = None,
 ) -> xr.Dataset:
-    """Give each pixel the class with the nearest centre.
+    """Give each pixel the class with the nearest center.
 
-    On a field a centre is the average of the class's training pixels. On a cube a class is a Gaussian whose covariance
+    On a field a center is the average of the class's training pixels. On a cube a class is a Gaussian whose covariance
     is shrunk towards that pooled over the classes, so a few pixels are enough.
 
     Parameters
     ----------
     training
-        A label map, whose numbers the labels keep. Or an earlier result, whose centres and metric are used.
+        A label map, whose numbers the labels keep. Or an earlier result, whose centers and metric are used.
     metric, method, context
         As for `cluster`.
     truth
@@ -52,9 +52,9 @@ def classify(
     if is_result and metric is None and method is None and not is_cube(data):
         metric, method = training.attrs.get("metric"), training.attrs.get("method")
     scene, model = classes_for(data, metric, method, mask)
-    scene.data = held(scene.data)
+    scene.data = persist_if_costly(scene.data)
     if is_result or "class" in getattr(training, "dims", ()):
-        model, centres = model.from_result(scene, training)
+        model, centers = model.from_result(scene, training)
         classes = np.atleast_1d(
             training["class"].values if "class" in training.coords else np.arange(training.sizes.get("class", 1)) + 1
         )
@@ -65,8 +65,8 @@ def classify(
             classes = np.arange(1, len(classes) + 1)
     else:
         labels, classes = as_labels(training, scene.array, scene.data, "training map")
-        model, centres = model.from_labels(scene, labels, classes)
-    result, confusion = result_of(scene, model, centres, classes, context, truth)
+        model, centers = model.from_labels(scene, labels, classes)
+    result, confusion = result_of(scene, model, centers, classes, context, truth)
     if confusion is None:
         return result
     shares = confusion.values / confusion.values.sum()

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from spdflow.analysis.class_moments import class_moments
-from spdflow.analysis.labelling import classes_for, result_of
-from spdflow.analysis.options import whole
-from spdflow.analysis.starts import STARTS
+from spdflow.analysis.classes.labeling import classes_for, result_of
+from spdflow.analysis.classes.starts import STARTS
+from spdflow.analysis.spectra.class_moments import class_moments
 from spdflow.blocks import sampling
 from spdflow.blocks.journal import State
-from spdflow.blocks.reduction import Region, held, reduce
+from spdflow.blocks.reduction import Region, persist_if_costly, reduce
+from spdflow.catalog.options import whole
 from spdflow.errors import SpdflowError, lookup
 from spdflow.model.cubes import Cube
 from spdflow.model.maps import as_labels
@@ -33,7 +33,7 @@ def cluster(
     truth: Any = None,
     mask: Any = None,
 ) -> xr.Dataset:
-    """Give each pixel to its nearest centre, move each centre to its pixels' average, and repeat.
+    """Give each pixel to its nearest center, move each center to its pixels' average, and repeat.
 
     On a field this is the Bhattacharyya classifier of Charfi et al. (2013), or the Wishart classifier. On a cube the
     classes are Gaussian, as in `classify`. Each iteration is one pass over the data.
@@ -41,14 +41,14 @@ def cluster(
     Parameters
     ----------
     metric, method
-        The distance, and the average that makes a centre. Naming one picks the other; the default is `bhattacharyya`.
+        The distance, and the average that makes a center. Naming one picks the other; the default is `bhattacharyya`.
     init
-        `k-means++`, `h-alpha`, `random`, a label map, centres, or an earlier result. With a named rule, classes are
+        `k-means++`, `h-alpha`, `random`, a label map, centers, or an earlier result. With a named rule, classes are
         numbered from dark to bright; otherwise they keep the order given.
     max_iter
-        It stops sooner if no pixel changes class and the centres are at rest.
+        It stops sooner if no pixel changes class and the centers are at rest.
     context
-        Neighbouring pixels prefer the same class. This changes the labels, not the centres.
+        Neighboring pixels prefer the same class. This changes the labels, not the centers.
     truth
         A label map. The result then has `confusion` and `purity`.
 
@@ -67,29 +67,29 @@ def cluster(
         raise SpdflowError(f"k is {k:,}, and the limit is {MOST_CLUSTERS:,}.")
     rule = lookup(STARTS, init, "init") if isinstance(init, str) else None
     scene, model = classes_for(data, metric, method, mask)
-    scene.data = held(scene.data)
+    scene.data = persist_if_costly(scene.data)
     if rule is None:
-        model, centres = _given(scene, model, init, k)
+        model, centers = _given(scene, model, init, k)
     elif isinstance(scene, Cube):
         class_moments(scene)
         model = type(model)(scene.bands)
     rows = _sample(scene, model, k, seed)
     if rule is not None:
-        centres = model.from_sample(rows, rule(scene, model, rows, k, np.random.default_rng(seed)), k)
+        centers = model.from_sample(rows, rule(scene, model, rows, k, np.random.default_rng(seed)), k)
 
     previous, history = None, []
     for iteration in range(1, max_iter + 1):
-        chunk, merge = functools.partial(_pass, model, centres, previous), functools.partial(_merge, model)
+        chunk, merge = functools.partial(_pass, model, centers, previous), functools.partial(_merge, model)
         (cost, changes), *sums = reduce(f"Iteration {iteration}", chunk, [scene.data, scene.mask], merge)
         history.append((cost / sums[0].sum(), changes))
-        previous, (centres, is_at_rest) = centres, model.step(centres, tuple(sums))
+        previous, (centers, is_at_rest) = centers, model.step(centers, tuple(sums))
         if (empty := np.flatnonzero(sums[0] == 0)).size:
-            centres = _revived(model, centres, empty, rows)
+            centers = _revived(model, centers, empty, rows)
         elif is_at_rest and not changes:
             break
 
-    centres = centres if rule is None else model.in_order(centres)
-    result, confusion = result_of(scene, model, centres, np.arange(1, k + 1), context, truth)
+    centers = centers if rule is None else model.in_order(centers)
+    result, confusion = result_of(scene, model, centers, np.arange(1, k + 1), context, truth)
     objective, changed = np.reshape(history, (-1, 2)).T
     result = result.assign(objective=("iteration", objective), changes=("iteration", changed.astype(np.int64)))
     result.coords["iteration"] = np.arange(1, len(history) + 1)
@@ -135,9 +135,9 @@ def _sample(scene: Any, model: Any, k: int, seed: int) -> np.ndarray:
     return rows
 
 
-def _pass(model: Any, centres: Any, previous: Any, _: Region, block: np.ndarray, mask: Any) -> State:
+def _pass(model: Any, centers: Any, previous: Any, _: Region, block: np.ndarray, mask: Any) -> State:
     """The last labels are worked out again, which costs less than keeping a map of the scene."""
-    labels, cost, sums = model.assign(centres, block, mask)
+    labels, cost, sums = model.assign(centers, block, mask)
     before = -1 if previous is None else model.nearest(previous, block, mask)[0]
     return np.array([cost, np.count_nonzero(labels != before)]), *sums
 
@@ -146,8 +146,8 @@ def _merge(model: Any, a: State, b: State) -> State:
     return a[0] + b[0], *model.merge(a[1:], b[1:])
 
 
-def _revived(model: Any, centres: Any, empty: np.ndarray, rows: np.ndarray) -> Any:
+def _revived(model: Any, centers: Any, empty: np.ndarray, rows: np.ndarray) -> Any:
     """Each empty class starts again at the sample's worst-served pixel."""
     for c in empty:
-        centres = model.moved_to(centres, [c], rows[[model.nearest(centres, rows, None)[1].argmax()]])
-    return centres
+        centers = model.moved_to(centers, [c], rows[[model.nearest(centers, rows, None)[1].argmax()]])
+    return centers

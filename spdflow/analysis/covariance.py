@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from spdflow.analysis.class_moments import class_moments
-from spdflow.analysis.options import radii, whole, within
+from spdflow.analysis.spectra.class_moments import class_moments
 from spdflow.blocks.window import map_window, with_room_for
+from spdflow.catalog.options import radii, whole, within
 from spdflow.errors import SpdflowError, lookup
-from spdflow.kernels.averages import ARITHMETIC, TYLER
-from spdflow.kernels.local import ESTIMATORS, centred_covariances
-from spdflow.kernels.packing import Packing
-from spdflow.kernels.products import times
-from spdflow.kernels.screen import Rule
-from spdflow.kernels.taps import make_taps
-from spdflow.kernels.threads import one_blas_thread
-from spdflow.kernels.window import Filter, filter_block
+from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.backend.products import times
+from spdflow.kernels.backend.threads import one_blas_thread
+from spdflow.kernels.matrix.averages import ARITHMETIC, TYLER
+from spdflow.kernels.matrix.validity import Rule
+from spdflow.kernels.spectra.local_covariance import ESTIMATORS, centered_covariances
+from spdflow.kernels.window.average import Filter, filter_block
+from spdflow.kernels.window.taps import make_taps
 from spdflow.model.channels import scattering_vector
 from spdflow.model.cubes import Bands, Cube
 from spdflow.model.fields import element_names, mix
@@ -37,8 +37,8 @@ def covariance(
 ) -> xr.DataArray:
     """A lazy field with the covariance of the vectors k in the window round each pixel.
 
-    Complex radar channels are not centred, and quad-pol gives C3 on (HH, √2 × the mean of HV and VH, VV).
-    Real spectra are centred on the window's mean.
+    Complex radar channels are not centered, and quad-pol gives C3 on (HH, √2 × the mean of HV and VH, VV).
+    Real spectra are centered on the window's mean.
 
     Parameters
     ----------
@@ -122,6 +122,6 @@ def _spectra_block(
 ) -> np.ndarray:
     rows, valid = bands.rows(block, mask)
     rows = rows if projection is None else times(np.where(valid[:, None], rows, 0), *projection)
-    return centred_covariances(
+    return centered_covariances(
         rows.reshape(*block.shape[:-1], -1), valid.reshape(block.shape[:-1]), core, reach, name
     ).astype(dtype)

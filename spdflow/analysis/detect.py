@@ -8,14 +8,14 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from spdflow.analysis.backgrounds import Gaussians, background_for
-from spdflow.analysis.class_moments import class_moments
-from spdflow.analysis.options import fraction, radii, within
-from spdflow.analysis.signatures import signature_on
+from spdflow.analysis.spectra.backgrounds import Gaussians, background_for
+from spdflow.analysis.spectra.class_moments import class_moments
+from spdflow.analysis.spectra.signatures import signature_on
 from spdflow.blocks.window import columns, map_pixels, map_window
+from spdflow.catalog.options import fraction, radii, within
 from spdflow.errors import SpdflowError, lookup
-from spdflow.kernels.products import row_dots
-from spdflow.kernels.ring import RUN, ring_products
+from spdflow.kernels.backend.products import row_dots
+from spdflow.kernels.spectra.local_rx import RUN, ring_products
 from spdflow.model.cubes import Bands, Cube
 from spdflow.model.grids import note_attrs, on_grid
 from spdflow.model.maps import by_class
@@ -154,7 +154,7 @@ def _against_ring(scene: Cube, window: Any, guard: Any, target: np.ndarray, addi
         raise SpdflowError(
             "The guard must be smaller than the window and the image, or the ring between them is empty."
         )
-    share = None if intensity == "analytic" else fraction(intensity, "With a window, intensity is analytic or it")
+    given = None if intensity == "analytic" else fraction(intensity, "With a window, intensity is analytic or it")
     variances = class_moments(scene).covariance(0).diagonal()
     options = (
         scene.spread(reach),
@@ -163,7 +163,7 @@ def _against_ring(scene: Cube, window: Any, guard: Any, target: np.ndarray, addi
         1e-3 * variances,
         target[scene.bands.used],
         bool(additive),
-        share,
+        given,
     )
     block = functools.partial(_ring_products, scene.bands, options)
     return map_window(block, scene.data, scene.mask, options[0], 3, float, align={scene.axes[-1]: RUN})

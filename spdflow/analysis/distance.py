@@ -8,9 +8,9 @@ import numpy as np
 import xarray as xr
 
 from spdflow.errors import SpdflowError, lookup
-from spdflow.kernels.metrics import METRICS, Metric, distances
-from spdflow.kernels.packing import Packing
-from spdflow.kernels.screen import MISSING, USABLE, Rule, grades_of, mended
+from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.matrix.metrics import METRICS, Metric, distances
+from spdflow.kernels.matrix.validity import MISSING, USABLE, Rule, clip_eigenvalues, validity_of
 from spdflow.model.fields import RADAR_KINDS, as_field
 from spdflow.model.grids import grid_attrs, pixel_dims
 from spdflow.model.scene import Scene
@@ -22,7 +22,7 @@ def distance(a: Any, b: Any, metric: str = "bhattacharyya", *, mask: Any = None)
     ==================  ================================================
     `bhattacharyya`     2 √(log det ((A + B)/2) − ½ log det AB)
     `riemann`           √(Σ log² λ)
-    `wishart`           log det B + tr(B⁻¹A), for a pixel A and a centre B
+    `wishart`           log det B + tr(B⁻¹A), for a pixel A and a center B
     `logeuclid`         ‖log A − log B‖
     `euclid`            ‖A − B‖
     ==================  ================================================
@@ -96,7 +96,9 @@ def _broadcastable(a: xr.DataArray, b: xr.DataArray) -> tuple[xr.DataArray, xr.D
 def _block(metric: Metric, rules: tuple[Rule, Rule], dtype: np.dtype, *blocks: np.ndarray) -> np.ndarray:
     common, ready = Packing(rules[0].packing.n, any(rule.packing.complex for rule in rules)), []
     for block, rule, needs_definite in zip(blocks, rules, metric.needs_definite, strict=True):
-        grades = grades_of(block, rule)
-        block = mended(block, grades if needs_definite else np.where(grades, USABLE, MISSING), rule.packing)
+        validity = validity_of(block, rule)
+        block = clip_eigenvalues(
+            block, validity if needs_definite else np.where(validity, USABLE, MISSING), rule.packing
+        )
         ready.append(block if rule.packing == common else common.pack(rule.packing.unpack(block)))
     return distances(ready[0], ready[1], common, metric).astype(dtype)

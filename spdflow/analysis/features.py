@@ -8,14 +8,14 @@ import xarray as xr
 
 from spdflow.blocks.window import columns, map_pixels
 from spdflow.errors import SpdflowError
-from spdflow.kernels.eigen import radar_features, tensor_features
-from spdflow.kernels.packing import Packing
-from spdflow.kernels.screen import MISSING, Rule
+from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.matrix.features import radar_features, tensor_features
+from spdflow.kernels.matrix.validity import MISSING, Rule
 from spdflow.model import quartic
 from spdflow.model.conventions import PAULI
 from spdflow.model.fields import mix
 from spdflow.model.grids import grid_attrs, note_attrs, on_grid
-from spdflow.model.scene import Scene, grades
+from spdflow.model.scene import Scene, validities
 
 _LONG_NAMES = {
     "fa": "fractional anisotropy",
@@ -23,7 +23,7 @@ _LONG_NAMES = {
     "ad": "axial diffusivity",
     "rd": "radial diffusivity",
     "direction": "principal direction",
-    "color": "direction colours",
+    "color": "direction colors",
     "alpha": "mean α (degrees)",
     "pauli": "Pauli powers: double bounce, volume, surface",
 }
@@ -63,7 +63,7 @@ def extractor(scene: Scene) -> Any:
     """The function that takes the scene's packed matrices (pixels, element) to their features."""
     packing = scene.packing
     if scene.kind == "diffusion4":
-        return functools.partial(_after, quartic.SYMMETRISE @ quartic.SECOND_ORDER, tensor_features)
+        return functools.partial(_after, quartic.SYMMETRIZE @ quartic.SECOND_ORDER, tensor_features)
     if packing == Packing(3):
         return tensor_features
     if not packing.complex or packing.n > 4:
@@ -81,7 +81,7 @@ def _after(matrix: np.ndarray, extract: Any, packed: np.ndarray) -> dict[str, np
 
 
 def _block(extract: Any, rule: Rule, block: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-    present = grades(rule, block, mask) != MISSING
+    present = validities(rule, block, mask) != MISSING
     found = np.concatenate(list(extract(block[present]).values()))
     out = np.full((*block.shape[:-1], len(found)), np.nan, block.dtype)
     out[present] = found.T

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from spdflow.analysis.options import positive
 from spdflow.blocks.window import map_pixels
+from spdflow.catalog.options import positive
 from spdflow.errors import SpdflowError
-from spdflow.kernels.packing import Packing
-from spdflow.kernels.products import times
-from spdflow.kernels.threads import one_blas_thread
+from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.backend.products import times
+from spdflow.kernels.backend.threads import one_blas_thread
 from spdflow.model import quartic
 from spdflow.model.conventions import TENSOR_CONVENTIONS
 from spdflow.model.cubes import Bands, Cube

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from spdflow.analysis.class_moments import class_moments, members, pooled
-from spdflow.analysis.options import fraction
+from spdflow.analysis.spectra.class_moments import class_moments, members, pooled
 from spdflow.blocks import sampling
 from spdflow.blocks.journal import State
 from spdflow.blocks.reduction import Region, reduce
+from spdflow.catalog.options import fraction
 from spdflow.errors import SpdflowError, lookup
-from spdflow.kernels import targets
-from spdflow.kernels.moments import Moments, fourth_sums
-from spdflow.kernels.threads import one_blas_thread
+from spdflow.kernels.backend.threads import one_blas_thread
+from spdflow.kernels.spectra import shrinkage as targets
+from spdflow.kernels.spectra.moments import Moments, fourth_sums
 from spdflow.model.cubes import Bands, Cube
 from spdflow.model.grids import note_attrs
 from spdflow.model.maps import as_labels
@@ -73,10 +73,10 @@ def shrinkage_of(
         # A band that is constant in one class takes the variance that it has in the others.
         variances = np.where(own > 0, own, pooled(moments).diagonal())
         arrays = [cube.data, cube.mask, labels]
-        shares = rule(chosen, cube.bands, arrays, moments, samples, variances) if rule else [given] * len(samples)
+        intensities = rule(chosen, cube.bands, arrays, moments, samples, variances) if rule else [given] * len(samples)
         estimates = [
-            targets.shrink(chosen, s + np.diag(v - s.diagonal()), n, share)
-            for s, v, n, share in zip(samples, variances, moments.pixels, shares, strict=True)
+            targets.shrink(chosen, s + np.diag(v - s.diagonal()), n, chosen_intensity)
+            for s, v, n, chosen_intensity in zip(samples, variances, moments.pixels, intensities, strict=True)
         ]
         covariance, used, adjusted = map(np.array, zip(*estimates, strict=True))
         values = np.linalg.eigvalsh(covariance)
@@ -139,11 +139,13 @@ def _loo(target: Any, bands: Bands, arrays: list[Any], moments: Moments, samples
     merge = functools.partial(sampling.merge_lowest, _LOO_SPECTRA)
     keys, groups, rows = reduce("Drawing spectra", functools.partial(_draw, bands), arrays, merge)
     (copies,) = reduce("Counting repeats", functools.partial(_copies, bands, keys, groups), arrays)
-    shares = []
+    intensities = []
     for c, (s, n) in enumerate(zip(samples, moments.pixels.tolist(), strict=True)):
         t = target.matrix(s + np.diag(variances[c] - s.diagonal()))
-        shares.append(targets.loo_intensity(t, s, n, rows[groups == c] - moments.mean[c], copies[groups == c]) or 0.0)
-    return shares
+        intensities.append(
+            targets.loo_intensity(t, s, n, rows[groups == c] - moments.mean[c], copies[groups == c]) or 0.0
+        )
+    return intensities
 
 
 def _draw(bands: Bands, _: Region, *blocks: Any) -> State:

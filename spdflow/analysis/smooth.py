@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from spdflow.analysis import noise
-from spdflow.analysis.options import positive, radii, within
+from spdflow.analysis.filters import noise
 from spdflow.blocks.window import BlockFilter, columns
+from spdflow.catalog.options import positive, radii, within
 from spdflow.errors import SpdflowError, lookup
-from spdflow.kernels.averages import ARITHMETIC, AVERAGES
-from spdflow.kernels.denoise import passes
-from spdflow.kernels.taps import gaussian_radius, make_taps
-from spdflow.kernels.window import Filter, Status, filter_block
+from spdflow.kernels.matrix.averages import ARITHMETIC, AVERAGES
+from spdflow.kernels.window.average import Filter, Status, filter_block
+from spdflow.kernels.window.denoise import passes
+from spdflow.kernels.window.taps import gaussian_radius, make_taps
 from spdflow.model.fields import RADAR_KINDS
 from spdflow.model.grids import on_grid, per_dim
 from spdflow.model.placement import even_step
@@ -39,7 +39,7 @@ def smooth(
 
     With no `window`, `sigma` or `fwhm`, it measures the noise in the data and removes only what that explains. The
     result's `notes` say what it found. Tensors get a Wiener filter that tells noise from anatomy. Radar and other
-    sample covariances get the mean of the neighbours that pass a Wishart test, which keeps power, edges and targets.
+    sample covariances get the mean of the neighbors that pass a Wishart test, which keeps power, edges and targets.
 
     Parameters
     ----------

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from spdflow.analysis.backgrounds import Gaussians, background_for
+from spdflow.analysis.spectra.backgrounds import Gaussians, background_for
 from spdflow.blocks.window import map_pixels
 from spdflow.model.cubes import Bands, Cube
 from spdflow.model.grids import note_attrs, on_grid

@@ -114,7 +114,7 @@ def _halo_tasks(layer: Any, key: tuple[Any, ...]) -> Iterator[tuple[Any, Task]]:
 
 
 def _edges(block: np.ndarray, depths: Sequence[tuple[int, int]]) -> dict[tuple[int, ...], np.ndarray]:
-    """What each neighbour needs of a block, by where the block lies from that neighbour."""
+    """What each neighbor needs of a block, by where the block lies from that neighbor."""
     sides = [
         [(-1, slice(-before, None))] * bool(before) + [(0, slice(None))] + [(1, slice(after))] * bool(after)
         for before, after in depths

@@ -95,6 +95,6 @@ def is_filtered(array: da.Array) -> bool:
     return any(name.startswith("window-") for name in array.dask.layers)
 
 
-def held(array: da.Array) -> da.Array:
+def persist_if_costly(array: da.Array) -> da.Array:
     """An array that many passes will read: computed once if that is costly and it is small."""
     return array.persist() if is_filtered(array) and array.nbytes <= current_budget().memory / 4 else array

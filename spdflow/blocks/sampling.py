@@ -41,12 +41,12 @@ def patches(
 
 
 def _spans(length: int, count: int, side: int, profile: np.ndarray | None = None) -> list[tuple[int, int]]:
-    """`count` stretches of an axis, centred on even shares of its length or of a profile's mass."""
+    """`count` stretches of an axis, centered on even shares of its length or of a profile's mass."""
     if length <= count * side:
         return [(0, length)]
     shares = (np.arange(count) + 0.5) / count
-    centres = shares * length if profile is None else np.searchsorted(np.cumsum(profile), shares * profile.sum())
-    starts = np.unique(np.clip(centres.astype(int) - side // 2, 0, length - side))
+    centers = shares * length if profile is None else np.searchsorted(np.cumsum(profile), shares * profile.sum())
+    starts = np.unique(np.clip(centers.astype(int) - side // 2, 0, length - side))
     return [(start, start + side) for start in starts.tolist()]
 
 

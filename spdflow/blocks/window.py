@@ -56,7 +56,7 @@ def with_room_for(data: da.Array, pixel_bytes: int) -> da.Array:
 
 
 def _fitted(sizes: tuple[int, ...], least: int, multiple: int) -> tuple[int, ...]:
-    """The same chunks, with any that is too thin joined to its neighbour."""
+    """The same chunks, with any that is too thin joined to its neighbor."""
     length, edges = sum(sizes), [0]
     for edge in itertools.accumulate(sizes):
         edge -= edge % multiple

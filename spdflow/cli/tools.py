@@ -37,7 +37,8 @@ def _info(path: str, order: str | None, chunks: Any, **cluster: Any) -> None:
 
 def _verify(store: str, **cluster: Any) -> None:
     from spdflow.blocks.workers import computing_on
-    from spdflow.io import formats, zarr_store
+    from spdflow.io import formats
+    from spdflow.io.formats import zarr_store
 
     with_progress()
     formats.to_read(location := formats.located(store))

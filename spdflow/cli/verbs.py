@@ -28,8 +28,8 @@ _INTENSITY = option(
 _BACKGROUND = option("--background", "FILE", "A result of shrinkage. By default, the cube's own.")
 _CLASSIFIER = [
     option("--metric", "NAME", "For a field: bhattacharyya (the default), wishart, riemann, logeuclid or euclid."),
-    option("--method", "NAME", f"The centre: {_AVERAGES}. By default, the one that suits the metric."),
-    flag("--context", "Neighbouring pixels prefer the same class."),
+    option("--method", "NAME", f"The center: {_AVERAGES}. By default, the one that suits the metric."),
+    flag("--context", "Neighboring pixels prefer the same class."),
     option("--truth", "FILE", "A label map to score the result against."),
     _MASK,
 ]

@@ -10,9 +10,9 @@ import fsspec
 import platformdirs
 
 from spdflow.errors import OutputExistsError, SpdflowError
+from spdflow.io.formats.zarr_store import ROOT
 from spdflow.io.sources import reading
 from spdflow.io.staging import Stage
-from spdflow.io.zarr_store import ROOT
 
 
 class S3Stage(Stage):

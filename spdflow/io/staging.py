@@ -113,14 +113,14 @@ class Stage:
                     raise OutputExistsError(
                         f"{path} is, holds or is part of the input, which is never replaced. Choose another output."
                     )
-            if path.is_dir() and hasattr(self.module, "strangers") and not any(path.iterdir()):
+            if path.is_dir() and hasattr(self.module, "foreign_files") and not any(path.iterdir()):
                 continue
             if path.exists():
                 self._check_existing(path, path.is_dir())
 
     def _check_existing(self, path: Any, is_folder: bool) -> None:
-        if is_folder or hasattr(self.module, "strangers"):
-            extra = self.module.strangers(path) if is_folder and hasattr(self.module, "strangers") else None
+        if is_folder or hasattr(self.module, "foreign_files"):
+            extra = self.module.foreign_files(path) if is_folder and hasattr(self.module, "foreign_files") else None
             if extra is None:
                 raise OutputExistsError(
                     f"{path} exists and is not a spdflow result, so it is never replaced. Choose another output."
@@ -155,4 +155,4 @@ def _is_within(inner: Path, outer: Path) -> bool:
 
 def _is_ours(module: Any, path: Path) -> bool:
     """An earlier result may lie in the input's folder."""
-    return path.is_dir() and hasattr(module, "strangers") and module.strangers(path) is not None
+    return path.is_dir() and hasattr(module, "foreign_files") and module.foreign_files(path) is not None

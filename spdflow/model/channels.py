@@ -1,4 +1,4 @@
-"""A radar's polarisation channels, and the scattering vector that they make."""
+"""A radar's polarization channels, and the scattering vector that they make."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ CHANNELS = ("HH", "HV", "VH", "VV", "RH", "RV", "LH", "LV")
 
 
 def in_matrix_order(names: Sequence[str]) -> list[str]:
-    """Lexicographic, except that a dual-pol pair has its co-polarised channel first."""
+    """Lexicographic, except that a dual-pol pair has its co-polarized channel first."""
     ordered = sorted(names, key=CHANNELS.index)
     return ordered[::-1] if ordered in (["VH", "VV"], ["HV", "VV"]) else ordered
 

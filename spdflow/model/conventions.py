@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from spdflow.errors import SpdflowError, lookup
-from spdflow.kernels.packing import Packing
+from spdflow.kernels.backend.packing import Packing
 from spdflow.model import quartic
 from spdflow.model.fields import RADAR_KINDS, as_field, is_field, is_quartic, kind_of, mixed, nodata_of, packing_of
 from spdflow.model.grids import lazy, with_values

@@ -16,7 +16,7 @@ from spdflow.model.fields import LARGEST_MATRIX, is_field, nodata_of
 from spdflow.model.grids import default_dims, float_type, lazy, pixel_dims, spatial_dims
 from spdflow.model.maps import as_mask
 
-_NANOMETRES = {
+_NANOMETERS = {
     "nanomet": 1.0,
     "nm": 1.0,
     "micro": 1e3,
@@ -54,8 +54,8 @@ def as_cube(obj: Any) -> xr.DataArray:
     return obj.transpose(..., "band")
 
 
-def nanometres(obj: Any) -> np.ndarray | None:
-    """The coordinate `wavelength`, if there is one. With no unit, values under 100 are micrometres."""
+def nanometers(obj: Any) -> np.ndarray | None:
+    """The coordinate `wavelength`, if there is one. With no unit, values under 100 are micrometers."""
     if "wavelength" not in getattr(obj, "coords", ()):
         return None
     values, unit = obj["wavelength"].values.astype(float), str(obj["wavelength"].attrs.get("units", "")).lower().strip()
@@ -64,7 +64,7 @@ def nanometres(obj: Any) -> np.ndarray | None:
     if unit in ("wavenumber", "cm-1", "cm^-1", "1/cm"):
         return 1e7 / values
     stated = next(
-        (factor for name, factor in _NANOMETRES.items() if unit.startswith(name)), 1e9 if unit == "m" else None
+        (factor for name, factor in _NANOMETERS.items() if unit.startswith(name)), 1e9 if unit == "m" else None
     )
     return values * (stated or (1e3 if np.nanmax(values) < 100 else 1.0))
 

@@ -11,8 +11,8 @@ import xarray as xr
 
 from spdflow.blocks.window import map_pixels
 from spdflow.errors import SpdflowError, lookup
-from spdflow.kernels.large import adjoint
-from spdflow.kernels.packing import Packing
+from spdflow.kernels.backend.large import adjoint
+from spdflow.kernels.backend.packing import Packing
 from spdflow.model import quartic
 from spdflow.model.grids import default_dims, float_type, lazy
 
@@ -167,7 +167,7 @@ def _pack(packing: Packing, dtype: np.dtype, is_lifted: bool, matrices: np.ndarr
     packed = packing.pack(matrices)
     # A NaN in the lower triangle alone still makes the pixel missing.
     packed[~np.isfinite(size) & np.isfinite(packed).all(-1)] = np.nan
-    return mix(quartic.SYMMETRISE, math.nan, packed) if is_lifted else packed
+    return mix(quartic.SYMMETRIZE, math.nan, packed) if is_lifted else packed
 
 
 def to_matrices(field: xr.DataArray) -> xr.DataArray:

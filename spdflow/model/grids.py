@@ -52,8 +52,8 @@ def spatial_dims(array: xr.DataArray, named: Any = None) -> tuple[Hashable, ...]
         name = str(dim).lower()
         if name in _SPATIAL:
             return True
-        is_labelled = dim in array.coords and array[dim].dtype.kind not in "fiu"
-        return not (is_labelled or name.removesuffix("s") in _NOT_SPATIAL or (has_known and len(name) > 1))
+        is_labeled = dim in array.coords and array[dim].dtype.kind not in "fiu"
+        return not (is_labeled or name.removesuffix("s") in _NOT_SPATIAL or (has_known and len(name) > 1))
 
     return tuple(filter(is_spatial, dims))
 

@@ -73,9 +73,9 @@ def _reoriented(values: xr.DataArray, image: xr.DataArray, what: str) -> xr.Data
     if "affine" in values.attrs and "affine" in image.attrs:
         dims, change = "xyz", np.linalg.solve(affine_of(values), affine_of(image))
     elif "transform" in values.attrs and "transform" in image.attrs and {"x", "y"} <= set(image.dims):
-        centre = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
+        center = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
         own, other = (
-            np.reshape([*(transform_of(a, "y", "x") or ()), 0, 0, 1], (3, 3)) @ centre for a in (values, image)
+            np.reshape([*(transform_of(a, "y", "x") or ()), 0, 0, 1], (3, 3)) @ center for a in (values, image)
         )
         dims, change = "xy", np.linalg.solve(own, other)
     else:

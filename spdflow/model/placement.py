@@ -20,7 +20,7 @@ def volume_coords(affine: np.ndarray, shape: Sequence[int], unit: str = "mm") ->
 
 
 def on_map(array: xr.DataArray, attrs: dict[str, Any]) -> xr.DataArray:
-    """With these attributes, and with the pixel centres that their `transform` gives as coordinates.
+    """With these attributes, and with the pixel centers that their `transform` gives as coordinates.
 
     A transform (a, b, c, d, e, f) takes the corner at column i and row j to (ai + bj + c, di + ej + f). On a rotated
     grid, the coordinates are distances from the first corner along the grid's own axes.
@@ -73,7 +73,7 @@ def _kept(array: Any, dim: Hashable, origin: float, spacing: float) -> tuple[flo
 
 
 def affine_of(array: Any, dims: Sequence[Hashable] = "xyz") -> np.ndarray:
-    """From the voxel indices that an array now has along `dims` to RAS millimetres."""
+    """From the voxel indices that an array now has along `dims` to RAS millimeters."""
     base = np.array(array.attrs.get("affine", np.eye(4)), float)
     crop = np.eye(4)
     for axis, (dim, size) in enumerate(zip(dims, np.linalg.norm(base[:3, :3], axis=0), strict=False)):

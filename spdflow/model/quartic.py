@@ -10,7 +10,7 @@ import itertools
 
 import numpy as np
 
-from spdflow.kernels.packing import Packing
+from spdflow.kernels.backend.packing import Packing
 
 INDICES = list(itertools.combinations_with_replacement(range(3), 4))
 NAMES = ["".join("xyz"[i] for i in index) for index in INDICES]
@@ -28,12 +28,12 @@ _SECOND = 6 / 7 * _TRACED - 3 / 35 * np.einsum("ckk,ij->cij", _TRACED, np.eye(3)
 
 # Each is the matrix M for which `values @ M` converts.
 SECOND_ORDER = Packing(3).pack(_SECOND)
-SYMMETRISE = (
+SYMMETRIZE = (
     np.einsum("eab,aij,bkl,cijkl->ec", Packing(6).unpack(np.eye(21)), _MANDEL, _MANDEL, BASIS, optimize=True) / _COUNTS
 )
 _K = Packing(6).pack(np.einsum("aij,cijkl,bkl->cab", _MANDEL, BASIS, _MANDEL))
 _L = Packing(6).pack(np.einsum("aij,cjk,bki->cab", _MANDEL, _SECOND, _MANDEL))
-LIFT = _K + _L - _L @ SYMMETRISE @ _K
+LIFT = _K + _L - _L @ SYMMETRIZE @ _K
 
 
 def monomials(directions: np.ndarray) -> np.ndarray:

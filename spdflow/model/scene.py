@@ -14,10 +14,10 @@ from spdflow.blocks.journal import State
 from spdflow.blocks.reduction import Region, reduce
 from spdflow.blocks.window import BlockFilter, map_window
 from spdflow.errors import SpdflowError, SpdflowWarning
-from spdflow.kernels.averages import ARITHMETIC
-from spdflow.kernels.screen import MISSING, USABLE, Rule, grades_of
-from spdflow.kernels.taps import make_taps
-from spdflow.kernels.window import Filter, filter_block
+from spdflow.kernels.matrix.averages import ARITHMETIC
+from spdflow.kernels.matrix.validity import MISSING, USABLE, Rule, validity_of
+from spdflow.kernels.window.average import Filter, filter_block
+from spdflow.kernels.window.taps import make_taps
 from spdflow.model import quartic
 from spdflow.model.fields import DIFFUSION_KINDS, RADAR_KINDS, as_field, kind_of, mixed, nodata_of, packing_of
 from spdflow.model.grids import float_type, lazy, pixel_dims, spatial_dims, with_values
@@ -56,7 +56,7 @@ class Scene:
         """The median, over the usable matrices, of their mean eigenvalue. 0 if there are none."""
         diagonals = np.concatenate(
             [
-                block[..., self.packing.diagonal][grades(self.basic_rule, block, mask) == USABLE]
+                block[..., self.packing.diagonal][validities(self.basic_rule, block, mask) == USABLE]
                 for block, mask in self.sample
             ]
         )
@@ -94,7 +94,7 @@ class Scene:
         self.warn("Nearly every matrix is singular, even when averaged. Is a channel empty, or a copy of another?")
 
     def _usable_share(self, sample: list[sampling.Patch]) -> float:
-        counts = sum(np.bincount(grades(self.rule, *patch).ravel(), minlength=3) for patch in sample)
+        counts = sum(np.bincount(validities(self.rule, *patch).ravel(), minlength=3) for patch in sample)
         assert isinstance(counts, np.ndarray)
         return counts[USABLE] / counts[1:].sum() if counts[1:].any() else 1.0
 
@@ -109,13 +109,13 @@ class Scene:
     def wrap(self, data: da.Array) -> xr.DataArray:
         """Packed matrices as a field like this one."""
         if self.kind == "diffusion4":
-            data = mixed(data, quartic.SYMMETRISE, self.basic_rule.nodata)
+            data = mixed(data, quartic.SYMMETRIZE, self.basic_rule.nodata)
         return with_values(self.array, data, self.notes)
 
 
-def grades(rule: Rule, block: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-    """Each pixel's grade. Outside the mask it is MISSING."""
-    found = grades_of(block, rule)
+def validities(rule: Rule, block: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    """Each pixel's validity. Outside the mask it is MISSING."""
+    found = validity_of(block, rule)
     return found if mask is None else found * mask.reshape(found.shape)
 
 
@@ -124,8 +124,8 @@ def filter_patch(patch: sampling.Patch, spec: Filter) -> np.ndarray:
 
 
 def _is_present(rule: Rule, block: np.ndarray) -> np.ndarray:
-    return grades_of(block, rule) != MISSING
+    return validity_of(block, rule) != MISSING
 
 
 def _count(rule: Rule, _: Region, block: np.ndarray, mask: np.ndarray | None) -> State:
-    return (np.bincount(grades(rule, block, mask).ravel(), minlength=3),)
+    return (np.bincount(validities(rule, block, mask).ravel(), minlength=3),)

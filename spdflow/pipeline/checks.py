@@ -5,15 +5,15 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from spdflow.analysis import options
+from spdflow.analysis.classes.starts import STARTS
 from spdflow.analysis.detect import DETECTORS
-from spdflow.analysis.starts import STARTS
+from spdflow.catalog import options
 from spdflow.errors import SpdflowError, lookup
 from spdflow.io import formats
-from spdflow.kernels.averages import AVERAGES
-from spdflow.kernels.local import ESTIMATORS
-from spdflow.kernels.metrics import METRICS
-from spdflow.kernels.targets import TARGETS
+from spdflow.kernels.matrix.averages import AVERAGES
+from spdflow.kernels.matrix.metrics import METRICS
+from spdflow.kernels.spectra.local_covariance import ESTIMATORS
+from spdflow.kernels.spectra.shrinkage import TARGETS
 from spdflow.model.conventions import RADAR_CONVENTIONS, TENSOR_CONVENTIONS
 from spdflow.pipeline.plan import SHAPES
 from spdflow.pipeline.spec import INPUT, Pipeline, Step, naming

@@ -7,11 +7,11 @@ import xarray as xr
 from dask.utils import format_bytes
 
 from spdflow.io import files, formats
-from spdflow.model.cubes import Cube, is_cube, nanometres
+from spdflow.model.cubes import Cube, is_cube, nanometers
 from spdflow.model.fields import is_field
 from spdflow.model.placement import crs_of
 from spdflow.model.scene import Scene
-from spdflow.pipeline.summary import GRADE_NAMES, counted, facts
+from spdflow.pipeline.summary import VALIDITY_NAMES, counted, facts
 
 
 def info(path: str, order: str | None, chunks: Any) -> list[str]:
@@ -27,11 +27,11 @@ def info(path: str, order: str | None, chunks: Any) -> list[str]:
             + (f", of kind {scene.kind}" if scene.kind else "")
         )
         lines += [f"Convention: {obj.attrs['convention']}"] if "convention" in obj.attrs else []
-        names = [*GRADE_NAMES]
+        names = [*VALIDITY_NAMES]
         names[1] += " or barely so" * scene.rule.strict
         lines.append(counted(names[::-1], scene.count()[::-1]))
     elif is_cube(obj):
-        cube, wavelengths = Cube(obj, is_complex_allowed=True), nanometres(obj)
+        cube, wavelengths = Cube(obj, is_complex_allowed=True), nanometers(obj)
         span = "" if wavelengths is None else f", from {wavelengths.min():.0f} to {wavelengths.max():.0f} nm"
         channels = f" ({', '.join(map(str, obj['band'].values))})" if obj.dtype.kind == "c" else ""
         lines.append(f"Holds: a cube of {obj.sizes['band']} bands{channels}, {obj.dtype}{span}")

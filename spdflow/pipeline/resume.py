@@ -35,7 +35,7 @@ def _digest(value: Any) -> str:
     return tokenize(value)
 
 
-def take_up(stages: Sequence[Stage], inputs: Collection[str]) -> bool:
+def resume(stages: Sequence[Stage], inputs: Collection[str]) -> bool:
     """Whether there is work to go on from. If not, or if it is stale, every stage starts afresh."""
     marks = [stage.folder / "started" for stage in stages]
     if stages[0].is_ready:

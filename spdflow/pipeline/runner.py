@@ -12,7 +12,8 @@ from spdflow import simulate
 from spdflow.blocks.journal import journal
 from spdflow.blocks.workers import check_workers, computing_on
 from spdflow.errors import SpdflowWarning
-from spdflow.io import files, formats, zarr_store
+from spdflow.io import files, formats
+from spdflow.io.formats import zarr_store
 from spdflow.io.sources import Request, is_remote, sources_of
 from spdflow.io.staging import Stage
 from spdflow.io.writing import Writer
@@ -127,7 +128,7 @@ def _staged(pipeline: spec.Pipeline, source: Any, stages: Sequence[Stage], input
     with contextlib.ExitStack() as stack:
         for stage in stages:
             stack.enter_context(stage.claimed())
-        report = Report(lines=["Went on from an interrupted run."] if resume.take_up(stages, inputs) else [])
+        report = Report(lines=["Went on from an interrupted run."] if resume.resume(stages, inputs) else [])
         if stages[0].is_ready:
             report.outputs = [str(stage.path) for stage in stages]
         else:

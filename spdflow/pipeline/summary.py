@@ -9,15 +9,15 @@ import numpy as np
 import xarray as xr
 
 from spdflow.blocks.window import map_pixels, with_last_axis
-from spdflow.kernels.packing import Packing
-from spdflow.kernels.screen import Rule, grades_of
-from spdflow.kernels.window import Status
+from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.matrix.validity import Rule, validity_of
+from spdflow.kernels.window.average import Status
 from spdflow.model import quartic
 from spdflow.model.fields import DIFFUSION_KINDS, is_field, kind_of, mix
 from spdflow.model.grids import lazy
 from spdflow.model.scene import Scene
 
-GRADE_NAMES = ("missing", "not positive definite", "usable")
+VALIDITY_NAMES = ("missing", "not positive definite", "usable")
 
 
 class Tally(NamedTuple):
@@ -33,8 +33,8 @@ def _one_hot(count: int, codes: np.ndarray) -> np.ndarray:
     return np.moveaxis(np.equal.outer(np.arange(count, dtype=np.uint8), codes[..., 0]), 0, -1)
 
 
-def _graded(rule: Rule, block: np.ndarray) -> np.ndarray:
-    return _one_hot(3, grades_of(block, rule)[..., None])[..., ::-1]
+def _validities(rule: Rule, block: np.ndarray) -> np.ndarray:
+    return _one_hot(3, validity_of(block, rule)[..., None])[..., ::-1]
 
 
 def _is_scored(block: np.ndarray) -> np.ndarray:
@@ -56,8 +56,8 @@ def tallies(before: Any, result: Any, status: xr.DataArray | None) -> list[Tally
         return found
     if is_field(result):
         scene = Scene(result)
-        grades = map_pixels(functools.partial(_graded, scene.basic_rule), [scene.data], 3, bool)
-        return [Tally(grades, functools.partial(counted, GRADE_NAMES[::-1]))]
+        validity = map_pixels(functools.partial(_validities, scene.basic_rule), [scene.data], 3, bool)
+        return [Tally(validity, functools.partial(counted, VALIDITY_NAMES[::-1]))]
     array = next(iter(result.values())) if isinstance(result, xr.Dataset) else result
     if array.chunks is None or array.dtype.kind != "f":
         return []
@@ -94,7 +94,7 @@ def facts(result: Any) -> list[str]:
     if "labels" in result and "pixels" in result:
         sizes = result["pixels"].values
         lines.append(f"{len(sizes)} classes, of {sizes.min():,} to {sizes.max():,} pixels.")
-        lines.append(counted(["labelled", "missing"], np.array([sizes.sum(), result["labels"].size - sizes.sum()])))
+        lines.append(counted(["labeled", "missing"], np.array([sizes.sum(), result["labels"].size - sizes.sum()])))
     if result.sizes.get("iteration"):
         changes, objective = result["changes"].values, result["objective"].values
         lines.append(

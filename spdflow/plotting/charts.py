@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from spdflow.model.cubes import nanometres
+from spdflow.model.cubes import nanometers
 
 
 def draw_matrix(ax: Any, matrix: xr.DataArray, title: str = "Covariance") -> None:
@@ -41,7 +41,7 @@ def draw_eigenvalues(ax: Any, matrix: xr.DataArray) -> None:
 
 
 def draw_spectra(ax: Any, spectra: xr.DataArray) -> None:
-    wavelengths = nanometres(spectra)
+    wavelengths = nanometers(spectra)
     rows = spectra.transpose(..., "band")
     rows = rows[:: -(-len(rows) // 200)] if rows.ndim > 1 else rows
     ax.plot(

@@ -17,10 +17,10 @@ MOST_GLYPHS = 40  # Along a side.
 
 
 def draw_glyphs(ax: Any, plane: xr.DataArray) -> None:
-    """An ellipse for rank 2, and the profile D(g) for rank 4. The colour is the principal direction's."""
+    """An ellipse for rank 2, and the profile D(g) for rank 4. The color is the principal direction's."""
     plane = as_field(plane)
     maps = features(plane)
-    colours = np.abs(maps["direction"].values) * maps["fa"].values[..., None] ** 0.5 + 0.55 * (
+    colors = np.abs(maps["direction"].values) * maps["fa"].values[..., None] ** 0.5 + 0.55 * (
         1 - maps["fa"].values[..., None] ** 0.5
     )
     angles = np.linspace(0, 2 * np.pi, 48, endpoint=False)
@@ -32,13 +32,13 @@ def draw_glyphs(ax: Any, plane: xr.DataArray) -> None:
     else:
         outlines = circle[:, :2] @ to_matrices(upright).values[..., :2, :2]
     sizes = np.linalg.norm(outlines, axis=-1).max(axis=-1)
-    shown = np.isfinite(colours).all(axis=-1) & (sizes > 0)
+    shown = np.isfinite(colors).all(axis=-1) & (sizes > 0)
     left, right, *rows = frame(ax, plane, "Glyphs")["extent"]
     (bottom, top), (height, width) = sorted(rows), plane.shape[:2]
     cell = np.array([(right - left) / width, (top - bottom) / height])
-    centres = np.stack(np.meshgrid(plane[plane.dims[1]], plane[plane.dims[0]]), axis=-1)
+    centers = np.stack(np.meshgrid(plane[plane.dims[1]], plane[plane.dims[0]]), axis=-1)
     if shown.any():
         scales = 0.48 * np.abs(cell).min() / np.maximum(sizes[shown], np.percentile(sizes[shown], 80))
-        shapes = centres[shown][:, None] + outlines[shown] * scales[:, None, None]
-        ax.add_collection(PolyCollection(list(shapes), facecolors=np.clip(colours[shown], 0, 1), linewidths=0))
+        shapes = centers[shown][:, None] + outlines[shown] * scales[:, None, None]
+        ax.add_collection(PolyCollection(list(shapes), facecolors=np.clip(colors[shown], 0, 1), linewidths=0))
     ax.set(xlim=(left, right), ylim=(bottom, top), aspect="equal")

@@ -11,10 +11,10 @@ from matplotlib.patches import Patch
 
 from spdflow.analysis.features import features
 from spdflow.errors import SpdflowError
-from spdflow.kernels.packing import Packing
-from spdflow.model.colours import class_colours
+from spdflow.kernels.backend.packing import Packing
+from spdflow.model.colors import class_colors
 from spdflow.model.conventions import convert
-from spdflow.model.cubes import nanometres
+from spdflow.model.cubes import nanometers
 from spdflow.model.fields import as_field, is_field, is_quartic, kind_of, nodata_of, packing_of
 from spdflow.model.grids import pixel_dims, spatial_dims
 
@@ -58,7 +58,7 @@ def frame(ax: Any, plane: xr.DataArray, title: str) -> dict[str, Any]:
     is_volume = "affine" in plane.attrs or str(plane.attrs.get("kind")).startswith("diffusion")
     ratio = abs(np.diff(edges[0])[0] * plane.shape[0] / (np.diff(edges[1])[0] * plane.shape[1]))
     extent = (*edges[0], *(edges[1] if is_volume else edges[1][::-1]))
-    aspect = "equal" if 0.1 < ratio < 10 else ratio  # Seconds against metres, say.
+    aspect = "equal" if 0.1 < ratio < 10 else ratio  # Seconds against meters, say.
     return {"extent": extent, "origin": "lower" if is_volume else "upper", "aspect": aspect, "interpolation": "nearest"}
 
 
@@ -66,8 +66,8 @@ def _stretched(channels: np.ndarray) -> np.ndarray:
     """RGBA, with each channel from its 2nd to its 98th percentile. A missing pixel is clear."""
     present = np.isfinite(channels).all(axis=-1)
     low, high = np.percentile(channels[present], [2, 98], axis=0) if present.any() else (0, 1)
-    colours = np.clip((np.nan_to_num(channels) - low) / np.where(high > low, high - low, 1), 0, 1)
-    return np.dstack([colours, present])
+    colors = np.clip((np.nan_to_num(channels) - low) / np.where(high > low, high - low, 1), 0, 1)
+    return np.dstack([colors, present])
 
 
 def _values(plane: xr.DataArray) -> np.ndarray:
@@ -83,7 +83,7 @@ def _decibels(power: np.ndarray) -> np.ndarray:
 def draw_field(ax: Any, plane: xr.DataArray) -> None:
     plane, packing = as_field(plane), packing_of(plane)
     if is_tensors(plane):
-        draw_colours(ax, features(plane)["color"].compute().assign_attrs(plane.attrs))
+        draw_colors(ax, features(plane)["color"].compute().assign_attrs(plane.attrs))
         return
     if packing.complex and packing.n in (3, 4):
         plane = convert(plane.assign_attrs(kind=kind_of(plane) or "radar-covariance"), f"T{packing.n}")
@@ -93,21 +93,21 @@ def draw_field(ax: Any, plane: xr.DataArray) -> None:
     elif packing.n == 2:
         ax.imshow(_stretched(_decibels(power[..., [0, 1, 0]])), **frame(ax, plane, "C11 magenta, C22 green (dB)"))
     else:
-        draw_colours(ax, plane.isel(element=[0, 1, 2]).copy(data=power[..., [1, 2, 0]]).rename("pauli"))
+        draw_colors(ax, plane.isel(element=[0, 1, 2]).copy(data=power[..., [1, 2, 0]]).rename("pauli"))
 
 
-def draw_colours(ax: Any, plane: xr.DataArray) -> None:
+def draw_colors(ax: Any, plane: xr.DataArray) -> None:
     """Three values a pixel: a radar's Pauli powers, or a tensor's direction."""
     if plane.name == "pauli":
         ax.imshow(_stretched(_decibels(plane.values)), **frame(ax, plane, "Pauli: T22 red, T33 green, T11 blue (dB)"))
     else:
-        colours = np.nan_to_num(np.abs(plane.values)) * (1.3 if plane.name == "color" else 1)
-        ax.imshow(np.clip(colours, 0, 1), **frame(ax, plane, "Direction: x red, y green, z blue"))
+        colors = np.nan_to_num(np.abs(plane.values)) * (1.3 if plane.name == "color" else 1)
+        ax.imshow(np.clip(colors, 0, 1), **frame(ax, plane, "Direction: x red, y green, z blue"))
 
 
 def draw_cube(ax: Any, cube: xr.DataArray, index: int | None) -> None:
     good = np.flatnonzero(cube["bbl"].values) if "bbl" in cube.coords else np.arange(cube.sizes["band"])
-    bands, wavelengths = good[[len(good) * 5 // 6, len(good) // 2, len(good) // 6]], nanometres(cube)
+    bands, wavelengths = good[[len(good) * 5 // 6, len(good) // 2, len(good) // 6]], nanometers(cube)
     if wavelengths is not None and wavelengths[good].min() < 500 < 630 < wavelengths[good].max():
         bands = good[np.abs(wavelengths[good] - np.array([[650], [550], [460]])).argmin(axis=1)]
     plane = plane_of(cube.isel(band=bands), index)
@@ -146,13 +146,13 @@ def draw_map(ax: Any, plane: xr.DataArray) -> None:
 
 def draw_labels(ax: Any, plane: xr.DataArray) -> None:
     labels = np.maximum(plane.values.astype(np.int64), 0)
-    colours = class_colours(min(int(labels.max()), 4200))
-    labels_shown = np.where(labels > 0, (labels - 1) % 4200 + 1, 0)  # The colours repeat every 42.
+    colors = class_colors(min(int(labels.max()), 4200))
+    labels_shown = np.where(labels > 0, (labels - 1) % 4200 + 1, 0)  # The colors repeat every 42.
     is_status = "flag_meanings" in plane.attrs
-    ax.imshow(colours[labels_shown], **frame(ax, plane, "Status" if is_status else "Classes"))
+    ax.imshow(colors[labels_shown], **frame(ax, plane, "Status" if is_status else "Classes"))
     found = np.setdiff1d(labels, [0])[:42]
     names = plane.attrs["flag_meanings"].split() if is_status else None
-    keys = [Patch(color=colours[(c - 1) % 4200 + 1] / 255, label=names[c] if names else str(c)) for c in found]
+    keys = [Patch(color=colors[(c - 1) % 4200 + 1] / 255, label=names[c] if names else str(c)) for c in found]
     if keys:
         ax.legend(
             handles=keys,

@@ -21,7 +21,7 @@ Panel = Callable[[Any], None]
 def plot(obj: Any, *, index: int | None = None, glyphs: bool = False, ax: Any = None) -> Any:
     """Draw a field, a cube, a map or a result, and return the matplotlib figure. A large image is decimated.
 
-    Tensors show direction colours, radar shows Pauli colours, and a `shrinkage` result shows its covariance and
+    Tensors show direction colors, radar shows Pauli colors, and a `shrinkage` result shows its covariance and
     condition numbers.
 
     Parameters
@@ -95,7 +95,7 @@ def _draw(array: xr.DataArray, index: int | None, glyphs: bool, ax: Any) -> None
     elif is_field(array):
         images.draw_field(ax, images.plane_of(array, index))
     elif array.name in ("color", "direction", "pauli"):
-        images.draw_colours(ax, images.plane_of(array, index))
+        images.draw_colors(ax, images.plane_of(array, index))
     elif "band" in array.dims:
         charts.draw_spectra(ax, array) if len(pixel_dims(array)) < 2 else images.draw_cube(ax, array, index)
     else:

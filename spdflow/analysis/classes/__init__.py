@@ -1,0 +1,1 @@
+"""What `cluster` and `classify` share."""

@@ -1,0 +1,52 @@
+"""`context=True`: a Potts prior, under which neighboring pixels prefer the same class, solved by mean field."""
+
+import functools
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from scipy.ndimage import correlate1d
+
+from spdflow.blocks import sampling
+from spdflow.blocks.window import map_window, with_room_for
+from spdflow.errors import SpdflowError
+
+ROUNDS = 6
+RADII = {1: 5, 2: 5, 3: 1}  # For so many spatial dims.
+PULL = 8.0  # What a wholly agreeing window adds to a class, in units of the usual lead of the best class over the next.
+
+
+def positions(scene: Any, model: Any, centers: Any) -> da.Array:
+    """Each pixel's class, or −1, on a last axis of 1."""
+    if not scene.axes:
+        raise SpdflowError("context needs a spatial dim, along which pixels have neighbors.")
+    _, _, rows = sampling.draw(scene.data, scene.mask, model.samples, 4096, 0)
+    costs = np.sort(model.costs(centers, rows, None), axis=0)
+    leads = costs[:2][-1] - costs[0]
+    scale = float(np.median(leads[leads > 0])) if (leads > 0).any() else 1.0
+    radii = scene.spread([RADII.get(len(scene.axes), 1)] * len(scene.axes))
+    data = with_room_for(scene.data, 4 * len(costs))  # Each pixel holds a number for each class.
+    block = functools.partial(_block, model, centers, scale, radii)
+    return map_window(block, data, scene.mask, [ROUNDS * r for r in radii], 1, np.int16)
+
+
+def _block(
+    model: Any, centers: Any, scale: float, radii: list[int], block: np.ndarray, mask: Any, core: Any
+) -> np.ndarray:
+    costs = model.costs(centers, block, mask).reshape(-1, *block.shape[:-1])
+    present = ~np.isnan(costs[0])
+    evidence = np.where(present, (costs.min(axis=0) - costs) / scale, 0).astype(np.float32)
+    pull = np.float32(PULL) / np.maximum(_box_sums(present[None].astype(np.float32), radii), 1)
+    scores = evidence
+    for _ in range(ROUNDS):
+        beliefs = np.exp(np.maximum(scores - scores.max(axis=0), -30))
+        beliefs *= present / functools.reduce(np.add, beliefs)
+        scores = evidence + pull * _box_sums(beliefs, radii)
+    return np.where(present, scores.argmax(axis=0), -1)[core][..., None].astype(np.int16)
+
+
+def _box_sums(planes: np.ndarray, radii: list[int]) -> np.ndarray:
+    """Not `uniform_filter`: its running sums would make the bits depend on where a block starts."""
+    for axis, radius in enumerate(radii, 1):
+        planes = correlate1d(planes, np.ones(2 * radius + 1), axis, mode="constant") if radius else planes
+    return planes

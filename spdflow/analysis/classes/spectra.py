@@ -1,0 +1,125 @@
+"""Gaussian classes of spectra, for `cluster` and `classify` on a cube. The methods are those of `MatrixClasses`."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from spdflow.analysis.spectra.backgrounds import Gaussians, on_bands_of
+from spdflow.analysis.spectra.class_moments import block_moments, check_room, class_moments, pooled
+from spdflow.blocks.journal import State
+from spdflow.errors import SpdflowError
+from spdflow.kernels.backend.threads import one_blas_thread
+from spdflow.kernels.spectra.moments import Moments, merge_moments
+from spdflow.kernels.spectra.shrinkage import correlation, gaussian_intensity
+from spdflow.model.cubes import Bands, Cube
+
+_START_COMPONENTS = 16
+
+
+class Centers(NamedTuple):
+    covariances: np.ndarray
+    gaussians: Gaussians
+
+    @classmethod
+    def of(cls, means: np.ndarray, covariances: np.ndarray) -> "Centers":
+        return cls(covariances, Gaussians.of(means, covariances))
+
+    @classmethod
+    def estimated(cls, moments: Moments) -> "Centers":
+        """The pooled covariance is shrunk towards its diagonal, and each class's towards the pooled one."""
+        with one_blas_thread():
+            common = pooled(moments)
+            common += np.diag(common.diagonal() == 0)  # A sample can miss all of a band's variation.
+            intensity = max(gaussian_intensity(correlation(common), np.maximum(moments.pixels - 1, 0).sum()), 1e-8)
+            common = (1 - intensity) * common + intensity * np.diag(common.diagonal())
+            whitener, covariances = Gaussians.of(moments.mean[:1], common[None]).whiteners[0], []
+            for c, n in enumerate(moments.pixels):
+                own = moments.covariance(c)
+                intensity = max(gaussian_intensity(whitener.T @ own @ whitener, n - 1), 1 / max(n, 1))
+                covariances.append((1 - intensity) * own + intensity * common)
+        return cls.of(moments.mean, np.stack(covariances))
+
+
+@dataclass(frozen=True)
+class SpectralClasses:
+    bands: Bands
+
+    def samples(self, block: np.ndarray, mask: Any) -> tuple[np.ndarray, np.ndarray]:
+        return block.reshape(-1, block.shape[-1]), self.bands.rows(block, mask)[1]
+
+    def costs(self, centers: Centers, block: np.ndarray, mask: Any) -> np.ndarray:
+        rows, valid = self.bands.rows(block, mask)
+        costs = np.full((len(centers.covariances), len(rows)), np.nan)
+        costs[:, valid] = centers.gaussians.costs(rows[valid])
+        return costs
+
+    def nearest(self, centers: Centers, block: np.ndarray, mask: Any) -> tuple[np.ndarray, np.ndarray]:
+        costs = self.costs(centers, block, mask)
+        return np.where(np.isnan(costs[0]), -1, costs.argmin(axis=0)), costs.min(axis=0)
+
+    def assign(self, centers: Centers, block: np.ndarray, mask: Any) -> tuple[np.ndarray, float, State]:
+        labels, costs = self.nearest(centers, block, mask)
+        return (
+            labels,
+            float(np.nansum(costs)),
+            block_moments(self.bands, len(centers.covariances), (), block, mask, labels),
+        )
+
+    def merge(self, a: State, b: State) -> State:
+        return merge_moments(a, b)
+
+    def step(self, centers: Centers, state: State) -> tuple[Centers, bool]:
+        return Centers.estimated(Moments(*state)), True
+
+    def start_space(self, rows: np.ndarray) -> tuple[np.ndarray, Any]:
+        """The leading components of the standardized bands, with the squared Euclidean distance."""
+        z = rows[:, self.bands.used].astype(float)
+        z = (z - z.mean(axis=0)) / np.where(z.std(axis=0) > 0, z.std(axis=0), 1)
+        with one_blas_thread():
+            points = z @ np.linalg.eigh(z.T @ z)[1][:, -_START_COMPONENTS:]
+        sizes = (points**2).sum(axis=1)
+        return points, lambda centers: np.maximum(sizes - 2 * centers @ points.T + (centers**2).sum(axis=1)[:, None], 0)
+
+    def from_sample(self, rows: np.ndarray, labels: np.ndarray, k: int) -> Centers:
+        check_room(k, len(self.bands.used))
+        return Centers.estimated(Moments(*block_moments(self.bands, k, (), rows, None, labels)))
+
+    def moved_to(self, centers: Centers, which: np.ndarray, rows: np.ndarray) -> Centers:
+        means = centers.gaussians.means.copy()
+        means[which] = rows[:, self.bands.used]
+        return Centers.of(means, centers.covariances)
+
+    def in_order(self, centers: Centers) -> Centers:
+        order = np.argsort(centers.gaussians.means.mean(axis=1), kind="stable")
+        return Centers.of(centers.gaussians.means[order], centers.covariances[order])
+
+    def from_labels(self, cube: Cube, labels: Any, classes: np.ndarray) -> tuple["SpectralClasses", Centers]:
+        centers = Centers.estimated(class_moments(cube, labels, classes))
+        return SpectralClasses(cube.bands), centers
+
+    def from_result(self, cube: Cube, given: Any) -> tuple["SpectralClasses", Centers]:
+        if isinstance(given, xr.Dataset):
+            model = on_bands_of(cube, given, "earlier result")
+            return SpectralClasses(cube.bands), Centers.of(model["location"].values, model["covariance"].values)
+        means = np.asarray(given, float)
+        if (
+            means.ndim != 2
+            or means.shape[1] != cube.array.sizes["band"]
+            or not np.isfinite(means[:, cube.bands.used]).all()
+        ):
+            raise SpdflowError(
+                f"The centers must be finite spectra (classes, {cube.array.sizes['band']}), "
+                f"but have shape {means.shape}."
+            )
+        # Until they have members, the classes share one diagonal covariance.
+        spread = np.diag(class_moments(cube).covariance(0).diagonal())
+        return SpectralClasses(cube.bands), Centers.of(means[:, cube.bands.used], np.stack([spread] * len(means)))
+
+    def described(self, cube: Cube, centers: Centers) -> xr.Dataset:
+        variables = {
+            "centers": (("class", "band"), centers.gaussians.means),
+            "covariance": (("class", "i", "j"), centers.covariances),
+        }
+        return xr.Dataset(variables, cube.band_coords(), {"bands": cube.array.sizes["band"]})

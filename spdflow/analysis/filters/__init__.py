@@ -1,0 +1,1 @@
+"""What `smooth` measures before it filters."""

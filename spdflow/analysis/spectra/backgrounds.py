@@ -1,0 +1,111 @@
+"""Gaussian models of spectra: a `shrinkage` result or a classifier's classes, fitted to a cube's bands."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from spdflow.analysis.shrinkage import shrinkage_of
+from spdflow.errors import SpdflowError
+from spdflow.kernels.backend.products import row_dots, times
+from spdflow.kernels.backend.threads import one_blas_thread
+from spdflow.kernels.spectra.shrinkage import correlation, is_invertible
+from spdflow.model.cubes import Cube, nanometers
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussians:
+    """`(x − means[c]) @ whiteners[c]` has the identity as its covariance in class c."""
+
+    means: np.ndarray
+    whiteners: np.ndarray
+    logdets: np.ndarray
+
+    @classmethod
+    def of(cls, means: np.ndarray, covariances: np.ndarray) -> "Gaussians":
+        """Each band is scaled to unit variance and then decorrelated symmetrically, so it stays nearest to itself."""
+        deviations = np.sqrt(np.einsum("cii->ci", covariances))
+        with one_blas_thread():
+            values, vectors = np.linalg.eigh(np.stack([correlation(s) for s in covariances]))
+            values = np.maximum(values, 1e-15)
+            whiteners = (vectors * values[:, None] ** -0.5) @ vectors.swapaxes(1, 2) / deviations[:, :, None]
+        return cls(means, whiteners, np.log(values).sum(axis=1) + 2 * np.log(deviations).sum(axis=1))
+
+    def whitened(self, rows: np.ndarray, c: int) -> np.ndarray:
+        return times(rows, self.whiteners[c], self.means[c])
+
+    def costs(self, rows: np.ndarray) -> np.ndarray:
+        """(classes, pixels): twice the negative log-likelihood, less a constant."""
+        whitened = (self.whitened(rows, c) for c in range(len(self.means)))
+        return np.stack([row_dots(z, z) for z in whitened]) + self.logdets[:, None]
+
+    def likeliest(self, rows: np.ndarray, valid: np.ndarray) -> np.ndarray:
+        """Each pixel's class, or −1."""
+        labels = np.where(valid, 0, -1)
+        if len(self.means) > 1:
+            labels[valid] = self.costs(rows[valid]).argmin(axis=0)
+        return labels
+
+
+def background_for(cube: Cube, background: Any, intensity: Any) -> xr.Dataset:
+    """The cube's own background, or a given one. Either has a dim `class`, and the bands that the cube then uses."""
+    if background is None:
+        own = shrinkage_of(cube, intensity=intensity)
+        return own[["location", "covariance", "pixels"]].expand_dims("class")
+    if intensity != "analytic":
+        raise SpdflowError("intensity has no effect on a given background. Pass it to shrinkage instead.")
+    return on_bands_of(cube, background, "background")
+
+
+def on_bands_of(cube: Cube, model: Any, what: str) -> xr.Dataset:
+    """A stored model, cut to the bands that it shares with a cube. The cube stops using the others."""
+    if isinstance(model, xr.Dataset) and "location" not in model and "centers" in model:
+        model = model.assign(location=model["centers"])
+    if (
+        not isinstance(model, xr.Dataset)
+        or not {"location", "covariance", "pixels"} <= set(model)
+        or "bands" not in model.attrs
+    ):
+        raise SpdflowError(f"The {what} must be a result of shrinkage, or of cluster or classify on a cube.")
+    model = model[["location", "covariance", "pixels"]].compute()
+    model = model if "class" in model.dims else model.drop_vars("class", errors="ignore").expand_dims("class")
+    positions = _positions(cube, model, what)
+    shared = np.flatnonzero(np.isin(positions, cube.bands.used))
+    if not shared.size:
+        raise SpdflowError(f"The cube's `bbl` marks every band of the {what} as bad.")
+    shared = shared[np.argsort(positions[shared])]
+    cube.keep(np.isin(cube.bands.used, positions))
+    model = model.isel(band=shared, i=shared, j=shared)
+    if not all(is_invertible(s) for s in model["covariance"].values):
+        raise SpdflowError(f"A covariance in the {what} is not positive definite.")
+    return model
+
+
+def _positions(cube: Cube, model: xr.Dataset, what: str) -> np.ndarray:
+    """Where each band of the model lies in the cube."""
+    wanted, own, count = nanometers(model), nanometers(cube.array), cube.array.sizes["band"]
+    if wanted is None or own is None:
+        if model.attrs["bands"] != count:
+            raise SpdflowError(
+                f"The {what} is for {model.attrs['bands']} bands and the cube has {count}, "
+                "with no wavelengths to match them by."
+            )
+        if wanted is not own:
+            cube.notes.append(
+                f"Only one of the cube and the {what} has wavelengths, so their bands were matched by position."
+            )
+        return model["band"].values
+    slack = 0.1 * np.median(np.abs(np.diff(own))) if count > 1 else 1.0
+    positions = model["band"].values  # Overlapping spectrometers can give two bands nearly one wavelength.
+    if model.attrs["bands"] != count or np.abs(own[positions] - wanted).max() > slack:
+        positions = np.abs(own - wanted[:, None]).argmin(axis=1)
+    gaps = np.abs(own[positions] - wanted)
+    if (gaps > slack).any() or len(set(positions)) < len(positions):
+        worst = gaps.argmax()
+        raise SpdflowError(
+            "The wavelengths do not match: "
+            f"the {what} has a band at {wanted[worst]:.6g} nm, and the cube's nearest is at "
+            f"{own[positions[worst]]:.6g} nm. Make the {what} from data of the same sensor."
+        )
+    return positions

@@ -1,0 +1,74 @@
+"""The pass over a cube that gives each class's mean and scatter, and finds the bands that are of no use."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from spdflow.blocks.journal import State
+from spdflow.blocks.reduction import Region, reduce
+from spdflow.errors import SpdflowError
+from spdflow.kernels.spectra.moments import Moments, merge_moments
+from spdflow.model.cubes import Bands, Cube
+from spdflow.model.maps import by_class
+
+_MOST_ENTRIES = 2**27  # Over all classes' covariances: 1 GiB.
+
+
+def members(bands: Bands, block: np.ndarray, mask: Any, labels: Any) -> Iterator[tuple[int, np.ndarray]]:
+    """Each class in a block, with its valid spectra."""
+    rows, valid = bands.rows(block, mask)
+    for c, at in by_class(np.where(valid, 0 if labels is None else labels.ravel(), -1)):
+        yield c, rows[at]
+
+
+def block_moments(bands: Bands, classes: int, _: Region, block: np.ndarray, mask: Any, labels: Any) -> State:
+    moments = Moments.empty(classes, len(bands.used))
+    for c, rows in members(bands, block, mask, labels):
+        moments.put(c, rows)
+    return moments
+
+
+def check_room(classes: int, bands: int) -> None:
+    if classes * bands**2 > _MOST_ENTRIES:
+        raise SpdflowError(
+            f"{classes} covariances of {bands} bands are too many. The limit is {_MOST_ENTRIES // bands**2} classes."
+        )
+
+
+def class_moments(cube: Cube, labels: da.Array | None = None, classes: np.ndarray | None = None) -> Moments:
+    """On the bands that vary. The cube stops using the others, and notes which they are."""
+    count = 1 if classes is None else len(classes)
+    check_room(count, len(cube.bands.used))
+
+    def sweep() -> Moments:
+        chunk = functools.partial(block_moments, cube.bands, count)
+        return Moments(*reduce("Summing spectra", chunk, [cube.data, cube.mask, labels], merge_moments))
+
+    moments = sweep()
+    if not moments.pixels.any() and cube.drop_empty_bands():
+        moments = sweep()
+    if not moments.pixels.all():
+        which = "The cube" if classes is None else f"Class {classes[moments.pixels == 0][0]}"
+        raise SpdflowError(f"{which} has no valid pixel: each has a NaN or a no-data value, is all zero, or is masked.")
+    varies = moments.low.min(axis=0) < moments.high.max(axis=0)
+    if not varies.any():
+        raise SpdflowError(
+            f"The data has no variation: its {moments.pixels.sum():,} valid pixels all have one spectrum."
+        )
+    cube.keep(varies)
+    if (left := np.setdiff1d(cube.left_out, cube.uncovered)).size:
+        runs = np.split(left, np.flatnonzero(np.diff(left) > 1) + 1)
+        listed = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+        cube.notes.append(f"Left out {left.size} constant, empty or bad bands (counted from 0): {listed}.")
+    return moments if varies.all() else moments.of_bands(varies)
+
+
+def pooled(moments: Moments) -> np.ndarray:
+    """The covariance within classes. A band that varies only between them gets a thousandth of that variance."""
+    within = sum(moments.covariance(c) * (n - 1) for c, n in enumerate(moments.pixels) if n)
+    within = within / max(np.maximum(moments.pixels - 1, 0).sum(), 1)
+    between = moments.mean[moments.pixels > 0].var(axis=0)
+    return within + np.diag(np.where(np.diagonal(within) > 0, 0, 1e-3 * between))

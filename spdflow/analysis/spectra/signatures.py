@@ -1,0 +1,84 @@
+"""A target's spectrum, brought onto a cube's bands."""
+
+import math
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from spdflow.errors import SpdflowError
+from spdflow.model.cubes import Cube, nanometers
+from spdflow.model.fields import nodata_of
+
+
+def signature_on(cube: Cube, signature: Any, name: str | None) -> np.ndarray:
+    """One value for each of the cube's bands. The cube stops using the bands that the signature does not cover."""
+    signature = _one(signature, name)
+    values, wanted, own = np.array(signature, float).ravel(), nanometers(cube.array), nanometers(signature)
+    if isinstance(signature, xr.DataArray):
+        values[values == nodata_of(signature)] = np.nan
+        if "bbl" in signature.coords:
+            values[~signature["bbl"].values.astype(bool)] = np.nan
+    if own is None and len(values) != cube.array.sizes["band"]:
+        raise SpdflowError(
+            f"The signature has {len(values)} values and no wavelengths, "
+            f"but the cube has {cube.array.sizes['band']} bands."
+        )
+    if own is not None:
+        if wanted is None:
+            raise SpdflowError(
+                "The signature has wavelengths but the cube has none. "
+                "If their bands are the same, give the values alone."
+            )
+        values = _resampled(own, values, wanted, _widths(cube.array, wanted))
+    covered = np.isfinite(values[cube.bands.used])
+    if covered.mean() < 0.5:
+        spans = "" if own is None or wanted is None else f" It spans {_span(own)}, and the cube {_span(wanted)}."
+        raise SpdflowError(f"The signature covers only {covered.sum()} of the cube's {covered.size} bands.{spans}")
+    if not covered.all():
+        cube.notes.append(f"Left out {np.count_nonzero(~covered)} bands that the signature does not cover.")
+        cube.uncovered = cube.bands.used[~covered]
+        cube.keep(covered)
+    return values
+
+
+def _span(wavelengths: np.ndarray) -> str:
+    return f"{wavelengths.min():.6g} to {wavelengths.max():.6g} nm"
+
+
+def _one(signature: Any, name: str | None) -> Any:
+    """One spectrum of a library, or the mean of one material's."""
+    keys = [key for key in ("spectrum", "material") if key in getattr(signature, "coords", ()) and signature[key].ndim]
+    for key in keys if name is not None else ():
+        if any(found := [str(own).lower() == str(name).lower() for own in signature[key].values]):
+            chosen = signature.isel(spectrum=found).compute()
+            return chosen.where(chosen != nodata_of(signature)).mean("spectrum")
+    if name is not None or sum(n > 1 for n in np.shape(signature)) > 1:
+        listed = ", ".join(list(dict.fromkeys(signature[keys[-1]].values.astype(str)))[:12]) if keys else "none"
+        cause = "The signature holds several spectra" if name is None else f"The signature has no spectrum {name!r}"
+        raise SpdflowError(f"{cause}. Choose one with signature_name; the names include: {listed}.")
+    return signature
+
+
+def _widths(array: xr.DataArray, centers: np.ndarray) -> np.ndarray:
+    """Each band's full width at half maximum, in nm: as stated, or else the usual gap between bands."""
+    if "fwhm" in array.coords:
+        return array["fwhm"].values * centers / array["wavelength"].values
+    return np.full(len(centers), np.median(np.abs(np.diff(centers))) if len(centers) > 1 else 0.0)
+
+
+def _resampled(own: np.ndarray, values: np.ndarray, centers: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """Interpolated or, where the signature is much finer than a band, weighted by the band's Gaussian response."""
+    if own.shape == centers.shape and np.allclose(own, centers, rtol=2e-5):
+        return values
+    known = np.flatnonzero(np.isfinite(values) & np.isfinite(own))
+    if len(known) < 2:
+        raise SpdflowError("The signature has fewer than two values with a wavelength.")
+    known = known[np.argsort(own[known], kind="stable")]
+    own, values = own[known], values[known]
+    result, shares = np.interp(centers, own, values), np.gradient(own)
+    for band, (center, width) in enumerate(zip(centers, widths, strict=True)):
+        if np.count_nonzero(np.abs(own - center) < width) >= 6:
+            response = np.exp(-4 * math.log(2) * ((own - center) / width) ** 2) * np.minimum(shares, width)
+            result[band] = response @ values / response.sum()
+    return np.where((centers >= own[0] - widths / 2) & (centers <= own[-1] + widths / 2), result, np.nan)

@@ -1,0 +1,70 @@
+"""Fields, maps and datasets of maps as a stack of named bands, for the formats that hold only that."""
+
+import math
+import re
+from collections import defaultdict
+from typing import Any
+
+import dask.array as da
+import xarray as xr
+
+from spdflow.blocks.window import columns, with_last_axis
+from spdflow.io.writing import one_array
+from spdflow.kernels.backend.packing import Packing
+from spdflow.model.fields import RADAR_KINDS, element_names, is_field, kind_of
+from spdflow.model.grids import lazy, on_grid
+from spdflow.model.quartic import NAMES
+
+_LETTERS = dict(zip("CT", RADAR_KINDS, strict=True))
+
+
+def to_layers(obj: xr.DataArray | xr.Dataset, format_name: str) -> tuple[xr.DataArray, dict[str, str]]:
+    """An array with `band` last, and the marks that `from_layers` needs besides the bands' names."""
+    if isinstance(obj, xr.Dataset) and not {"labels", "covariance"} & set(obj):
+        parts = {str(name): to_layers(array, format_name)[0] for name, array in obj.items()}
+        names = [
+            f"{key}:{band}" if "band" in obj[key].dims else key
+            for key, part in parts.items()
+            for band in part["band"].values
+        ]
+        data = da.concatenate([lazy(part) for part in parts.values()], axis=-1).rechunk({-1: -1})
+        return on_grid(next(iter(parts.values())), data, None, {"band": names}, **obj.attrs), {"type": "Dataset"}
+    array = one_array(obj, format_name)
+    if is_field(array):
+        kind = kind_of(array)
+        letter = {value: key for key, value in _LETTERS.items()}.get(str(kind), "")
+        names = [letter + name for name in array["element"].values]
+        return array.rename(element="band").assign_coords(band=names), {"type": "field"} | (
+            {"kind": kind} if kind else {}
+        )
+    if "band" in array.dims:
+        return array, {"type": "cube"}
+    return on_grid(array, with_last_axis(lazy(array)), None, {"band": [array.name or "map"]}, **array.attrs), {}
+
+
+def from_layers(array: xr.DataArray, marks: dict[str, str]) -> xr.DataArray | xr.Dataset:
+    """Bands named as a matrix's elements are a field, whoever wrote them, and a single band is a map."""
+    names = [str(name) for name in array["band"].values] if "band" in array.coords else []
+    if marks.get("type") == "Dataset":
+        return _dataset(array, names)
+    count = array.sizes["band"]
+    matches = [re.fullmatch(r"([CT]?)(.*?)(\.bin)?", name, re.IGNORECASE | re.DOTALL) for name in names]
+    elements, letters = [m[2].lower() for m in matches if m], {m[1].upper() for m in matches if m}
+    known = [NAMES, *(element_names(p) for p in (Packing(math.isqrt(2 * count)), Packing(math.isqrt(count), True)))]
+    if sorted(elements) in map(sorted, known) and len(letters) == 1 and marks.get("type") != "cube":
+        kind = marks.get("kind") or _LETTERS.get(letters.pop())
+        return array.rename(band="element").assign_coords(element=elements).assign_attrs({"kind": kind} if kind else {})
+    if count == 1 and marks.get("type") != "cube":
+        return on_grid(array, columns(array.data, 0), None, None, **array.attrs)
+    return array
+
+
+def _dataset(array: xr.DataArray, names: list[str]) -> xr.Dataset:
+    positions: dict[str, list[int]] = defaultdict(list)
+    for position, name in enumerate(names):
+        positions[name.partition(":")[0]].append(position)
+    maps: dict[str, Any] = {}
+    for key, at in positions.items():
+        bands = {"band": [names[i].partition(":")[2] for i in at]} if ":" in names[at[0]] else None
+        maps[key] = on_grid(array, columns(array.data, slice(at[0], at[-1] + 1) if bands else at[0]), key, bands)
+    return xr.Dataset(maps, attrs=array.attrs)

@@ -1,0 +1,93 @@
+"""NISAR's HDF5 products: RSLC, which is a cube of channels, and GCOV, which is a covariance field."""
+
+import functools
+import math
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import xarray as xr
+
+from spdflow.blocks.reduction import Region
+from spdflow.errors import SpdflowError
+from spdflow.io.formats.raw import Plane, read_planes
+from spdflow.io.sources import Request, lazy_array
+from spdflow.kernels.backend.packing import Packing
+from spdflow.model.channels import CHANNELS, in_matrix_order
+from spdflow.model.fields import element_names
+from spdflow.model.placement import on_map
+
+_GROUPS = [
+    f"science/{band}/{product}/frequency{frequency}"
+    for band in ("LSAR", "SSAR")
+    for product in ("RSLC/swaths", "SLC/swaths", "GCOV/grids")
+    for frequency in "AB"
+]
+
+
+def _read(path: Path, name: str, part: str | None, region: Region) -> np.ndarray:
+    with h5py.File(path) as file:
+        values = file[name][region]
+    if values.dtype.names:  # Pairs of float16, whose squares would overflow.
+        values = values["r"].astype(np.float32) + 1j * values["i"].astype(np.float32)
+    return getattr(values, part) if part else values
+
+
+def _zero(_: Region) -> np.ndarray:
+    return np.zeros((), np.float32)
+
+
+def read(path: Path, request: Request) -> xr.DataArray:
+    with h5py.File(path) as file:
+        name = next((name for name in _GROUPS if name in file), None)
+        if name is None:
+            raise SpdflowError(f"{path} is HDF5, but not a NISAR RSLC or GCOV product. If it is NetCDF, name it .nc.")
+        return (_covariances if "GCOV" in name else _channels)(path, file[name], request)
+
+
+def _stack(path: Path, planes: list[Plane], like: Any, dim: str, dtype: Any, request: Request) -> xr.DataArray:
+    sizes = {"y": like.shape[0], "x": like.shape[1], dim: len(planes)}
+    reader = functools.partial(read_planes, planes, dtype)
+    return lazy_array(reader, sizes, dtype, [path], request.chunks, like.chunks and (*like.chunks, 1))
+
+
+def _channels(path: Path, group: Any, request: Request) -> xr.DataArray:
+    names = [name for name in CHANNELS if name in group]
+    if not names:
+        raise SpdflowError(f"{path} has no polarization channel under {group.name}.")
+    planes = [Plane(functools.partial(_read, path, group[name].name, None)) for name in names]
+    array = _stack(path, planes, group[names[0]], "band", np.complex64, request).assign_coords(band=names)
+    for dim, key, holder in ("y", "zeroDopplerTime", group.parent), ("x", "slantRange", group):
+        if key in holder and holder[key].shape == (array.sizes[dim],):
+            array.coords[dim] = (dim, holder[key][()], {"long_name": key})
+    return array
+
+
+def _covariances(path: Path, group: Any, request: Request) -> xr.DataArray:
+    names = in_matrix_order([name for name in CHANNELS if name * 2 in group])
+    if not names:
+        raise SpdflowError(f"{path} has no covariance term under {group.name}.")
+    # Three channels are a symmetrized quad-pol scene, whose C3 has √2 on the cross-polarized one.
+    gains = [1, math.sqrt(2), 1] if len(names) == 3 else [1] * len(names)
+    packing, planes = Packing(len(names), len(names) > 1), []
+    for i, j, imaginary in packing.entries:
+        term = next((term for term in (names[i] + names[j], names[j] + names[i]) if term in group), None)
+        sign = -1 if imaginary and term != names[i] + names[j] else 1
+        read = (
+            functools.partial(_read, path, f"{group.name}/{term}", "imag" if imaginary else "real") if term else _zero
+        )
+        planes.append(Plane(read, sign * gains[i] * gains[j]))
+    array = _stack(path, planes, group[names[0] * 2], "element", np.float32, request)
+    array = array.assign_coords(element=element_names(packing)).assign_attrs(kind="radar-covariance")
+    if "xCoordinates" not in group:
+        return array
+    x, y = group["xCoordinates"][()], group["yCoordinates"][()]
+    dx, dy = (
+        float(group[key][()] if len(v) < 2 else (v[-1] - v[0]) / (len(v) - 1))
+        for key, v in (("xCoordinateSpacing", x), ("yCoordinateSpacing", y))
+    )
+    place: dict[str, Any] = {"transform": [dx, 0.0, float(x[0]) - dx / 2, 0.0, dy, float(y[0]) - dy / 2]}
+    if "projection" in group:
+        place["crs"] = f"EPSG:{int(group['projection'].attrs.get('epsg_code', group['projection'][()]))}"
+    return on_map(array, place)

@@ -1,0 +1,153 @@
+"""NRRD: tensors of 6, 7 or 9 values with their measurement frame, and scalar volumes. A file is read whole."""
+
+import functools
+import math
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import nrrd
+import numpy as np
+import xarray as xr
+
+from spdflow.blocks.reduction import Region
+from spdflow.blocks.window import columns
+from spdflow.errors import SpdflowError
+from spdflow.io.formats.raw import RawFile, whole
+from spdflow.io.sources import Request, check_fits, lazy_array
+from spdflow.io.writing import Writer, one_array
+from spdflow.kernels.backend.packing import Packing
+from spdflow.model.conventions import nearest_rotation
+from spdflow.model.fields import element_names, from_matrices, is_field, mixed, nodata_of, packing_of
+from spdflow.model.grids import float_type, lazy, pixel_dims
+from spdflow.model.placement import affine_of, volume_coords
+
+# For each kind, where xx, xy, xz, yy, yz and zz lie. The masked kinds start with a confidence.
+_KINDS = {
+    "3D-symmetric-matrix": (6, [0, 1, 2, 3, 4, 5]),
+    "3D-masked-symmetric-matrix": (7, [1, 2, 3, 4, 5, 6]),
+    "3D-matrix": (9, [0, 1, 2, 4, 5, 8]),
+    "3D-masked-matrix": (10, [1, 2, 3, 5, 6, 9]),
+}
+_TO_RAS = {
+    "left-posterior-superior": (-1, -1, 1),
+    "lps": (-1, -1, 1),
+    "left-anterior-superior": (-1, 1, 1),
+    "las": (-1, 1, 1),
+}
+
+
+def _header(path: Path) -> tuple[dict[str, Any], int]:
+    """The fields, and where the data starts. Key-value pairs go: pynrrd takes `space:=` for a second `space:`."""
+    with path.open("rb") as file:
+        lines = []
+        while (line := file.readline(2**16)).strip():
+            lines.append(line)
+        return nrrd.read_header([line for line in lines if b":=" not in line.partition(b": ")[0]]), file.tell()
+
+
+def _load(path: Path) -> np.ndarray:
+    """With the values of a voxel last."""
+    header, start = _header(path)
+    check_fits(path, math.prod(header["sizes"].tolist()) * 4)
+    with path.open("rb") as file:
+        file.seek(start)
+        data = nrrd.read_data(header, file, str(path))
+    return np.moveaxis(data, _value_axis(header), -1) if data.ndim == 4 else data[..., None]
+
+
+def _value_axis(header: dict[str, Any]) -> int:
+    return next((i for i, kind in enumerate(header.get("kinds", ())) if kind.lower() not in ("space", "domain")), 0)
+
+
+def _read(path: Path, picks: list[int], region: Region) -> np.ndarray:
+    return whole(_load, path)[region[:-1]][..., picks[region[-1]]]
+
+
+def read(path: Path, request: Request) -> xr.DataArray:
+    header = _header(path)[0]
+    if header["dimension"] not in (3, 4):
+        raise SpdflowError(f"{path} has {header['dimension']} axes, but a volume has 3, or 4 with its components.")
+    data, space = whole(_load, path), header.get("space", "right-anterior-superior")
+    signs, affine = np.array(_TO_RAS.get(space.lower(), (1, 1, 1))), np.eye(4)
+    spacings = np.array(header.get("spacings", [1.0] * 3))
+    directions = np.array(header.get("space directions", np.diag(spacings[np.isfinite(spacings)])), float)
+    affine[:3, :3] = directions[np.isfinite(directions).all(axis=1)].T * signs[:, None]
+    affine[:3, 3] = header.get("space origin", 0) * signs
+    detached = header.get("data file") or header.get("datafile")
+
+    def stack(picks: list[int], dim: str) -> xr.DataArray:
+        sizes = dict(zip(("x", "y", "z", dim), (*data.shape[:3], len(picks)), strict=True))
+        paths = [path, path.parent / detached] if detached else [path]
+        return lazy_array(functools.partial(_read, path, picks), sizes, data.dtype, paths, request.chunks)
+
+    count = data.shape[-1]
+    stated = header["kinds"][_value_axis(header)].lower() if "kinds" in header else "???"
+    kind = next((k for k, (size, _) in _KINDS.items() if size == count and stated in (k.lower(), "???", "none")), None)
+    if kind is None:
+        array = stack(list(range(count)), "band")
+        array = array if count > 1 else xr.DataArray(columns(array.data, 0), dims=list("xyz")).rename(None)
+    else:
+        if count >= 9:
+            from_matrices(data[..., -9:].reshape(-1, 3, 3))  # Refuses matrices that are not symmetric.
+        array = stack(_KINDS[kind][1], "element").assign_coords(element=element_names(Packing(3)))
+        if "masked" in kind:
+            array.coords["confidence"] = (
+                list("xyz"),
+                columns(stack([0], "band").data, 0).rechunk(array.data.chunks[:3]),
+            )
+        frame = nearest_rotation(np.array(header.get("measurement frame", np.eye(3))).T) * signs[:, None]
+        array.attrs = {
+            "kind": "diffusion",
+            "convention": "nrrd",
+            "frame": frame.tolist(),
+            "nrrd": {"kind": kind, "space": space},
+        }
+    return array.assign_coords(volume_coords(affine, data.shape)).assign_attrs(affine=affine.tolist())
+
+
+def outputs(_: Any, path: Path) -> list[Path]:
+    return [path, path.with_suffix(".raw.gz")] if path.suffix.lower() == ".nhdr" else [path]
+
+
+def write(obj: xr.DataArray | xr.Dataset, path: Path, writer: Writer) -> None:
+    array = one_array(obj, "NRRD")
+    dims = pixel_dims(array)
+    if len(dims) != 3 or "band" in array.dims or (is_field(array) and packing_of(array) != Packing(3)):
+        raise SpdflowError("NRRD is for a 3-D volume of numbers or of real 3×3 tensors. Save this as .zarr or NIfTI.")
+    space = sorted(dims, key=str) if "affine" in array.attrs and set(dims) == set("xyz") else list(dims)
+    layout = array.attrs.get("nrrd", {"kind": "3D-masked-symmetric-matrix", "space": "right-anterior-superior"})
+    signs, affine = np.array(_TO_RAS.get(layout["space"].lower(), (1, 1, 1))), affine_of(array, space)
+    header = {"space": layout["space"], "kinds": ["space"] * 3, "encoding": "gzip"}
+    header |= {"space directions": affine[:3, :3].T * signs, "space origin": affine[:3, 3] * signs}
+    header |= (
+        {"spdflow": array.attrs["provenance"]["summary"].encode("ascii", "replace").decode()}
+        if "provenance" in array.attrs
+        else {}
+    )
+    data = lazy(array)
+    if is_field(array):
+        data = _components(array, data, layout["kind"])
+        frame = np.array(array.attrs.get("frame", nearest_rotation(affine[:3, :3])))
+        header["kinds"] = [layout["kind"], *header["kinds"]]
+        header["space directions"] = np.vstack([np.full(3, np.nan), header["space directions"]])
+        header["measurement frame"] = frame.T * signs
+    dtype = np.dtype(np.uint8 if data.dtype == bool else data.dtype)
+    axes = (*(dims.index(dim) for dim in space[::-1]), *range(3, data.ndim))
+    raw = RawFile(writer.scratch / "volume.raw", data.shape, dtype, 0, axes)
+    raw.create()
+    writer.store([(data, raw.write)])
+    stored = np.memmap(raw.path, dtype, "r", shape=tuple(data.shape[axis] for axis in axes))
+    nrrd.write(str(path), stored.T, header, compression_level=1)
+
+
+def _components(field: xr.DataArray, data: Any, kind: str) -> Any:
+    data = data.astype(float_type(data.dtype))
+    if "symmetric" not in kind:
+        data = mixed(data, Packing(3).unpack(np.eye(6)).reshape(6, 9), nodata_of(field))
+    if "masked" not in kind:
+        return data
+    confidence = np.isfinite(data).all(axis=-1) & (data != 0).any(axis=-1)
+    if "confidence" in field.coords:
+        confidence = lazy(field["confidence"].transpose(*pixel_dims(field))).rechunk(data.chunks[:-1])
+    return da.concatenate([confidence[..., None].astype(data.dtype), data], axis=-1).rechunk({3: -1})

@@ -1,0 +1,144 @@
+"""Zarr, format 3: checksummed, versioned, and readable by `xarray.open_zarr`."""
+
+import functools
+import json
+import warnings
+from typing import Any
+
+import dask.array as da
+import fsspec
+import numpy as np
+import xarray as xr
+import zarr
+from zarr.codecs import BloscCodec, Crc32cCodec
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, WrapperStore
+
+from spdflow.blocks.budget import regular
+from spdflow.blocks.reduction import Region, reduce
+from spdflow.errors import SpdflowError
+from spdflow.io.formats.datasets import as_dataset, from_dataset
+from spdflow.io.sources import Request, is_remote, reading
+from spdflow.io.writing import Writer, check_version
+
+ROOT = "zarr.json"
+
+
+class _Complete(WrapperStore):
+    """We write every chunk, so one that is not there was lost. Zarr would read it as zeros."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        value = await super().get(key, prototype, byte_range)
+        if value is None and "c" in key.split("/")[1:2]:
+            raise FileNotFoundError(f"the chunk {key} is missing")
+        return value
+
+
+def _store(location: Any, read_only: bool) -> Any:
+    if is_remote(location):
+        return FsspecStore.from_url(str(location), read_only=read_only)
+    return LocalStore(location, read_only=read_only)
+
+
+def record_of(location: Any) -> dict[str, Any] | None:
+    """What spdflow noted in a finished store. None for any other store or folder."""
+    system, path = fsspec.url_to_fs(str(location))
+    try:
+        return json.loads(system.cat_file(f"{path}/{ROOT}"))["attributes"]["spdflow"]
+    except (FileNotFoundError, NotADirectoryError, KeyError, ValueError):
+        return None
+
+
+def foreign_files(location: Any) -> list[str] | None:
+    """What a finished store holds besides what we wrote. None if it is not ours."""
+    record = record_of(location)
+    system, path = fsspec.url_to_fs(str(location))
+    names = {name.rstrip("/").rpartition("/")[2] for name in system.ls(path, detail=False, refresh=True)}
+    return None if record is None else sorted(names - {ROOT, *record["variables"]})
+
+
+def read(location: Any, request: Request) -> xr.DataArray | xr.Dataset:
+    record, store = record_of(location), _store(location, True)
+    options: dict[str, Any] = {"engine": "zarr", "chunks": None, "cache": False}
+    if record is None:
+        try:
+            return from_dataset(xr.open_dataset(store, consolidated=False, **options), None, location, request)
+        except FileNotFoundError as error:
+            raise SpdflowError(f"{location} is not a Zarr group, or it was never finished.") from error
+    check_version(location, record)
+    checked: Any = _Complete(store)
+    dataset = xr.open_dataset(checked, consolidated=True, mask_and_scale=False, decode_timedelta=False, **options)
+    return from_dataset(dataset, record, location, request)
+
+
+def write(obj: xr.DataArray | xr.Dataset, location: Any, writer: Writer) -> None:
+    dataset, record = as_dataset(obj)
+    dataset.attrs["spdflow"] = record
+    large = {name: _storable(v.data) for name, v in dataset.variables.items() if isinstance(v.data, da.Array)}
+    encoding: dict[Any, dict[str, Any]] = {}
+    for name, variable in dataset.variables.items():
+        codecs = [BloscCodec(cname="lz4", clevel=1, shuffle="shuffle"), Crc32cCodec()]
+        encoding[name] = {"compressors": codecs, "_FillValue": None}
+        if name in large:
+            encoding[name]["chunks"] = tuple(max(sizes[0], 1) for sizes in large[name].chunks)
+            variable.data = da.empty(variable.shape, dtype=variable.dtype, chunks=-1)
+
+    # xarray lays out the metadata and the small variables in memory, so that the root can be written last.
+    draft: dict[str, Any] = {}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        dataset.to_zarr(
+            MemoryStore(draft),
+            encoding=encoding,
+            compute=False,
+            zarr_format=3,
+            safe_chunks=False,
+            write_empty_chunks=True,
+        )  # type: ignore[call-overload]
+    system, path = fsspec.url_to_fs(str(location), **({} if is_remote(location) else {"auto_mkdir": True}))
+    root = draft.pop(ROOT)
+    system.pipe({f"{path}/{key}": value.to_bytes() for key, value in draft.items()})
+    store = _store(location, False)
+    with zarr.config.set({"array.write_empty_chunks": True}):
+        targets = {name: zarr.open_array(store, path=str(name), mode="r+", zarr_format=3) for name in large}
+    writer.store([(array, targets[name].__setitem__) for name, array in large.items()])
+    system.pipe_file(f"{path}/{ROOT}", root.to_bytes())
+
+
+def _storable(array: da.Array) -> da.Array:
+    """Chunks that each cover whole chunks of the store: two tasks that share one would corrupt it."""
+    if all(sizes[0] and not np.any(np.cumsum(sizes[:-1]) % sizes[0]) and all(sizes) for sizes in array.chunks):
+        return array
+    return array.rechunk(tuple(regular(sum(sizes), max(sizes)) for sizes in array.chunks))
+
+
+def verify(location: Any) -> tuple[int, list[str]]:
+    """How many chunks a store has, and the names of those that are missing or fail their checksum."""
+    record = record_of(location)
+    if record is None:
+        raise SpdflowError(f"{location} is not a finished spdflow store, so it has no checksums to verify.")
+    check_version(location, record)
+    total = 0
+    bad: list[str] = []
+    for name in record["variables"]:
+        with reading(f"{location}/{name}"):
+            array = zarr.open_array(_Complete(_store(location, True)), path=name, mode="r", zarr_format=3)
+        # One entry for each stored chunk, several to a task.
+        grid = da.empty(array.cdata_shape, dtype=bool, chunks=4)
+        damaged = reduce(f"Verifying {name}", functools.partial(_damaged, array), [grid], _join, axes=grid.ndim)[0]
+        total, bad = total + array.nchunks, bad + ["/".join([name, "c", *map(str, index)]) for index in damaged]
+    return total, bad
+
+
+def _damaged(array: Any, region: Region, block: np.ndarray) -> tuple[np.ndarray]:
+    found = []
+    for offset in np.ndindex(block.shape):
+        index = tuple(part.start + i for part, i in zip(region, offset, strict=True))
+        try:
+            array.get_block_selection(index) if index else array[...]
+        except (ValueError, RuntimeError, FileNotFoundError):
+            found.append(index)
+    return (np.array(found, np.int64).reshape(len(found), len(region)),)
+
+
+def _join(a: Any, b: Any) -> tuple[np.ndarray]:
+    return (np.concatenate([a[0], b[0]]),)

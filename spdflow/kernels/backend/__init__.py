@@ -1,0 +1,1 @@
+"""What runs a kernel: as vector code for small matrices, and on LAPACK for large ones."""

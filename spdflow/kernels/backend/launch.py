@@ -1,0 +1,115 @@
+"""Run a kernel over rows of pixels: as vector code for small matrices, on NumPy batches for large ones."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.core import cgutils
+
+from spdflow.kernels.backend import arguments
+from spdflow.kernels.backend.arguments import Array, Position
+from spdflow.kernels.backend.flow import Value
+from spdflow.kernels.backend.large import Large
+from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.backend.threads import one_blas_thread
+from spdflow.kernels.backend.vector import jit
+from spdflow.kernels.backend.vector.lanes import DOUBLE, PRECISION, SINGLE, Lanes, Precision, broadcast, emit
+from spdflow.kernels.backend.vector.memory import WORD, Index, Picks, Run
+from spdflow.kernels.backend.vector.small import Small
+
+Matrix = Any  # One matrix for each pixel: `Small` or `Large`.
+_BATCH_ENTRIES = 2**15
+
+
+@dataclass
+class Pixels:
+    """The pixels that a kernel works on at once. Add or multiply the indices to reach an array's entries."""
+
+    packing: Packing
+    matrix: Any  # The class of their matrices.
+    row: Position
+    column: Position  # For arrays with `batch_size` entries to spare after a row. It cannot be multiplied.
+    at: Position  # The column for any other array: it stops at the end of the row.
+    inside: Value  # False where `column` is past the end of the row.
+    lane: Position  # 0, 1, 2, ...: for scratch space.
+
+    def load(self, array: Array, at: Position, stride: Position = 1) -> Matrix:
+        return self.matrix.load(self.packing, array, at, stride)
+
+    @property
+    def identity(self) -> Matrix:
+        return self.matrix.identity(self.packing)
+
+
+class Columns(NamedTuple):
+    """An array (planes, pixels and `spare`), with one number in each plane for each column of a launch."""
+
+    array: Array
+    width: Position
+
+    @classmethod
+    def empty(cls, planes: int, pixels: int, packing: Packing) -> "Columns":
+        return cls(np.zeros((planes, pixels + spare(packing))), pixels + spare(packing))
+
+    def get(self, pixels: Pixels, plane: Position) -> Value:
+        return self.array[pixels.column + self.width * plane]
+
+    def put(self, pixels: Pixels, plane: Position, value: Value) -> None:
+        self.array[pixels.column + self.width * plane] = value
+
+
+def batch_size(packing: Packing) -> int:
+    """The most pixels that a kernel is given at once."""
+    return SINGLE.width if packing.is_small else max(1, _BATCH_ENTRIES // packing.n**2)
+
+
+def spare(packing: Packing) -> int:
+    """How far past the end of a row `Pixels.column` can reach."""
+    return SINGLE.width if packing.is_small else 0
+
+
+def launch(
+    kernel: Callable[..., None],
+    packing: Packing,
+    shape: tuple[int, int],
+    *records: object,
+    precision: Precision = DOUBLE,
+) -> None:
+    """Call `kernel(pixels, *records)` until it has seen `shape` = (rows, columns) pixels.
+
+    A record is an array, a number, something to compile in, or a named tuple of records: see `arguments.py`.
+    Arrays arrive flattened, and one that the kernel writes must be contiguous.
+    """
+    records = arguments.replaced(records, arguments.flat)
+    if packing.is_small:
+        variant, can_keep = arguments.variant((kernel, packing, records))
+        # The program is kept for later calls, so it must not hold this call's arrays.
+        program = functools.partial(_vector_loop, kernel, packing, arguments.replaced(records, lambda _: 0))
+        code = jit.Code(program, kernel.__name__.strip("_"), variant, precision, can_keep)
+        jit.call(code, [*shape, *arguments.given(records)])
+        return
+    count, size = shape[0] * shape[1], batch_size(packing)
+    with one_blas_thread(), np.errstate(all="ignore"):
+        for start in range(0, count, size):
+            row, column = np.divmod(np.arange(start, min(start + size, count)), shape[1])
+            kernel(Pixels(packing, Large, row, column, column, np.True_, np.arange(row.size)), *records)
+
+
+def _vector_loop(
+    kernel: Callable[..., None], packing: Packing, records: tuple, rows: Index, columns: Index, *given: object
+) -> None:
+    traced = iter(given)
+    records = arguments.replaced(records, lambda _: next(traced))
+    b, lanes = emit(), PRECISION.get()
+    last = b.sub(columns.scalar, WORD(1))
+    with (
+        cgutils.for_range(b, rows.scalar) as outer,
+        cgutils.for_range_slice(b, WORD(0), columns.scalar, WORD(lanes.width)) as (start, _),
+    ):
+        each = [b.add(start, WORD(lane)) for lane in range(lanes.width)]
+        at = Picks([Index(b.select(b.icmp_signed("<", column, last), column, last)) for column in each])
+        left = broadcast(b.trunc(b.sub(last, start), lanes.words.element))
+        inside = Lanes(b.icmp_signed("<=", lanes.words(list(range(lanes.width))), left))
+        kernel(Pixels(packing, Small, Index(outer.index), Run(Index(start)), at, inside, Run(Index(WORD(0)))), *records)

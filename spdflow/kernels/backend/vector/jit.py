@@ -1,0 +1,107 @@
+"""Compile a traced function with numba: no GIL, once for each machine, cached on disk."""
+
+import contextlib
+import contextvars
+import functools
+import hashlib
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+from spdflow.kernels.backend.vector.lanes import (
+    BUILDER,
+    CPU_FEATURES,
+    DOUBLE,
+    PRECISION,
+    Lanes,
+    Precision,
+    broadcast,
+    converted,
+)
+from spdflow.kernels.backend.vector.memory import WORD, Buffer, Index
+
+
+class Code(NamedTuple):
+    """`name` and `variant` must together say all that the program's code depends on, besides its arguments' types."""
+
+    program: Callable[..., None]
+    name: str
+    variant: str
+    precision: Precision
+    can_keep: bool  # Whether it may be cached on disk.
+
+
+_PROGRAMS: dict[str, tuple[Code, tuple[Any, ...]]] = {}
+COMPILED: dict[str, Any] = {}
+_LOCK = threading.Lock()
+
+
+def call(code: Code, arguments: Sequence[Any]) -> None:
+    """Run `code.program(*arguments)` as machine code. Arguments are flat contiguous arrays, integers and floats."""
+    kinds = tuple(a.dtype if isinstance(a, np.ndarray) else float if isinstance(a, float) else int for a in arguments)
+    key = f"{code.name}{code.precision.info.bits}_{_digest(code.variant, kinds)}"
+    with _LOCK:
+        if key not in COMPILED:
+            _PROGRAMS[key] = code, kinds
+            COMPILED[key] = _compile(key, code.can_keep)
+    COMPILED[key](np.array([_as_word(a) for a in arguments], np.int64))
+
+
+def _as_word(argument: Any) -> int:
+    if isinstance(argument, np.ndarray):
+        return argument.ctypes.data
+    return int(np.float64(argument).view(np.int64) if isinstance(argument, float) else argument)
+
+
+@functools.cache
+def _digest(variant: str, kinds: tuple[Any, ...]) -> str:
+    return hashlib.sha256(f"{variant} {kinds} {CPU_FEATURES} {_source_digest()}".encode()).hexdigest()[:20]
+
+
+@functools.cache
+def _source_digest() -> str:
+    """numba watches only the file that holds a function, but any file of the kernels can change the code."""
+    sources = sorted(Path(__file__).parents[2].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def _compile(key: str, can_keep: bool) -> Any:
+    def entry(words: np.ndarray) -> None:
+        _trace(key, words)
+
+    # A name of its own gives each variant its own cache files, so processes that compile at once cannot mix them.
+    entry.__name__ = entry.__qualname__ = key
+    compiled = numba.njit(nogil=True)(entry)
+    if can_keep:
+        with contextlib.suppress(RuntimeError):  # No folder can be written: compile in each process instead.
+            compiled.enable_caching()
+    return compiled
+
+
+@intrinsic(prefer_literal=True)
+def _trace(_: Any, key: Any, words: Any) -> Any:
+    code, kinds = _PROGRAMS[key.literal_value]
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        first = context.make_array(words)(context, builder, values[1]).data
+
+        def argument(position: int, kind: Any) -> Any:
+            value = builder.load(builder.gep(first, [WORD(position)]))
+            if kind is float:
+                return Lanes(converted(broadcast(builder.bitcast(value, DOUBLE.floats.element))))
+            return Index(value) if kind is int else Buffer(value, kind)
+
+        def trace() -> None:
+            BUILDER.set(builder)
+            PRECISION.set(code.precision)
+            code.program(*(argument(position, kind) for position, kind in enumerate(kinds)))
+
+        contextvars.copy_context().run(trace)
+        return context.get_dummy_value()
+
+    return numba.void(key, words), generate

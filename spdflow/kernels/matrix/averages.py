@@ -1,0 +1,44 @@
+"""The table of averages. A row here works in `average`, `smooth`, `cluster` and on the command line."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from spdflow.kernels.backend.launch import Matrix
+from spdflow.kernels.matrix.geometry import Bhattacharyya, Geometry, Riemann, Tyler, exponential, logarithm
+
+
+def _same(matrix: Matrix) -> Matrix:
+    return matrix
+
+
+def _with_trace_n(matrix: Matrix) -> Matrix:
+    return matrix * (matrix.n / matrix.trace())
+
+
+@dataclass(frozen=True)
+class Average:
+    """`leave(Σ w enter(P))`, or with a geometry the minimum of Σ w d², or of Σ w d for a median."""
+
+    name: str
+    geometry: type[Geometry] | None = field(default=None, repr=False)
+    median: bool = field(default=False, repr=False)
+    enter: Callable[[Matrix], Matrix] = field(default=_same, repr=False)
+    leave: Callable[[Matrix], Matrix] = field(default=_same, repr=False)
+    takes_unusable: bool = field(default=False, repr=False)  # Whether it has a meaning for a singular matrix.
+
+
+AVERAGES = {
+    average.name: average
+    for average in (
+        Average("bhattacharyya-mean", Bhattacharyya),
+        Average("bhattacharyya-median", Bhattacharyya, median=True),
+        Average("riemann-median", Riemann, median=True),
+        Average("riemann-mean", Riemann),
+        Average("logeuclid-mean", enter=logarithm, leave=exponential),
+        Average("arithmetic-mean", takes_unusable=True),
+    )
+}
+ARITHMETIC = AVERAGES["arithmetic-mean"]
+
+# Not a `method`: it is an estimate from single looks, which `covariance` offers.
+TYLER = Average("tyler", Tyler, enter=_with_trace_n, leave=_with_trace_n, takes_unusable=True)

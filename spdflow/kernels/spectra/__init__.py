@@ -1,0 +1,1 @@
+"""Statistics of spectra: moments, shrinkage, and both of them in a window."""

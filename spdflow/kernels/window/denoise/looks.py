@@ -1,0 +1,197 @@
+"""Measure speckle: the looks of a scene, and how far its noise is correlated.
+
+The measure is the variogram of the matrices' shapes: whitened by their tile's mean, and scaled to a trace of 1. That
+leaves out texture, and its expected size under Wishart noise is known exactly.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from spdflow.kernels.backend.arguments import Array
+from spdflow.kernels.backend.large import Large
+from spdflow.kernels.backend.launch import Pixels, launch
+from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.backend.threads import one_blas_thread
+from spdflow.kernels.window.denoise.correlation import Correlation
+from spdflow.kernels.window.denoise.speckle import Speckle
+
+_SIDES = {1: 128, 2: 18, 3: 11}  # Of a tile, for so many spatial axes.
+_MOST_VALUES = 3 * 2**16
+_LONGEST_LAG = 12
+_ROUNDING = 1e-10  # A variance that float32 alone can make.
+
+Patch = tuple[np.ndarray, np.ndarray]  # Matrices (..., element), and which of them are present.
+
+
+def measure_speckle(patches: Sequence[Patch], axes: Sequence[int], packing: Packing) -> Speckle:
+    """`axes` are those to be filtered."""
+    tiles, present = _tiles(patches, axes, packing)
+    dims = patches[0][1].ndim
+    quiet = Speckle(0.0, Correlation.none(dims), packing.n, packing.size, packing.pack(np.eye(packing.n)))
+    if not len(tiles):
+        return quiet
+    flat, counted = tiles.reshape(len(tiles), -1, packing.size), present.reshape(len(tiles), -1)
+    with one_blas_thread():
+        means = _typical(flat, counted, packing)
+        quiet = quiet._replace(unit=_typical(means[None], np.ones((1, len(means)), bool), packing)[0])
+        if not (chosen := _evenest(_powers(flat, means, packing), present)).size:
+            return quiet
+        shapes, present = _shapes(flat[chosen], means[chosen], packing), present[chosen]
+        shapes = np.where(present[..., None], shapes.reshape(tiles[chosen].shape), 0)
+        variograms = [_variogram(shapes, present, 1 + i) for i in range(len(axes))]
+        if not (levels := [_plateau(v.sum(axis=1)) for v in variograms if len(v)]):
+            return quiet
+        spread = np.sum([v[0] for v in variograms if len(v)], axis=0)
+        varies = spread > 1e-4 * spread.max()
+        variance = max(level for level, _ in levels) * _evenness(shapes[..., varies][..., :16], present)
+    if not variance > _ROUNDING:
+        return quiet
+    by_axis, level = [np.empty(0)] * dims, max(level for level, _ in levels)
+    for axis, (_, rising) in zip((a for a, v in zip(axes, variograms, strict=True) if len(v)), levels, strict=True):
+        by_axis[axis] = np.clip(1 - rising / level, 0, 0.98)
+    n, freedom = max(int(varies[packing.diagonal].sum()), 1), int(varies.sum())
+    # A shape's variance is (freedom − 1)/(n (n looks + 1)), and a lone power's is 1/looks.
+    looks = ((freedom - 1) / (n * variance) - 1) / n if packing.n > 1 else 1 / variance
+    looks = max(looks, 1.0 if packing.complex else 0.5)
+    return Speckle(1 / looks, Correlation.of(by_axis), n, freedom, quiet.unit)
+
+
+def _tiles(patches: Sequence[Patch], axes: Sequence[int], packing: Packing) -> Patch:
+    """(tiles, a side for each axis, element), and which pixels count. They are among the fullest, evenly drawn."""
+    first = patches[0][1]
+    sides = [min(_SIDES.get(len(axes), 5), n) if axis in axes else 1 for axis, n in enumerate(first.shape)]
+    found = []
+    for block, present in patches:
+        views = (np.lib.stride_tricks.sliding_window_view(a, sides, tuple(range(first.ndim))) for a in (block, present))
+        blocks, marks = (view[tuple(slice(None, None, side) for side in sides)] for view in views)
+        counts = marks.sum(axis=tuple(range(first.ndim, marks.ndim)))
+        found += [(counts[at], blocks, marks, at) for at in np.ndindex(counts.shape)]
+    fullest = max(count for count, *_ in found)
+    found = [tile for tile in found if tile[0] > fullest / 2]
+    most, shape = max(4, _MOST_VALUES // (math.prod(sides) * packing.size)), [sides[axis] for axis in sorted(axes)]
+    found = [found[i] for i in np.unique(np.linspace(0, len(found) - 1, min(most, len(found))).astype(int))]
+    tiles = np.array([np.moveaxis(blocks[at], 0, -1) for _, blocks, _, at in found], float).reshape(
+        -1, *shape, packing.size
+    )
+    present = np.array([marks[at] for _, _, marks, at in found], bool).reshape(tiles.shape[:-1])
+    with np.errstate(invalid="ignore"):
+        present &= (tiles[..., packing.diagonal] >= 0).all(axis=-1) & tiles[..., packing.diagonal].any(axis=-1)
+    kept = present.any(axis=tuple(range(1, present.ndim)))
+    return np.where(present[..., None], tiles, 0)[kept], present[kept]
+
+
+def _powers(sets: np.ndarray, means: np.ndarray, packing: Packing) -> np.ndarray:
+    """tr(mean⁻¹ X)/n, for matrices (sets, members, element) and one mean for each set."""
+    inverses = Large.unpack(packing, means).inverse().pack()
+    return np.einsum("smk,sk->sm", sets, inverses * _multiplicity(packing)) / packing.n
+
+
+def _multiplicity(packing: Packing) -> np.ndarray:
+    return np.array([1.0 if i == j else 2.0 for i, j, _ in packing.entries])
+
+
+def _typical(sets: np.ndarray, counted: np.ndarray, packing: Packing) -> np.ndarray:
+    """For each set, a mean in which bright members count as the rest do: steps towards Tyler's estimate."""
+    weights = counted / counted.sum(axis=1, keepdims=True)
+    means = _definite(np.einsum("sm,smk->sk", weights, sets), packing)
+    for _ in range(3):
+        powers = np.maximum(_powers(sets, means, packing), 1e-30)
+        level = np.exp((weights * np.log(powers)).sum(axis=1, keepdims=True))
+        means = _definite(np.einsum("sm,smk->sk", weights / powers * level, sets), packing)
+    return means
+
+
+def _definite(packed: np.ndarray, packing: Packing) -> np.ndarray:
+    """Invertible, even if a channel is empty or a copy. The channels may be in any units."""
+    matrices = packing.unpack(packed)
+    scales = np.sqrt(packed[:, packing.diagonal])
+    scales = np.where(scales > 0, scales, 1e-3 * scales.max(axis=1, keepdims=True))
+    outer = scales[:, :, None] * scales[:, None]
+    values, vectors = np.linalg.eigh(matrices / outer)
+    return packing.pack((vectors * np.maximum(np.abs(values), 1e-4)[:, None]) @ vectors.conj().swapaxes(1, 2) * outer)
+
+
+def _evenest(powers: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """The half of the tiles whose power varies least, which says nothing of their shapes' noise.
+
+    A tile is left out if it was painted: if pixels are equal for longer runs than an enlarged image's are.
+    """
+    powers, inner = powers.reshape(present.shape), tuple(range(1, present.ndim))
+    is_painted = np.zeros(len(powers), bool)
+    for axis in inner:
+        line, run = np.moveaxis(np.where(present, powers, np.nan), axis, -1), min(6, powers.shape[axis] // 2)
+        if run:
+            is_painted |= (
+                (line[..., run:] == line[..., :-run]) & (line[..., 1:][..., : line.shape[-1] - run] == line[..., :-run])
+            ).mean(axis=inner) > 0.1
+    spread = np.log(np.maximum(powers, 1e-30)).var(axis=inner, where=present)
+    candidates = np.flatnonzero(~is_painted)
+    return candidates[np.argsort(spread[candidates], kind="stable")[: (len(candidates) + 1) // 2]]
+
+
+def _shape(pixels: Pixels, tiles: Array, means: Array, members: int, out: Array) -> None:
+    size = pixels.packing.size
+    at = (pixels.row * members + pixels.at) * size
+    whitened = pixels.load(means, pixels.row * size).whitener().whiten(pixels.load(tiles, at))
+    (whitened * (1.0 / whitened.trace()) if size > 1 else whitened).store(out, at)
+
+
+def _shapes(tiles: np.ndarray, means: np.ndarray, packing: Packing) -> np.ndarray:
+    """As vectors whose length is the matrices' own."""
+    out = np.empty(tiles.shape)
+    launch(_shape, packing, tiles.shape[:2], tiles, means, tiles.shape[1], out)
+    if packing.n == 1:
+        out /= out.mean(axis=1, keepdims=True, where=out > 0)
+    return np.nan_to_num(out * np.sqrt(_multiplicity(packing))).clip(-1e3, 1e3)
+
+
+def _steps(shapes: np.ndarray, present: np.ndarray, axis: int, lag: int) -> tuple[np.ndarray, int]:
+    """(tiles, pairs, element): the differences across a lag, with zeros where one is missing. And how many count."""
+    ahead, behind = ((*[slice(None)] * axis, part) for part in (slice(lag, None), slice(None, -lag)))
+    both, steps = present[ahead] & present[behind], shapes[ahead] - shapes[behind]
+    steps[~both] = 0
+    return steps.reshape(len(shapes), -1, shapes.shape[-1]), int(np.count_nonzero(both))
+
+
+def _variogram(shapes: np.ndarray, present: np.ndarray, axis: int) -> np.ndarray:
+    """(lags, element): half the mean square difference at lags 1, 2 and so on, as far as there are pairs enough."""
+    found: list[np.ndarray] = []
+    for lag in range(1, min(_LONGEST_LAG, 2 * shapes.shape[axis] // 3) + 1):
+        steps, count = _steps(shapes, present, axis, lag)
+        if count < (30 if found else 4):
+            break
+        found.append(np.einsum("tpk,tpk->k", steps, steps) / (2 * count))
+        if len(found) > 2 and _bend(np.sum(found, axis=1)):
+            break
+    return np.reshape(found, (-1, shapes.shape[-1]))
+
+
+def _bend(variogram: np.ndarray) -> int:
+    """The first lag after which it rises at under a quarter of its rate so far, with two more to follow. Or 0."""
+    lags = np.arange(1, len(variogram) - 1)
+    is_flat = np.diff(variogram)[:-1] < 0.25 * variogram[:-2] / lags
+    return int(lags[is_flat][0]) if is_flat.any() else 0
+
+
+def _plateau(variogram: np.ndarray) -> tuple[float, np.ndarray]:
+    """The noise's variance, and its own variogram until it gets there.
+
+    Noise makes a variogram rise and then stay. Edges and gradients make it go on rising, so that slope is taken off.
+    """
+    if len(variogram) < 3:
+        return float(variogram[0]), np.empty(0)
+    if not (bend := _bend(variogram)):
+        return max(2 * float(variogram[0]) - float(variogram[1]), 0.0), np.empty(0)
+    level = variogram - max(variogram[bend + 1] - variogram[bend], 0) * np.arange(1, len(variogram) + 1)
+    return float(level[bend]), level[:bend]
+
+
+def _evenness(shapes: np.ndarray, present: np.ndarray) -> float:
+    """1 if shapes vary in all directions, as noise makes them, and near 0 if in a few, as a pattern does."""
+    if shapes.shape[-1] < 3:
+        return float(shapes.shape[-1] > 0)
+    steps = np.concatenate([_steps(shapes, present, axis, 1)[0] for axis in range(1, shapes.ndim - 1)], axis=1)
+    values = np.linalg.eigvalsh(steps.swapaxes(1, 2) @ steps)[:, ::-1].sum(axis=0)
+    return float(np.clip(3 * values[len(values) // 2] / values.mean(), 0, 1))
