@@ -1,24 +1,24 @@
 from . import simulate as simulate
+from .analysis.average import average as average
+from .analysis.classify import classify as classify
+from .analysis.cluster import cluster as cluster
+from .analysis.convert import convert as convert
+from .analysis.covariance import covariance as covariance
+from .analysis.detect import detect as detect
 from .analysis.distance import distance as distance
+from .analysis.features import features as features
+from .analysis.fit_tensors import fit_tensors as fit_tensors
+from .analysis.shrinkage import shrinkage as shrinkage
+from .analysis.smooth import smooth as smooth
+from .analysis.whiten import whiten as whiten
 from .errors import SpdflowError as SpdflowError
 from .errors import SpdflowWarning as SpdflowWarning
 from .io.files import open as open
 from .io.files import save as save
 from .kernels.window.average import Status as Status
-from .model.conventions import convert as convert
 from .model.fields import from_matrices as from_matrices
 from .model.fields import to_matrices as to_matrices
 from .pipeline.runner import run as run
 from .plotting.plot import plot as plot
-from .verbs import average as average
-from .verbs import classify as classify
-from .verbs import cluster as cluster
-from .verbs import covariance as covariance
-from .verbs import detect as detect
-from .verbs import features as features
-from .verbs import fit_tensors as fit_tensors
-from .verbs import shrinkage as shrinkage
-from .verbs import smooth as smooth
-from .verbs import whiten as whiten
 
 __version__: str

@@ -6,29 +6,30 @@ Those that take `chunks` are lazy and may be of any size. Their values depend on
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import dask.array as da
 import numpy as np
 import scipy.linalg
 import scipy.special
 import xarray as xr
+from numpy.typing import DTypeLike
 
 from spdflow.blocks.reduction import Region
 from spdflow.blocks.sampling import uniform
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.backend.products import times
 from spdflow.model import quartic
-from spdflow.model.fields import element_names
 from spdflow.model.grids import chunks_for, default_dims
 from spdflow.model.placement import volume_coords
+from spdflow.model.schema import element_names
+from spdflow.model.types import Chunks
 
 _CORRELATIONS = (0.8 + 0.1j, 0.4 - 0.5j, -0.3 + 0.5j, 0.1 + 0j)
 RADAR_COVARIANCES = np.array([scipy.linalg.toeplitz(np.conj(rho ** np.arange(3))) for rho in _CORRELATIONS])
 
 
 def _lazy(
-    make: Callable[[Region], np.ndarray], shape: Sequence[int], last: dict[str, int], dtype: Any, chunks: Any
+    make: Callable[[Region], np.ndarray], shape: Sequence[int], last: dict[str, int], dtype: DTypeLike, chunks: Chunks
 ) -> xr.DataArray:
     sizes = dict(zip(default_dims(len(shape)), shape, strict=True)) | last
     grid = chunks_for(sizes, np.dtype(dtype).itemsize, chunks)
@@ -39,7 +40,7 @@ def _lazy(
 
 
 def _block(
-    make: Callable[[Region], np.ndarray], edges: list[np.ndarray], dtype: Any, block_id: tuple[int, ...] = ()
+    make: Callable[[Region], np.ndarray], edges: list[np.ndarray], dtype: DTypeLike, block_id: tuple[int, ...] = ()
 ) -> np.ndarray:
     region = tuple(slice(int(edge[i]), int(edge[i + 1])) for edge, i in zip(edges, block_id, strict=False))
     values = make(region)
@@ -57,17 +58,17 @@ def _quadrant(shape: Sequence[int], region: Region, parts: int = 2) -> np.ndarra
     return (2 * (places[0] * parts // shape[0] % 2) + places[1] * parts // shape[1] % 2).ravel()
 
 
-def quadrants(shape: Sequence[int] = (64, 64), *, chunks: Any = "auto") -> xr.DataArray:
+def quadrants(shape: Sequence[int] = (64, 64), *, chunks: Chunks = "auto") -> xr.DataArray:
     """The true label map, 1 to 4, of `radar`, `tensors` and `spectra`."""
     return _lazy(functools.partial(_quadrant, shape), shape, {}, np.uint8, chunks) + np.uint8(1)
 
 
-def quarters(shape: Sequence[int] = (64, 64), *, chunks: Any = "auto") -> xr.DataArray:
+def quarters(shape: Sequence[int] = (64, 64), *, chunks: Chunks = "auto") -> xr.DataArray:
     """Each pixel's quarter within its quadrant, 0 to 3. In `radar`, the power is 3 to that number."""
     return _lazy(functools.partial(_quadrant, shape, parts=4), shape, {}, np.uint8, chunks)
 
 
-def radar(shape: Sequence[int] = (64, 64), *, seed: int = 0, chunks: Any = "auto") -> xr.DataArray:
+def radar(shape: Sequence[int] = (64, 64), *, seed: int = 0, chunks: Chunks = "auto") -> xr.DataArray:
     """Single-look channels of a K-distributed scene, in the style of Charfi et al. (2013).
 
     Each quadrant has one of `RADAR_COVARIANCES`, and its quarters the powers 1, 3, 9 and 27. The texture is Gamma(1).
@@ -98,7 +99,7 @@ TENSORS = np.array([_fibre([1, 0, 0]), _fibre([0, 1, 0]), 8e-4 * np.eye(3), _fib
 
 
 def tensors(
-    shape: Sequence[int] = (48, 48, 16), *, looks: int | None = 30, seed: int = 0, chunks: Any = "auto"
+    shape: Sequence[int] = (48, 48, 16), *, looks: int | None = 30, seed: int = 0, chunks: Chunks = "auto"
 ) -> xr.DataArray:
     """A phantom of 2 mm voxels with one of `TENSORS` in each quadrant, and Wishart noise of so many looks, or none."""
     field = _lazy(functools.partial(_tensors, shape, looks, seed), shape, {"element": 6}, np.float32, chunks)
@@ -107,7 +108,7 @@ def tensors(
     )
     affine = np.diag([-2.0, 2, 2, 1])
     return field.assign_coords(volume_coords(affine, shape)).assign_attrs(
-        kind="diffusion", units="mm2/s", affine=affine.tolist(), frame=(affine[:3, :3] / 2).tolist()
+        kind="diffusion", units="mm2/s", affine=affine.ravel().tolist(), frame=(affine[:3, :3] / 2).ravel().tolist()
     )
 
 
@@ -180,7 +181,7 @@ def materials(bands: int = 100) -> xr.Dataset:
     )
 
 
-def targets(shape: Sequence[int] = (96, 96), *, chunks: Any = "auto") -> xr.DataArray:
+def targets(shape: Sequence[int] = (96, 96), *, chunks: Chunks = "auto") -> xr.DataArray:
     """Where `spectra` has its targets: on a lattice, 24 pixels apart."""
     return _lazy(_is_target, shape, {}, bool, chunks)
 
@@ -190,7 +191,7 @@ def _is_target(region: Region) -> np.ndarray:
 
 
 def spectra(
-    shape: Sequence[int] = (96, 96), bands: int = 100, *, share: float = 0.3, seed: int = 0, chunks: Any = "auto"
+    shape: Sequence[int] = (96, 96), bands: int = 100, *, share: float = 0.3, seed: int = 0, chunks: Chunks = "auto"
 ) -> xr.DataArray:
     """A cube with one of the Gaussian `materials` in each quadrant. The signature fills a `share` of a target."""
     cube = _lazy(functools.partial(_spectra, shape, bands, share, seed), shape, {"band": bands}, np.float32, chunks)

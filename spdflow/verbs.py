@@ -1,76 +1,53 @@
-"""The verbs as users call them: where an option is a map, a table or a result, it may also be the path of a file,
-and each result records how it was made."""
+"""What every verb does round its own work: check the options, open those that are files, and sign the result."""
 
 import functools
 import inspect
-import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import ParamSpec, TypeVar
 
-from spdflow.analysis import average as _average
-from spdflow.analysis import classify as _classify
-from spdflow.analysis import cluster as _cluster
-from spdflow.analysis import covariance as _covariance
-from spdflow.analysis import detect as _detect
-from spdflow.analysis import features as _features
-from spdflow.analysis import fit_tensors as _fit_tensors
-from spdflow.analysis import shrinkage as _shrinkage
-from spdflow.analysis import smooth as _smooth
-from spdflow.analysis import whiten as _whiten
-from spdflow.analysis.classes.starts import STARTS
+import xarray as xr
+
+from spdflow.catalog.options import Option
+from spdflow.catalog.verbs import VERBS
 from spdflow.io import files
 from spdflow.io.formats import tables
 from spdflow.io.sources import reading
-from spdflow.model.conventions import convert
-from spdflow.model.provenance import record
+from spdflow.model import provenance
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-FILE_OPTIONS = ("mask", "weights", "by", "training", "truth", "init", "background", "signature", "bvals", "bvecs")
-VERBS: dict[str, Callable[..., Any]] = {"convert": convert}
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
-def names_a_file(option: str, value: Any) -> bool:
-    """`init` may also name a rule, and `by` a coordinate."""
-    if option not in FILE_OPTIONS or not isinstance(value, str | os.PathLike):
-        return False
-    if option == "init":
-        return str(value).lower() not in STARTS and (Path(value).exists() or bool(Path(value).suffix))
-    return option != "by" or not str(value).isidentifier()
-
-
-def _loaded(option: str, value: Any) -> Any:
-    if not names_a_file(option, value):
-        return value
-    if option not in ("bvals", "bvecs"):
+def opened(option: Option, value: object) -> object:
+    """An option's value as its verb wants it."""
+    if not option.names_a_file(value):
+        return None if value is None else option.check(value, option.name)
+    if option.file == "image":
         return files.open(value)
     with reading(value):
         return tables.read_numbers(Path(value))
 
 
-def _verb(function: F) -> F:
-    name, signature = function.__name__.replace("_", "-"), inspect.signature(function)
+def verb(function: Callable[P, R]) -> Callable[P, R]:
+    """Make a function the verb of its name in `catalog/verbs.py`."""
+    row, signature = VERBS[function.__name__.replace("_", "-")], inspect.signature(function)
 
     @functools.wraps(function)
-    def recorded(*args: Any, **options: Any) -> Any:
-        given = signature.bind(*args, **options).arguments
-        result = function(**{option: _loaded(option, value) for option, value in given.items()})
-        (_, data), *rest = given.items()
-        record(result[0] if isinstance(result, tuple) else result, data, {"verb": name} | dict(rest))
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        bound = signature.bind(*args, **kwargs)
+        (_, data), *given = bound.arguments.items()
+        for name, value in given:
+            if value is not None or signature.parameters[name].default is not None:
+                bound.arguments[name] = opened(row.option(name), value)
+        result = function(*bound.args, **bound.kwargs)
+        # A change of convention is no step: the field is the same.
+        step = (
+            {"verb": row.name} | {name: value for name, value in given if row.option(name).help} if row.gives else None
+        )
+        for part in result if isinstance(result, tuple) else [result]:
+            if isinstance(part, xr.DataArray | xr.Dataset) and part is not data:
+                provenance.sign(part, list(bound.arguments.values()), step, row.work == "windows")
         return result
 
-    VERBS[name] = recorded
-    return cast(F, recorded)
-
-
-smooth = _verb(_smooth.smooth)
-covariance = _verb(_covariance.covariance)
-fit_tensors = _verb(_fit_tensors.fit_tensors)
-features = _verb(_features.features)
-average = _verb(_average.average)
-cluster = _verb(_cluster.cluster)
-classify = _verb(_classify.classify)
-shrinkage = _verb(_shrinkage.shrinkage)
-whiten = _verb(_whiten.whiten)
-detect = _verb(_detect.detect)
+    return call

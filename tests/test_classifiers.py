@@ -160,7 +160,6 @@ def test_refusals(scene):
         r"training map has shape \(63, 64\)": lambda: spd.classify(field, truth[1:]),
         "Class 2 has no valid pixel": lambda: spd.classify(holed, truth),
         "no class": lambda: spd.classify(field, truth * 0),
-        "another basis": lambda: spd.classify(spd.convert(field, "T3"), result),
         "list of complex 2×2": lambda: spd.classify(matrices(field)[..., :2, :2], result),
         "init has 4 classes, but k is 3": lambda: spd.cluster(field, 3, init=truth),
         "Unknown init": lambda: spd.cluster(field, 3, init="best"),

@@ -8,14 +8,20 @@ import pytest
 from helpers import same_bits
 
 import spdflow as spd
+from spdflow.catalog.verbs import VERBS
 from spdflow.cli import group
-from spdflow.verbs import VERBS
 
 
-@pytest.mark.parametrize("verb", sorted(set(VERBS) - {"average"}))
-def test_each_command_has_its_functions_options(verb):
-    wanted = set(list(inspect.signature(VERBS[verb]).parameters)[1:]) - {"return_status"}
-    assert wanted <= {parameter.name for parameter in group.commands[verb].params}
+@pytest.mark.parametrize("verb", VERBS.values(), ids=list(VERBS))
+def test_a_row_has_its_functions_options_and_says_its_defaults(verb):
+    _, *parameters = inspect.signature(verb.function).parameters.values()
+    defaults = {p.name: p.default for p in parameters if not p.name.startswith("return_")}
+    assert defaults.keys() == {option.name for option in verb.options}
+    assert getattr(spd, verb.identifier) is verb.function
+    for option in verb.options if verb.is_step else ():
+        assert option.name in {parameter.name for parameter in group.commands[verb.name].params}
+        if (default := defaults[option.name]) not in (None, False, inspect.Parameter.empty, "auto", 1):
+            assert str(default).replace("e-0", "e-") in option.help
 
 
 def test_help_imports_no_heavy_library():

@@ -193,7 +193,7 @@ def test_our_own_workers_listen_on_loopback_and_leave_no_orphan(cli, tmp_path, h
         "2",
     ]
     # A suite that runs in the background ignores SIGINT, and its children would inherit that.
-    script = "import signal, sys; signal.signal(2, signal.default_int_handler); from spdflow import cli; sys.exit(cli.main())"
+    script = "from signal import *; signal(SIGINT, default_int_handler); from spdflow.cli import main; exit(main())"
     with subprocess.Popen(
         [sys.executable, "-c", script, *arguments], stderr=subprocess.PIPE, text=True, start_new_session=True
     ) as driver:

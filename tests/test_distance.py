@@ -48,8 +48,8 @@ def test_arrays_broadcast_and_fields_stay_lazy(rng, no_compute):
     np.testing.assert_allclose(spd.distance(a, b), expected)
     np.testing.assert_allclose(spd.distance(b, a), expected)
     with no_compute():
-        lazy = spd.distance(spd.from_matrices(a[:, 0], dims=["u"], chunks=2), spd.from_matrices(b, dims=["v"]))
-    assert lazy.dims == ("u", "v")
+        lazy = spd.distance(spd.from_matrices(a[:, 0], dims=["u"], chunks=2), spd.from_matrices(b, dims=["subject"]))
+    assert lazy.dims == ("u", "subject")
     np.testing.assert_allclose(lazy, expected)
 
 

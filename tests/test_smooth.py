@@ -18,7 +18,7 @@ from spdflow import Status
 )
 def test_every_pixel_is_the_average_of_its_cut_window(rng, method, n, is_complex):
     samples = oracles.wishart(rng, (3, 4), n, 2 * n + 3, is_complex) * 1e-6
-    found = matrices(spd.smooth(spd.from_matrices(samples), method, window=(3, 5)))
+    found = matrices(spd.smooth(spd.from_matrices(samples), method, window=(3, 5), keep_power=False))
     for index in np.ndindex(3, 4):
         window = oracles.window_of(samples, index, (1, 2))[0]
         # Where minima tie, any of them is right.

@@ -64,7 +64,7 @@ def test_plain_xarray_reads_a_store_and_opening_is_lazy(tmp_path, objects, no_co
     with warnings.catch_warnings(action="error"):
         theirs = xr.open_zarr(tmp_path / "a.zarr")
     xr.testing.assert_equal(theirs["data"], field)
-    assert theirs.attrs["spdflow"]["format_version"] == 1
+    assert theirs.attrs["spdflow"]["format_version"] == 2
     with no_compute():
         assert spd.open(tmp_path / "a.zarr").chunks
 

@@ -1,65 +1,79 @@
-"""`average`: of a whole set of matrices, or of each class, as a tree reduction."""
+"""`average`: of a whole set of matrices, or of each class."""
 
-import functools
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, overload
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks import sampling
-from spdflow.blocks.journal import State
-from spdflow.blocks.reduction import Region, add, persist_if_costly, reduce
-from spdflow.catalog.options import positive
-from spdflow.errors import SpdflowError, SpdflowWarning, lookup
-from spdflow.kernels.backend.large import Large
-from spdflow.kernels.backend.packing import Packing
-from spdflow.kernels.backend.threads import one_blas_thread
-from spdflow.kernels.matrix import sums
-from spdflow.kernels.matrix.averages import AVERAGES, Average
-from spdflow.kernels.matrix.descent import Solution, Totals, descend
-from spdflow.kernels.matrix.validity import UNUSABLE, USABLE, Rule
-from spdflow.kernels.window.neighborhood import TIE_BREAK
-from spdflow.model.grids import note_attrs
-from spdflow.model.maps import aligned, as_labels, by_class
-from spdflow.model.scene import Scene, validities
-
-_MEDOID_WORK = 2**26  # Distances between small matrices, in the search for a median's start.
+from spdflow.analysis.classes.averages import class_averages
+from spdflow.errors import SpdflowWarning
+from spdflow.kernels.matrix.averages import AVERAGES
+from spdflow.model.maps import aligned, as_labels
+from spdflow.model.scene import Scene
+from spdflow.model.schema import MATRIX_ATTRS, picked
+from spdflow.model.types import FieldLike, MapLike
+from spdflow.verbs import verb
 
 
+@overload
 def average(
-    matrices: Any,
+    matrices: np.ndarray, method: str = ..., *, weights: MapLike | None = ..., by: None = ...,
+    mask: MapLike | None = ..., tol: float = ..., return_iterations: Literal[False] = ...,
+) -> np.ndarray: ...  # fmt: skip
+@overload
+def average(
+    matrices: FieldLike, method: str = ..., *, weights: MapLike | None = ..., by: MapLike | None = ...,
+    mask: MapLike | None = ..., tol: float = ..., return_iterations: Literal[False] = ...,
+) -> xr.DataArray: ...  # fmt: skip
+@overload
+def average(
+    matrices: FieldLike, method: str = ..., *, weights: MapLike | None = ..., by: MapLike | None = ...,
+    mask: MapLike | None = ..., tol: float = ..., return_iterations: Literal[True],
+) -> tuple[np.ndarray | xr.DataArray, int]: ...  # fmt: skip
+@verb
+def average(
+    matrices: FieldLike,
     method: str = "bhattacharyya-mean",
     *,
-    weights: Any = None,
-    by: Any = None,
-    mask: Any = None,
+    weights: MapLike | None = None,
+    by: MapLike | None = None,
+    mask: MapLike | None = None,
     tol: float = 1e-5,
     return_iterations: bool = False,
-) -> Any:
-    """The matrix X that minimizes Σ w d(X, P)² over the matrices P for a mean, or Σ w d(X, P) for a median.
-
-    The Bhattacharyya mean and both medians are those of Charfi et al. (2013). The Bhattacharyya median can have
-    several minima: this is the one reached from the medoid.
+) -> np.ndarray | xr.DataArray | tuple[np.ndarray | xr.DataArray, int]:
+    """The mean or the median of a set of matrices, or of each class of them.
 
     Parameters
     ----------
     matrices
-        An array (N, n, n), which gives an array (n, n), or a field, which gives a DataArray on `i` and `j`.
+        A field (..., element), or matrices (..., n, n).
     method
         `bhattacharyya-mean`, `bhattacharyya-median`, `riemann-mean`, `riemann-median`, `logeuclid-mean` or
         `arithmetic-mean`.
     weights, mask
         One for each matrix.
     by
-        A label map. The result is then a DataArray with one average for each `class`.
+        A label map, for one average of each class.
     tol
         The most that the result may lie from the exact one, in Riemannian distance.
     return_iterations
         Also return how many steps the solver took, each a pass over the matrices.
+
+    Returns
+    -------
+    An array (n, n) for an array, a DataArray (i, j) for a field, and with `by` a DataArray (class, i, j).
+
+    Notes
+    -----
+    A mean is the X that minimizes Σ w d(X, P)² over the matrices P, and a median minimizes Σ w d(X, P), for the
+    `distance` d of the method's name. The Bhattacharyya median can have several minima: this is the one reached from
+    the medoid.
+
+    References
+    ----------
+    Charfi, Chebbi, Moakher and Vemuri, "Using the Bhattacharyya mean for the filtering and clustering of
+    positive-definite matrices", 2013.
 
     Examples
     --------
@@ -67,10 +81,8 @@ def average(
     array([[2., 0.],
            [0., 2.]])
     """
-    chosen, tol = lookup(AVERAGES, method, "method"), positive(tol, "tol")
-    scene = Scene(matrices, mask)
-    if not chosen.takes_unusable:
-        scene.ensure_looks()
+    chosen, scene = AVERAGES[method], Scene.of(matrices, mask)
+    scene = scene if chosen.takes_unusable else scene.with_enough_looks()
     weighting = None if weights is None else aligned(weights, scene.array, scene.data, "weights", np.nan)
     labels, classes = (None, None) if by is None else as_labels(by, scene.array, scene.data, "label map")
     solution = class_averages(scene, chosen, tol, labels, classes, weighting)
@@ -78,113 +90,9 @@ def average(
         warnings.warn(f"The {chosen.name} did not converge to {tol:g}.", SpdflowWarning, stacklevel=2)
 
     result: Any = scene.packing.unpack(solution.point.pack().astype(scene.data.dtype))
-    attrs = {key: value for key, value in scene.array.attrs.items() if key in ("kind", "units")} | note_attrs(
-        scene.notes
-    )
+    attrs = picked(scene.array, MATRIX_ATTRS) | scene.note_attrs
     if classes is not None:
         result = xr.DataArray(result, {"class": classes}, ("class", "i", "j"), attrs=attrs)
     else:
-        result = (
-            xr.DataArray(result[0], dims=("i", "j"), attrs=attrs) if isinstance(matrices, xr.DataArray) else result[0]
-        )
+        result = xr.DataArray(result[0], dims=[*"ij"], attrs=attrs) if isinstance(matrices, xr.DataArray) else result[0]
     return (result, int(np.max(solution.rounds))) if return_iterations else result
-
-
-def class_averages(
-    scene: Scene,
-    method: Average,
-    tol: float,
-    labels: da.Array | None,
-    classes: np.ndarray | None,
-    weights: da.Array | None = None,
-) -> Solution:
-    """One average for each class, or a single one. All classes step together, so a round is one pass."""
-    packing = scene.packing
-    job = _Job(scene.rule, method, 1 if classes is None else len(classes), scene.data.shape[:-1], tol)
-    arrays = [persist_if_costly(scene.data) if method.geometry else scene.data, scene.mask, weights, labels]
-
-    def sweep(chunk: Callable[..., State], *arguments: Any, combine: Any = add) -> State:
-        return reduce("Averaging", functools.partial(chunk, *arguments), arrays, combine)
-
-    counts, total, summed = sweep(job.weighted_sums)
-    if not counts.all():
-        which = "The input" if classes is None else f"Class {classes[counts == 0][0]}"
-        raise SpdflowError(f"{which} has no valid pixel: each is missing, not positive definite, or has no weight.")
-    start = summed / total[:, None]
-    if method.median:
-        most = _candidate_count(packing, int(counts.sum()))
-        _, groups, candidates = sweep(job.draw, most, combine=functools.partial(sampling.merge_lowest, most))
-        costs = sweep(job.costs, groups, candidates)[0] / total[groups] + TIE_BREAK * sums.logdets(candidates, packing)
-        start = np.stack([candidates[groups == c][costs[groups == c].argmin()] for c in range(job.classes)])
-
-    def totals_at(point: Large, _: Any) -> Totals:
-        (rows,) = sweep(job.totals, point.pack(), total, combine=functools.partial(_merge_totals, packing))
-        return sums.unpack_totals(rows, packing, method)
-
-    with one_blas_thread(), np.errstate(all="ignore"):
-        solution = Solution(Large.unpack(packing, start), np.True_, 0)
-        if method.geometry:
-            solution = descend(method, totals_at, solution.point, np.zeros(job.classes, bool), tol)
-        return solution._replace(point=method.leave(solution.point))
-
-
-def _candidate_count(packing: Packing, samples: int) -> int:
-    """Every sample of a small set is tried as a median's start, and a fair draw from a large one."""
-    cost = 1 if packing.is_small else 100 + packing.n**3 // 25
-    return int(np.clip(_MEDOID_WORK // (cost * samples), 64, 8192))
-
-
-def _merge_totals(packing: Packing, a: State, b: State) -> State:
-    return (sums.merge_totals(a[0], b[0], packing),)
-
-
-@dataclass(frozen=True)
-class _Job:
-    """What one chunk adds to each pass. The blocks are the matrices, the mask, the weights and the labels."""
-
-    rule: Rule
-    method: Average
-    classes: int
-    shape: tuple[int, ...]
-    tol: float
-
-    def _members(self, block: np.ndarray, mask: Any, weights: Any, labels: Any) -> Iterator[tuple[int, Any, Any, Any]]:
-        """For each class: its positions in the block, its matrices and their weights."""
-        counted = validities(self.rule, block, mask).ravel() >= (UNUSABLE if self.method.takes_unusable else USABLE)
-        weights = np.ones(counted.size) if weights is None else weights.ravel().astype(float)
-        if (wrong := counted & ~((weights >= 0) & (weights < np.inf))).any():
-            raise SpdflowError(f"weights must be finite and not negative, but one is {weights[wrong][0]}.")
-        groups = np.where(counted & (weights > 0), 0 if labels is None else labels.ravel(), -1)
-        packed = block.reshape(-1, block.shape[-1])
-        for c, at in by_class(groups):
-            yield c, at, packed[at], weights[at]
-
-    def weighted_sums(self, _: Region, *blocks: Any) -> State:
-        counts, total = np.zeros(self.classes, np.int64), np.zeros(self.classes)
-        summed = np.zeros((self.classes, self.rule.packing.size))
-        for c, _at, packed, weights in self._members(*blocks):
-            counts[c], total[c] = len(weights), weights.sum()
-            summed[c] = np.einsum("k,ke->e", weights, sums.mapped(packed, self.rule.packing, self.method.enter))
-        return counts, total, summed
-
-    def draw(self, most: int, region: Region, *blocks: Any) -> State:
-        """A weighted draw without replacement: the first to finish, of exponential waits at the weights' rates."""
-        waits = -np.log(sampling.uniform(self.shape, region, 0))
-        state: State = np.empty(0), np.empty(0, np.int64), np.empty((0, self.rule.packing.size), blocks[0].dtype)
-        for c, at, packed, weights in self._members(*blocks):
-            own = sampling.lowest(most, waits[at] / weights, np.full(len(weights), c), packed)
-            state = sampling.merge_lowest(most, state, own)
-        return state
-
-    def costs(self, groups: np.ndarray, candidates: np.ndarray, _: Region, *blocks: Any) -> State:
-        costs = np.zeros(len(groups))
-        for c, _at, packed, weights in self._members(*blocks):
-            costs[groups == c] = sums.medoid_costs(candidates[groups == c], packed, weights, self.rule.packing)
-        return (costs,)
-
-    def totals(self, points: np.ndarray, total: np.ndarray, _: Region, *blocks: Any) -> State:
-        packing = self.rule.packing
-        rows = sums.no_totals(self.classes, packing)
-        for c, _at, packed, weights in self._members(*blocks):
-            rows[c] = sums.totals_of(packed, weights / total[c], points[c], packing, self.method, self.tol)
-        return (rows,)

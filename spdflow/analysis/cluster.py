@@ -7,39 +7,44 @@ import numpy as np
 import xarray as xr
 
 from spdflow.analysis.classes.labeling import classes_for, result_of
+from spdflow.analysis.classes.model import Centers, Classes, ClassModel
+from spdflow.analysis.classes.spectra import SpectralClasses
 from spdflow.analysis.classes.starts import STARTS
 from spdflow.analysis.spectra.class_moments import class_moments
 from spdflow.blocks import sampling
 from spdflow.blocks.journal import State
-from spdflow.blocks.reduction import Region, persist_if_costly, reduce
-from spdflow.catalog.options import whole
-from spdflow.errors import SpdflowError, lookup
+from spdflow.blocks.reduction import Region, reduce
+from spdflow.blocks.window import Mask
+from spdflow.errors import SpdflowError
 from spdflow.model.cubes import Cube
+from spdflow.model.images import Image
 from spdflow.model.maps import as_labels
+from spdflow.model.types import CubeLike, FieldLike, MapLike
+from spdflow.verbs import verb
 
-MOST_CLUSTERS = 1024
 
-
+@verb
 def cluster(
-    data: Any,
+    data: FieldLike | CubeLike,
     k: int,
     *,
     metric: str | None = None,
     method: str | None = None,
-    init: Any = "k-means++",
+    init: MapLike = "k-means++",
     max_iter: int = 20,
     context: bool = False,
     seed: int = 0,
-    truth: Any = None,
-    mask: Any = None,
+    truth: MapLike | None = None,
+    mask: MapLike | None = None,
 ) -> xr.Dataset:
-    """Give each pixel to its nearest center, move each center to its pixels' average, and repeat.
-
-    On a field this is the Bhattacharyya classifier of Charfi et al. (2013), or the Wishart classifier. On a cube the
-    classes are Gaussian, as in `classify`. Each iteration is one pass over the data.
+    """Find classes: give each pixel to its nearest center, move each center to its pixels' average, and repeat.
 
     Parameters
     ----------
+    data
+        A field (..., element), or a cube (..., band).
+    k
+        The number of classes, up to 1,024.
     metric, method
         The distance, and the average that makes a center. Naming one picks the other; the default is `bhattacharyya`.
     init
@@ -49,30 +54,41 @@ def cluster(
         It stops sooner if no pixel changes class and the centers are at rest.
     context
         Neighboring pixels prefer the same class. This changes the labels, not the centers.
+    seed
+        For the sample from which a named rule starts.
     truth
-        A label map. The result then has `confusion` and `purity`.
+        A label map. The result then has `confusion` (truth, class) and `purity`.
+    mask
+        A map that is 0 at the pixels to leave out.
 
     Returns
     -------
-    A Dataset of lazy `labels` (1 to k, and 0 for a missing pixel), `centers`, `pixels`, and each iteration's
-    `objective` (the mean cost of a pixel) and `changes`.
+    A Dataset of lazy `labels` (...), from 1 to k with 0 for a missing pixel; `centers`, (class, i, j) or for a cube
+    (class, band); `pixels` (class); and `objective` and `changes` (iteration).
+
+    Notes
+    -----
+    The objective is the mean over pixels P of d(P, X)² for the nearest center X, or of d(P, X) for a median. This is
+    the Bhattacharyya or the Wishart classifier. On a cube the classes are Gaussian, as in `classify`. Each iteration is
+    one pass over the data.
+
+    References
+    ----------
+    Charfi, Chebbi, Moakher and Vemuri, "Using the Bhattacharyya mean for the filtering and clustering of
+    positive-definite matrices", 2013.
 
     Examples
     --------
     >>> cluster(np.array([1.0, 1.1, 50, 60, 0.9]).reshape(5, 1, 1), 2)["labels"].values
     array([1, 1, 2, 2, 1], dtype=uint8)
     """
-    k, max_iter, seed = whole(k, "k"), whole(max_iter, "max_iter", 0), whole(seed, "seed", 0)
-    if k > MOST_CLUSTERS:
-        raise SpdflowError(f"k is {k:,}, and the limit is {MOST_CLUSTERS:,}.")
-    rule = lookup(STARTS, init, "init") if isinstance(init, str) else None
-    scene, model = classes_for(data, metric, method, mask)
-    scene.data = persist_if_costly(scene.data)
+    rule = STARTS[init] if isinstance(init, str) else None
+    scene, model, centers = classes_for(data, metric, method, mask)
     if rule is None:
-        model, centers = _given(scene, model, init, k)
+        scene, model, centers = _given(scene, model, init, k)
     elif isinstance(scene, Cube):
-        class_moments(scene)
-        model = type(model)(scene.bands)
+        scene = class_moments(scene)[0]
+        model = SpectralClasses(scene.bands)
     rows = _sample(scene, model, k, seed)
     if rule is not None:
         centers = model.from_sample(rows, rule(scene, model, rows, k, np.random.default_rng(seed)), k)
@@ -89,18 +105,15 @@ def cluster(
             break
 
     centers = centers if rule is None else model.in_order(centers)
-    result, confusion = result_of(scene, model, centers, np.arange(1, k + 1), context, truth)
+    result = result_of(Classes(scene, model, centers), np.arange(1, k + 1), context, truth)
     objective, changed = np.reshape(history, (-1, 2)).T
     result = result.assign(objective=("iteration", objective), changes=("iteration", changed.astype(np.int64)))
     result.coords["iteration"] = np.arange(1, len(history) + 1)
-    return (
-        result
-        if confusion is None
-        else result.assign(confusion=confusion, purity=confusion.max("truth").sum() / confusion.sum())
-    )
+    confusion = result.get("confusion")
+    return result if confusion is None else result.assign(purity=confusion.max("truth").sum() / confusion.sum())
 
 
-def _given(scene: Any, model: Any, init: Any, k: int) -> tuple[Any, Any]:
+def _given(scene: Image, model: ClassModel, init: Any, k: int) -> Classes:
     if not isinstance(init, xr.Dataset):
         init = init if isinstance(init, xr.DataArray) or hasattr(init, "dask") else np.asarray(init)
         is_listed = (
@@ -112,10 +125,9 @@ def _given(scene: Any, model: Any, init: Any, k: int) -> tuple[Any, Any]:
             labels, classes = as_labels(init, scene.array, scene.data, "init map")
             _check_count(len(classes), k)
             return model.from_labels(scene, labels, classes)
-    elif "centers" not in init and "location" not in init:
-        raise SpdflowError("A dataset given as init must be a result of cluster or classify.")
+    found = model.from_result(scene, init)
     _check_count(init.sizes.get("class", 1) if isinstance(init, xr.Dataset) else len(init), k)
-    return model.from_result(scene, init)
+    return found
 
 
 def _check_count(count: int, k: int) -> None:
@@ -123,7 +135,7 @@ def _check_count(count: int, k: int) -> None:
         raise SpdflowError(f"init has {count} classes, but k is {k}.")
 
 
-def _sample(scene: Any, model: Any, k: int, seed: int) -> np.ndarray:
+def _sample(scene: Image, model: ClassModel, k: int, seed: int) -> np.ndarray:
     """Valid pixels drawn at random, with at least k distinct ones."""
     size = max(4096, 32 * k)
     rows = sampling.draw(scene.data, scene.mask, model.samples, size, seed)[2]
@@ -135,19 +147,19 @@ def _sample(scene: Any, model: Any, k: int, seed: int) -> np.ndarray:
     return rows
 
 
-def _pass(model: Any, centers: Any, previous: Any, _: Region, block: np.ndarray, mask: Any) -> State:
+def _pass(model: ClassModel, centers: Centers, previous: Centers, _: Region, block: np.ndarray, mask: Mask) -> State:
     """The last labels are worked out again, which costs less than keeping a map of the scene."""
     labels, cost, sums = model.assign(centers, block, mask)
     before = -1 if previous is None else model.nearest(previous, block, mask)[0]
     return np.array([cost, np.count_nonzero(labels != before)]), *sums
 
 
-def _merge(model: Any, a: State, b: State) -> State:
+def _merge(model: ClassModel, a: State, b: State) -> State:
     return a[0] + b[0], *model.merge(a[1:], b[1:])
 
 
-def _revived(model: Any, centers: Any, empty: np.ndarray, rows: np.ndarray) -> Any:
+def _revived(model: ClassModel, centers: Centers, empty: np.ndarray, rows: np.ndarray) -> Centers:
     """Each empty class starts again at the sample's worst-served pixel."""
     for c in empty:
-        centers = model.moved_to(centers, [c], rows[[model.nearest(centers, rows, None)[1].argmax()]])
+        centers = model.moved_to(centers, c, rows[model.nearest(centers, rows, None)[1].argmax()])
     return centers

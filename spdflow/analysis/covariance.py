@@ -2,38 +2,41 @@
 
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
 
 from spdflow.analysis.spectra.class_moments import class_moments
-from spdflow.blocks.window import map_window, with_room_for
-from spdflow.catalog.options import radii, whole, within
-from spdflow.errors import SpdflowError, lookup
+from spdflow.blocks.window import BlockFilter, Mask, map_window, with_room_for
+from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.backend.products import times
 from spdflow.kernels.backend.threads import one_blas_thread
 from spdflow.kernels.matrix.averages import ARITHMETIC, TYLER
 from spdflow.kernels.matrix.validity import Rule
-from spdflow.kernels.spectra.local_covariance import ESTIMATORS, centered_covariances
+from spdflow.kernels.spectra.local_covariance import centered_covariances
 from spdflow.kernels.window.average import Filter, filter_block
 from spdflow.kernels.window.taps import make_taps
 from spdflow.model.channels import scattering_vector
 from spdflow.model.cubes import Bands, Cube
-from spdflow.model.fields import element_names, mix
-from spdflow.model.grids import note_attrs, on_grid, per_dim
+from spdflow.model.fields import mix
+from spdflow.model.grids import on_grid, per_dim
+from spdflow.model.schema import COVARIANCE, element_names
+from spdflow.model.types import CubeLike, Dims, MapLike, PerDim
+from spdflow.verbs import verb
 
 
+@verb
 def covariance(
-    cube: Any,
+    cube: CubeLike,
     *,
-    window: Any,
-    step: Any = 1,
+    window: PerDim[int],
+    step: PerDim[int] = 1,
     estimator: str = "sample",
     components: int | None = None,
-    dims: Any = None,
-    mask: Any = None,
+    dims: Dims | None = None,
+    mask: MapLike | None = None,
 ) -> xr.DataArray:
     """A lazy field with the covariance of the vectors k in the window round each pixel.
 
@@ -42,6 +45,8 @@ def covariance(
 
     Parameters
     ----------
+    cube
+        Radar channels or spectra, (..., band).
     window
         An odd side, or one for each dim. At a border it is cut.
     step
@@ -52,18 +57,26 @@ def covariance(
         `shrinkage`: as `shrinkage` gives by default, for spectra.
     components
         For spectra: first project them on so many of the scene's leading principal components.
+    dims, mask
+        As for `smooth`.
+
+    Returns
+    -------
+    A lazy field (..., element), with one pixel in `step` along each spatial dim.
+
+    References
+    ----------
+    Tyler, "A distribution-free M-estimator of multivariate scatter", Annals of Statistics 15, 1987.
 
     Examples
     --------
     >>> covariance(np.full((3, 3, 2), [1, 2j]), window=3).values[1, 1]
     array([ 1.,  0., -2.,  4.])
     """
-    name = lookup({key: key for key in ESTIMATORS}, estimator, "estimator")
-    scene = Cube(cube, mask, dims, is_complex_allowed=True)
-    reach = scene.spread(within(radii(window, scene.dims), [scene.array.sizes[dim] for dim in scene.dims]))
-    steps = [whole(value, "step") for value in per_dim(step, scene.dims, "step", 1)]
+    scene, name = Cube.of(cube, mask, dims, is_real=False), estimator
+    reach, steps = scene.within(scene.radii(window)), per_dim(step, scene.dims, "step", 1)
     is_radar = scene.array.dtype.kind == "c"
-    packing, function = (_of_channels if is_radar else _of_spectra)(scene, reach, name, components)
+    scene, packing, function = (_of_channels if is_radar else _of_spectra)(scene, reach, name, components)
     looks, needed = math.prod(2 * r + 1 for r in reach), (packing.n + 1 if name == "tyler" else 1) + (not is_radar)
     if looks < needed:
         raise SpdflowError(
@@ -74,22 +87,28 @@ def covariance(
     data = with_room_for(scene.data, packing.size * scene.dtype.itemsize // math.prod(steps))
     result = map_window(function, data, scene.mask, reach, packing.size, scene.dtype, scene.spread(steps, 1))
     grid = scene.array.isel({dim: slice(None, None, s) for dim, s in zip(scene.dims, steps, strict=True) if s > 1})
-    attrs = note_attrs(scene.notes) | ({"kind": "radar-covariance"} if is_radar else {})
+    attrs = scene.note_attrs | ({"kind": COVARIANCE.name} if is_radar else {})
     return on_grid(grid, result, None, {"element": element_names(packing)}, **attrs)
 
 
-def _of_channels(scene: Cube, reach: list[int], name: str, components: int | None) -> tuple[Packing, Any]:
+def _of_channels(scene: Cube, reach: list[int], name: str, components: int | None) -> tuple[Cube, Packing, BlockFilter]:
     if name == "shrinkage" or components is not None:
         raise SpdflowError("shrinkage and components are for real spectra. For radar channels, use sample or tyler.")
     vector = scattering_vector([str(band) for band in scene.array["band"].values[scene.bands.used]])
     packing = Packing(vector.shape[1], vector.shape[1] > 1)
     rule = Rule(packing, float(np.finfo(float).eps))
     spec = Filter(TYLER if name == "tyler" else ARITHMETIC, make_taps(reach), rule, keep_singular=True)
-    return packing, functools.partial(_channel_block, scene.bands, vector, spec, scene.dtype)
+    return scene, packing, functools.partial(_channel_block, scene.bands, vector, spec, scene.dtype)
 
 
 def _channel_block(
-    bands: Bands, vector: np.ndarray, spec: Filter, dtype: Any, block: np.ndarray, mask: Any, core: Any
+    bands: Bands,
+    vector: np.ndarray,
+    spec: Filter,
+    dtype: np.dtype,
+    block: np.ndarray,
+    mask: Mask,
+    core: tuple[slice, ...],
 ) -> np.ndarray:
     rows, valid = bands.rows(block, mask)
     re, im = (mix(vector, math.nan, part.astype(float)).T for part in (rows.real, rows.imag))
@@ -101,10 +120,10 @@ def _channel_block(
     return filter_block(looks.reshape(*block.shape[:-1], -1), None, core, spec).astype(dtype)
 
 
-def _of_spectra(scene: Cube, reach: list[int], name: str, components: int | None) -> tuple[Packing, Any]:
+def _of_spectra(scene: Cube, reach: list[int], name: str, components: int | None) -> tuple[Cube, Packing, BlockFilter]:
     projection = None
     if components is not None:
-        moments, count = class_moments(scene), whole(components, "components")
+        (scene, moments), count = class_moments(scene), components
         if count > len(scene.bands.used):
             raise SpdflowError(f"components is {count}, but only {len(scene.bands.used)} bands are in use.")
         with one_blas_thread():
@@ -112,13 +131,20 @@ def _of_spectra(scene: Cube, reach: list[int], name: str, components: int | None
         # An eigenvector's sign is arbitrary, and must not depend on rounding.
         projection = vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), range(count)]), moments.mean[0]
     elif name != "sample":
-        class_moments(scene)  # A constant band would leave every matrix singular.
+        scene = class_moments(scene)[0]  # A constant band would leave every matrix singular.
     packing = Packing(len(scene.bands.used) if projection is None else projection[0].shape[1])
-    return packing, functools.partial(_spectra_block, scene.bands, projection, reach, name, scene.dtype)
+    return scene, packing, functools.partial(_spectra_block, scene.bands, projection, reach, name, scene.dtype)
 
 
 def _spectra_block(
-    bands: Bands, projection: Any, reach: list[int], name: str, dtype: Any, block: np.ndarray, mask: Any, core: Any
+    bands: Bands,
+    projection: Sequence[np.ndarray] | None,
+    reach: list[int],
+    name: str,
+    dtype: np.dtype,
+    block: np.ndarray,
+    mask: Mask,
+    core: tuple[slice, ...],
 ) -> np.ndarray:
     rows, valid = bands.rows(block, mask)
     rows = rows if projection is None else times(np.where(valid[:, None], rows, 0), *projection)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -11,14 +10,16 @@ import xarray as xr
 from spdflow.analysis.spectra.backgrounds import Gaussians, background_for
 from spdflow.analysis.spectra.class_moments import class_moments
 from spdflow.analysis.spectra.signatures import signature_on
-from spdflow.blocks.window import columns, map_pixels, map_window
-from spdflow.catalog.options import fraction, radii, within
-from spdflow.errors import SpdflowError, lookup
+from spdflow.blocks.window import Mask, columns, map_pixels, map_window
+from spdflow.catalog.options import fraction
+from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.products import row_dots
-from spdflow.kernels.spectra.local_rx import RUN, ring_products
+from spdflow.kernels.spectra.local_rx import RUN, Ring, ring_products
 from spdflow.model.cubes import Bands, Cube
-from spdflow.model.grids import note_attrs, on_grid
+from spdflow.model.grids import on_grid
 from spdflow.model.maps import by_class
+from spdflow.model.types import CubeLike, FilePath, MapLike, PerDim
+from spdflow.verbs import verb
 
 
 def _rx(yy: np.ndarray, sy: np.ndarray, ss: np.ndarray) -> np.ndarray:
@@ -36,33 +37,28 @@ def _ace(yy: np.ndarray, sy: np.ndarray, ss: np.ndarray) -> np.ndarray:
 DETECTORS = {"rx": _rx, "mixture-rx": _rx, "matched-filter": _matched_filter, "ace": _ace}
 
 
+@verb
 def detect(
-    cube: Any,
+    cube: CubeLike,
     method: str = "rx",
     *,
-    background: Any = None,
-    signature: Any = None,
+    background: xr.Dataset | FilePath | None = None,
+    signature: CubeLike | FilePath | None = None,
     signature_name: str | None = None,
     additive: bool = False,
-    window: Any = None,
-    guard: Any = None,
+    window: PerDim[int] | None = None,
+    guard: PerDim[int] | None = None,
     intensity: str | float = "analytic",
-    mask: Any = None,
+    mask: MapLike | None = None,
 ) -> xr.DataArray:
-    """A lazy map of scores, NaN where a pixel is missing. With y a pixel less the background's mean:
-
-    ==================  ==========================================================
-    `rx`                yᵀΣ⁻¹y
-    `mixture-rx`        yᵀΣ⁻¹y + log det Σ − the least log det of any class
-    `matched-filter`    sᵀΣ⁻¹y / sᵀΣ⁻¹s, which is 1 for the target and 0 on average
-    `ace`               (sᵀΣ⁻¹y)² / (sᵀΣ⁻¹s yᵀΣ⁻¹y)
-    ==================  ==========================================================
-
-    With classes of background, a broad one makes all its pixels look ordinary to `rx`. `mixture-rx` corrects for that,
-    which helps with the clusters of a real scene. With one background they are the same.
+    """Score each pixel of a cube as an anomaly, or as a known target.
 
     Parameters
     ----------
+    cube
+        Spectra (..., band).
+    method
+        One of those in the Notes.
     background
         A result of `shrinkage`. If it has classes, each pixel takes the likeliest that is not rare.
         By default, the cube's own.
@@ -76,6 +72,30 @@ def detect(
         target; by default it is about a third of the window.
     intensity
         As for `shrinkage`, for the cube's own background or the ring's.
+    mask
+        A map that is 0 at the pixels to leave out.
+
+    Returns
+    -------
+    A lazy map (...) of scores, NaN where a pixel is missing.
+
+    Notes
+    -----
+    With y a pixel less the background's mean, Σ the background's covariance and s the signature:
+
+    ==================  ==========================================================
+    `rx`                yᵀΣ⁻¹y
+    `mixture-rx`        yᵀΣ⁻¹y + log det Σ − the least log det of any class
+    `matched-filter`    sᵀΣ⁻¹y / sᵀΣ⁻¹s, which is 1 for the target and 0 on average
+    `ace`               (sᵀΣ⁻¹y)² / (sᵀΣ⁻¹s yᵀΣ⁻¹y)
+    ==================  ==========================================================
+
+    With classes of background, a broad one makes all its pixels look ordinary to `rx`. `mixture-rx` corrects for that,
+    which helps with the clusters of a real scene. With one background they are the same.
+
+    References
+    ----------
+    Reed and Yu, IEEE Transactions on Acoustics, Speech, and Signal Processing 38, 1990, for `rx`.
 
     Examples
     --------
@@ -84,7 +104,7 @@ def detect(
     >>> divmod(int(detect(cube).values.argmax()), 20)
     (3, 4)
     """
-    score = lookup(DETECTORS, method, "method")
+    score = DETECTORS[method]
     if (signature is None) != (score is _rx):
         raise SpdflowError(
             f"{method} needs a signature."
@@ -93,37 +113,35 @@ def detect(
         )
     if window is None and guard is not None:
         raise SpdflowError("A guard is the hole in a window, so give the window too.")
-    if window is not None and (background is not None or method.lower() == "mixture-rx"):
+    if window is not None and (background is not None or method == "mixture-rx"):
         raise SpdflowError("A window makes its own background, so it goes with neither a background nor mixture-rx.")
-    scene = Cube(cube, mask)
-    target = (
-        np.zeros(scene.array.sizes["band"]) if signature is None else signature_on(scene, signature, signature_name)
-    )
+    scene = Cube.of(cube, mask)
+    target = np.zeros(scene.array.sizes["band"])
+    if signature is not None:
+        scene, target = signature_on(scene, signature, signature_name)
     if signature is not None and additive and not target[scene.bands.used].any():
         raise SpdflowError("The signature is zero in every band.")
     if window is None:
-        model = _common(scene, background_for(scene, background, intensity))
-        products = _against(scene, model, target, additive, method.lower() == "mixture-rx")
+        scene, model = _common(*background_for(scene, background, intensity))
+        products = _against(scene, model, target, additive, method == "mixture-rx")
     else:
-        products = _against_ring(scene, window, guard, target, additive, intensity)
+        scene, products = _against_ring(scene, window, guard, target, additive, intensity)
     scores = map_pixels(functools.partial(_scored, score, scene.dtype), [products], 1, scene.dtype)
-    return on_grid(scene.array, columns(scores, 0), method.lower().replace("-", "_"), None, **note_attrs(scene.notes))
+    return on_grid(scene.array, columns(scores, 0), method.replace("-", "_"), None, **scene.note_attrs)
 
 
 def _scored(score: Callable[..., np.ndarray], dtype: np.dtype, products: np.ndarray) -> np.ndarray:
     return score(*np.moveaxis(products, -1, 0))[..., None].astype(dtype)
 
 
-def _common(scene: Cube, model: xr.Dataset) -> xr.Dataset:
+def _common(scene: Cube, model: xr.Dataset) -> tuple[Cube, xr.Dataset]:
     """Without its rare classes: what we are looking for may have formed a cluster of its own."""
     shares = model["pixels"].values / model["pixels"].values.sum()
     is_rare = shares < min(0.02, 0.2 / len(shares))
     if is_rare.any():
         listed = ", ".join(map(str, model["class"].values[is_rare]))
-        scene.notes.append(
-            f"Classes too rare to be a background, so their pixels are scored against the others: {listed}."
-        )
-    return model.isel({"class": ~is_rare})
+        scene = scene.noted(f"Classes too rare to be a background, so scored against the others: {listed}.")
+    return scene, model.isel({"class": ~is_rare})
 
 
 def _against(scene: Cube, model: xr.Dataset, target: np.ndarray, additive: bool, is_mixture: bool) -> da.Array:
@@ -136,7 +154,7 @@ def _against(scene: Cube, model: xr.Dataset, target: np.ndarray, additive: bool,
 
 
 def _products(
-    bands: Bands, gaussians: Gaussians, targets: np.ndarray, offsets: np.ndarray, block: np.ndarray, mask: Any
+    bands: Bands, gaussians: Gaussians, targets: np.ndarray, offsets: np.ndarray, block: np.ndarray, mask: Mask
 ) -> np.ndarray:
     rows, valid = bands.rows(block, mask)
     out = np.full((len(rows), 3), np.nan)
@@ -146,29 +164,22 @@ def _products(
     return out.reshape(*block.shape[:-1], 3)
 
 
-def _against_ring(scene: Cube, window: Any, guard: Any, target: np.ndarray, additive: bool, intensity: Any) -> da.Array:
-    reach = radii(window, scene.dims)
-    hole = [r // 3 for r in reach] if guard is None else radii(guard, scene.dims, "guard")
-    reach = within(reach, [scene.array.sizes[dim] for dim in scene.dims])
+def _against_ring(
+    scene: Cube, window: PerDim[int], guard: PerDim[int] | None, target: np.ndarray, additive: bool, intensity: object
+) -> tuple[Cube, da.Array]:
+    radii = scene.radii(window)
+    reach = scene.within(radii)
+    hole = scene.spread([r // 3 for r in radii] if guard is None else scene.radii(guard, "guard"), 0)
     if all(h >= r for h, r in zip(hole, reach, strict=True)):
-        raise SpdflowError(
-            "The guard must be smaller than the window and the image, or the ring between them is empty."
-        )
+        raise SpdflowError("The guard must be smaller than the window and the image, or the ring is empty.")
     given = None if intensity == "analytic" else fraction(intensity, "With a window, intensity is analytic or it")
-    variances = class_moments(scene).covariance(0).diagonal()
-    options = (
-        scene.spread(reach),
-        scene.spread(hole),
-        scene.axes[-1],
-        1e-3 * variances,
-        target[scene.bands.used],
-        bool(additive),
-        given,
-    )
-    block = functools.partial(_ring_products, scene.bands, options)
-    return map_window(block, scene.data, scene.mask, options[0], 3, float, align={scene.axes[-1]: RUN})
+    scene, moments = class_moments(scene)
+    spare = 1e-3 * moments.covariance(0).diagonal()
+    ring = Ring(reach, hole, scene.axes[-1], spare, target[scene.bands.used], bool(additive), given)
+    block = functools.partial(_ring_products, scene.bands, ring)
+    return scene, map_window(block, scene.data, scene.mask, reach, 3, float, align={scene.axes[-1]: RUN})
 
 
-def _ring_products(bands: Bands, options: Any, block: np.ndarray, mask: Any, core: tuple[slice, ...]) -> np.ndarray:
+def _ring_products(bands: Bands, ring: Ring, block: np.ndarray, mask: Mask, core: tuple[slice, ...]) -> np.ndarray:
     rows, valid = bands.rows(block, mask)
-    return ring_products(rows.reshape(*block.shape[:-1], -1), valid.reshape(block.shape[:-1]), core, *options)
+    return ring_products(rows.reshape(*block.shape[:-1], -1), valid.reshape(block.shape[:-1]), core, ring)

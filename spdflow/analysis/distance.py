@@ -1,23 +1,53 @@
 """`distance`: between matrices, pair by pair."""
 
 import functools
-from typing import Any
+from typing import overload
 
 import dask.array as da
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
-from spdflow.errors import SpdflowError, lookup
+from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.matrix.metrics import METRICS, Metric, distances
 from spdflow.kernels.matrix.validity import MISSING, USABLE, Rule, clip_eigenvalues, validity_of
-from spdflow.model.fields import RADAR_KINDS, as_field
-from spdflow.model.grids import grid_attrs, pixel_dims
+from spdflow.model.conventions import change_of_axes
+from spdflow.model.fields import as_field, mixed
+from spdflow.model.grids import pixel_dims
+from spdflow.model.maps import reoriented
+from spdflow.model.placement import is_elsewhere
 from spdflow.model.scene import Scene
+from spdflow.model.schema import GRID_ATTRS, picked
+from spdflow.model.types import FieldLike, MapLike
+from spdflow.verbs import verb
 
 
-def distance(a: Any, b: Any, metric: str = "bhattacharyya", *, mask: Any = None) -> Any:
-    """The distance between each pair of matrices. With λ the eigenvalues of B⁻¹A:
+@overload
+def distance(a: np.ndarray, b: np.ndarray, metric: str = ..., *, mask: MapLike | None = ...) -> np.ndarray: ...  # type: ignore[overload-overlap]
+@overload
+def distance(a: FieldLike, b: FieldLike, metric: str = ..., *, mask: MapLike | None = ...) -> xr.DataArray: ...
+@verb
+def distance(a: FieldLike, b: FieldLike, metric: str = "bhattacharyya", *, mask: MapLike | None = None) -> ArrayLike:
+    """The distance between each pair of matrices, in whatever frames or bases the two sides state.
+
+    Parameters
+    ----------
+    a, b
+        Matrices (..., n, n), which broadcast as in NumPy, or fields, which broadcast by dim name. A radar scene of too
+        few looks is first averaged, as for `smooth`.
+    metric
+        One of those in the Notes.
+    mask
+        A map that is 0 at the pixels to leave out.
+
+    Returns
+    -------
+    The distances (...): a DataArray if either side is one, and lazy if either is. NaN where a matrix is missing.
+
+    Notes
+    -----
+    With λ the eigenvalues of B⁻¹A:
 
     ==================  ================================================
     `bhattacharyya`     2 √(log det ((A + B)/2) − ½ log det AB)
@@ -27,31 +57,29 @@ def distance(a: Any, b: Any, metric: str = "bhattacharyya", *, mask: Any = None)
     `euclid`            ‖A − B‖
     ==================  ================================================
 
-    `a` and `b` are arrays (..., n, n), which broadcast as in NumPy, or fields, which broadcast by dim name.
-    The result is a DataArray if either is one, and lazy if either is. It is NaN where a matrix is missing, or outside
-    `mask`. The Bhattacharyya distance is as in Charfi et al. (2013).
+    References
+    ----------
+    Charfi, Chebbi, Moakher and Vemuri, "Using the Bhattacharyya mean for the filtering and clustering of
+    positive-definite matrices", 2013.
 
     Examples
     --------
     >>> round(float(distance(np.eye(2), np.e * np.eye(2), "riemann")) ** 2, 9)
     2.0
     """
-    chosen = lookup(METRICS, metric, "metric")
-    fields = [as_field(a), as_field(b)]
+    chosen, fields = METRICS[metric], [as_field(a), as_field(b)]
     # A plain array takes the names of the other's last dims, which is NumPy's rule.
     lead = max((0, 1), key=lambda i: (isinstance((a, b)[i], xr.DataArray), fields[i].ndim))
     if not isinstance((a, b)[1 - lead], xr.DataArray):
         fields[1 - lead] = _named_like(fields[1 - lead], fields[lead])
-    first, second = (Scene(field, mask if i == lead else None) for i, field in enumerate(fields))
-    if first.packing.n != second.packing.n:
-        raise SpdflowError(f"Cannot compare {first.packing} matrices with {second.packing} ones.")
-    if {first.kind, second.kind} == set(RADAR_KINDS):
-        raise SpdflowError(
-            "One field holds covariances and the other coherencies. Use convert to put them in one basis."
-        )
-
+    scenes = [Scene.of(field, mask if i == lead else None) for i, field in enumerate(fields)]
+    if scenes[0].packing.n != scenes[1].packing.n:
+        raise SpdflowError(f"Cannot compare {scenes[0].packing} matrices with {scenes[1].packing} ones.")
+    first, second = (
+        s.with_enough_looks() if needs else s for s, needs in zip(scenes, chosen.needs_definite, strict=True)
+    )
     dtype = np.result_type(first.data.dtype, second.data.dtype)
-    operands = [_operand(first, "a"), _operand(second, "b")]
+    operands = [_operand(first, fields[lead], "a"), _operand(second, fields[lead], "b")]
     try:
         result = xr.apply_ufunc(
             functools.partial(_block, chosen, (first.rule, second.rule), dtype),
@@ -63,9 +91,9 @@ def distance(a: Any, b: Any, metric: str = "bhattacharyya", *, mask: Any = None)
         )
     except ValueError as error:
         raise SpdflowError(f"The two sets of matrices do not broadcast: {' '.join(str(error).split())}") from error
-    result.name = "distance"
-    result.attrs = grid_attrs(fields[lead])
-    if not any(isinstance(field.data, da.Array) for field in fields):
+    result.name, notes = "distance", {"notes": list(dict.fromkeys(first.notes + second.notes))}
+    result.attrs = picked(fields[lead], GRID_ATTRS) | (notes if notes["notes"] else {})
+    if all(field.chunks is None for field in fields):
         result = result.compute()
     if isinstance((a, b)[lead], xr.DataArray):
         return result
@@ -78,10 +106,17 @@ def _named_like(field: xr.DataArray, other: xr.DataArray) -> xr.DataArray:
     return xr.DataArray(field.data, field.coords, [*extra, *other.dims[-field.ndim :]], attrs=field.attrs)
 
 
-def _operand(scene: Scene, name: str) -> xr.DataArray:
-    data = scene.data if scene.mask is None else da.where(scene.mask, scene.data, np.nan)
-    coords = {key: coord for key, coord in scene.array.coords.items() if "element" not in coord.dims}
-    return xr.DataArray(data, coords, (*pixel_dims(scene.array), f"packed_{name}"))
+def _operand(scene: Scene, lead: xr.DataArray, name: str) -> xr.DataArray:
+    """A scene's matrices in the axes of the field `lead`, and on its grid."""
+    data, own = scene.data if scene.mask is None else da.where(scene.mask, scene.data, np.nan), scene.array
+    if (change := change_of_axes(own, lead)) is not None:
+        data = mixed(data, scene.packing.linear_map(change), scene.basic_rule.nodata)
+    coords = {key: coord for key, coord in own.coords.items() if "element" not in coord.dims}
+    operand = xr.DataArray(data, coords, (*pixel_dims(own), f"packed_{name}"), attrs=picked(own, GRID_ATTRS))
+    # On one grid, the coordinates say which pixels go together. Another file may store its axes flipped or swapped.
+    return (
+        reoriented(operand, lead, "second field") if {"x", "y"} & set(own.dims) and is_elsewhere(own, lead) else operand
+    )
 
 
 def _broadcastable(a: xr.DataArray, b: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
-from spdflow.blocks.window import map_pixels
-from spdflow.catalog.options import positive
+from spdflow.blocks.window import Mask, map_pixels
 from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.backend.products import times
@@ -16,18 +16,27 @@ from spdflow.kernels.backend.threads import one_blas_thread
 from spdflow.model import quartic
 from spdflow.model.conventions import TENSOR_CONVENTIONS
 from spdflow.model.cubes import Bands, Cube
-from spdflow.model.fields import element_names
 from spdflow.model.grids import on_grid
 from spdflow.model.placement import affine_of
+from spdflow.model.schema import DIFFUSION, QUARTIC, element_names
+from spdflow.model.types import CubeLike, FilePath, MapLike
+from spdflow.verbs import verb
 
 _UNWEIGHTED = 50.0  # s/mm². Scanners record b = 0 as 5 or 15.
 _VOXELS_AT_ONCE = 3072
 
 
+@verb
 def fit_tensors(
-    dwi: Any, bvals: Any, bvecs: Any, *, rank: int = 2, shells: Any = None, mask: Any = None
+    dwi: CubeLike,
+    bvals: ArrayLike | FilePath,
+    bvecs: ArrayLike | FilePath,
+    *,
+    rank: int = 2,
+    shells: ArrayLike | None = None,
+    mask: MapLike | None = None,
 ) -> xr.DataArray:
-    """Fit log S = log S₀ − b D(g) in each voxel, lazily, by least squares weighted with a first fit's S².
+    """Fit a diffusion tensor in each voxel of a diffusion-weighted series, lazily.
 
     Parameters
     ----------
@@ -42,6 +51,15 @@ def fit_tensors(
     mask
         Voxels outside it are zero, as are those with no signal.
 
+    Returns
+    -------
+    A lazy field (..., element) in mm²/s and in FSL's frame, with 6 elements for rank 2 and 15 for rank 4. A tensor is
+    not forced to be positive definite.
+
+    Notes
+    -----
+    The model is log S = log S₀ − b D(g). It is solved by least squares, weighted with the S² of a first, plain fit.
+
     Examples
     --------
     >>> bvecs = np.vstack([np.zeros(3), np.random.default_rng(0).normal(size=(9, 3))])
@@ -50,23 +68,20 @@ def fit_tensors(
     >>> tensors.sel(element=["11", "22", "33"]).values.round(8)
     array([[0.0007, 0.0007, 0.0007]])
     """
-    if rank not in (2, 4):
-        raise SpdflowError(f"rank must be 2 or 4, not {rank!r}.")
-    scene = Cube(dwi, mask)
+    scene = Cube.of(dwi, mask)
     b, directions = _table(bvals, bvecs, scene.array.sizes["band"])
     used = np.flatnonzero(_in_shells(b, shells))
     design = _design(b[used], directions[used], rank)
     block = functools.partial(_block, replace(scene.bands, used=used), design, b[used].max(), scene.dtype)
     data = map_pixels(block, [scene.data, scene.mask], design.shape[1] - 1, scene.dtype)
-    attrs: dict[str, Any] = {"kind": "diffusion" if rank == 2 else "diffusion4", "units": "mm2/s", "convention": "fsl"}
+    attrs: dict[str, Any] = {"kind": (DIFFUSION if rank == 2 else QUARTIC).name, "units": "mm2/s", "convention": "fsl"}
     if "affine" in scene.array.attrs:  # bvecs refer to the grid as it was read, whatever was cut or flipped since.
-        attrs["frame"] = TENSOR_CONVENTIONS["fsl"].frame(affine_of(scene.array, ())).tolist()
-    return on_grid(
-        scene.array, data, None, {"element": element_names(Packing(3)) if rank == 2 else quartic.NAMES}, **attrs
-    )
+        attrs["frame"] = TENSOR_CONVENTIONS["fsl"].frame(affine_of(scene.array, ()))
+    names = element_names(Packing(3)) if rank == 2 else quartic.NAMES
+    return on_grid(scene.array, data, None, {"element": names}, **attrs)
 
 
-def _table(bvals: Any, bvecs: Any, volumes: int) -> tuple[np.ndarray, np.ndarray]:
+def _table(bvals: object, bvecs: object, volumes: int) -> tuple[np.ndarray, np.ndarray]:
     """b-values, and unit directions (N, 3) that are zero where b is."""
     b, g = np.array(bvals, float).ravel(), np.array(bvecs, float)
     if len(b) != volumes:
@@ -91,12 +106,12 @@ def _table(bvals: Any, bvecs: Any, volumes: int) -> tuple[np.ndarray, np.ndarray
     return b, g / np.where(b > 0, lengths, 1)[:, None]
 
 
-def _in_shells(b: np.ndarray, shells: Any) -> np.ndarray:
+def _in_shells(b: np.ndarray, shells: ArrayLike | None) -> np.ndarray:
     if shells is None:
         return np.ones(len(b), bool)
     chosen = b == 0
     for shell in np.atleast_1d(shells).tolist():
-        near = np.abs(b - positive(shell, "A shell", or_zero=True)) <= max(0.1 * shell, _UNWEIGHTED)
+        near = np.abs(b - shell) <= max(0.1 * shell, _UNWEIGHTED)
         if not near.any():
             raise SpdflowError(
                 f"There is no shell at b = {shell:g}. There are: {', '.join(f'{v:g}' for v in np.unique(b.round(-2)))}."
@@ -120,7 +135,7 @@ def _design(b: np.ndarray, g: np.ndarray, rank: int) -> np.ndarray:
     return np.column_stack([-terms * (b / b.max())[:, None], np.ones(len(b))])
 
 
-def _block(bands: Bands, design: np.ndarray, unit: float, dtype: np.dtype, block: np.ndarray, mask: Any) -> np.ndarray:
+def _block(bands: Bands, design: np.ndarray, unit: float, dtype: np.dtype, block: np.ndarray, mask: Mask) -> np.ndarray:
     rows, valid = bands.rows(block, mask)
     size = design.shape[1]
     out = np.zeros((len(rows), size - 1), dtype)

@@ -1,33 +1,23 @@
 """`shrinkage`: an invertible covariance from however few spectra."""
 
-import functools
-from typing import Any
-
-import numpy as np
 import xarray as xr
 
-from spdflow.analysis.spectra.class_moments import class_moments, members, pooled
-from spdflow.blocks import sampling
-from spdflow.blocks.journal import State
-from spdflow.blocks.reduction import Region, reduce
-from spdflow.catalog.options import fraction
-from spdflow.errors import SpdflowError, lookup
-from spdflow.kernels.backend.threads import one_blas_thread
-from spdflow.kernels.spectra import shrinkage as targets
-from spdflow.kernels.spectra.moments import Moments, fourth_sums
-from spdflow.model.cubes import Bands, Cube
-from spdflow.model.grids import note_attrs
-from spdflow.model.maps import as_labels
-
-_LOO_SPECTRA = 1024  # Distinct ones, for each class.
+from spdflow.analysis.spectra.estimates import shrinkage_of
+from spdflow.model.cubes import Cube
+from spdflow.model.types import CubeLike, MapLike
+from spdflow.verbs import verb
 
 
+@verb
 def shrinkage(
-    cube: Any, target: str = "standardized", *, intensity: str | float = "analytic", by: Any = None, mask: Any = None
+    cube: CubeLike,
+    target: str = "standardized",
+    *,
+    intensity: str | float = "analytic",
+    by: MapLike | None = None,
+    mask: MapLike | None = None,
 ) -> xr.Dataset:
-    """The covariance (1 − λ) S + λ T, for the sample covariance S and a simple target T (Walsh and Tardiff, 2007).
-
-    The result is positive definite on the bands in use. Saved, it is a background for `whiten` and `detect`.
+    """A covariance that is positive definite however few the spectra. It is a background for `whiten` and `detect`.
 
     Parameters
     ----------
@@ -40,126 +30,30 @@ def shrinkage(
         λ: `analytic`, `loo` for the best leave-one-out likelihood, or a number from 0 to 1.
     by
         A label map, a name for each spectrum, or a coordinate's name such as `material`: one estimate for each class.
+    mask
+        A map that is 0 at the pixels to leave out.
 
     Returns
     -------
-    A Dataset of `location`, `covariance`, `intensity`, `pixels`, `condition`, `adjusted` (true where the intensity
-    had to be raised) and `left_out`. The coordinate `band` gives the positions of the bands in use.
+    A Dataset of `location` (band), `covariance` (i, j), `intensity`, `pixels`, `condition` and `adjusted` (true where
+    the intensity had to be raised), each with a first dim `class` if `by` is given. The coordinate `band` gives the
+    positions of the bands in use, and `left_out` those of the rest.
+
+    Notes
+    -----
+    The estimate is (1 − λ) S + λ T, for the sample covariance S and the target T. The analytic λ is
+    Σ Var(s_ij) / Σ (s_ij − t_ij)².
+
+    References
+    ----------
+    Walsh and Tardiff, "Exploration of regularized covariance estimates with analytical shrinkage intensity for
+    producing invertible covariance matrices in high dimensional hyperspectral data", 2007.
 
     Examples
     --------
+    >>> import numpy as np
     >>> spectra = np.random.default_rng(0).normal(size=(5, 40))
     >>> bool(np.linalg.eigvalsh(shrinkage(spectra)["covariance"]).min() > 0)
     True
     """
-    return shrinkage_of(Cube(cube, mask), target, intensity, by)
-
-
-def shrinkage_of(
-    cube: Cube, target: str = "standardized", intensity: str | float = "analytic", by: Any = None
-) -> xr.Dataset:
-    chosen = lookup(targets.TARGETS, target, "target")
-    rule = (
-        lookup({"analytic": _analytic, "loo": _loo}, intensity, "intensity (or give a number)")
-        if isinstance(intensity, str)
-        else None
-    )
-    given = 0.0 if rule else fraction(intensity, "intensity")
-    labels, classes = (None, None) if by is None else _classes(by, cube)
-    moments = class_moments(cube, labels, classes)
-    with one_blas_thread():
-        samples = np.stack([moments.covariance(c) for c in range(len(moments.pixels))])
-        own = np.einsum("cii->ci", samples)
-        # A band that is constant in one class takes the variance that it has in the others.
-        variances = np.where(own > 0, own, pooled(moments).diagonal())
-        arrays = [cube.data, cube.mask, labels]
-        intensities = rule(chosen, cube.bands, arrays, moments, samples, variances) if rule else [given] * len(samples)
-        estimates = [
-            targets.shrink(chosen, s + np.diag(v - s.diagonal()), n, chosen_intensity)
-            for s, v, n, chosen_intensity in zip(samples, variances, moments.pixels, intensities, strict=True)
-        ]
-        covariance, used, adjusted = map(np.array, zip(*estimates, strict=True))
-        values = np.linalg.eigvalsh(covariance)
-    adjusted |= (own == 0).any(axis=1)
-    if adjusted.any():
-        where = "" if classes is None else f" in {adjusted.sum()} of {len(classes)} classes"
-        cube.notes.append(f"The estimate would have been singular{where}, so it was shrunk further: see `adjusted`.")
-
-    result = xr.Dataset(
-        {
-            "location": (("class", "band"), moments.mean),
-            "covariance": (("class", "i", "j"), covariance),
-            "intensity": ("class", used),
-            "pixels": ("class", moments.pixels),
-            "condition": ("class", values[:, -1] / np.maximum(values[:, 0], 1e-17 * values[:, -1])),
-            "adjusted": ("class", adjusted),
-            "left_out": ("unused", cube.left_out),
-        },
-        cube.band_coords(),
-        {"target": chosen.name, "bands": cube.array.sizes["band"]} | note_attrs(cube.notes),
-    )
-    return result.squeeze("class") if classes is None else result.assign_coords({"class": classes})
-
-
-def _classes(by: Any, cube: Cube) -> tuple[Any, np.ndarray]:
-    if isinstance(by, str):
-        if by not in cube.array.coords:
-            raise SpdflowError(
-                f"by={by!r} is neither a file nor one of the coordinates: {', '.join(map(str, cube.array.coords))}."
-            )
-        by = cube.array[by]
-    by = np.asarray(by) if isinstance(by, list | tuple) else by
-    if isinstance(by, xr.Dataset) or by.dtype.kind not in "OUST":
-        return as_labels(by, cube.array, cube.data, "label map")
-    names, positions = np.unique(np.asarray(by).astype(str), return_inverse=True)
-    return as_labels(positions.reshape(by.shape) + 1, cube.array, cube.data, "list of names")[0], names
-
-
-def _analytic(
-    target: Any, bands: Bands, arrays: list[Any], moments: Moments, samples: Any, variances: Any
-) -> list[float]:
-    (fourth,) = reduce(
-        "Measuring the noise", functools.partial(_fourth, target, bands, moments.mean, variances), arrays
-    )
-    return [
-        targets.analytic_intensity(target, *parts)
-        for parts in zip(samples, variances, moments.pixels.tolist(), fourth, strict=True)
-    ]
-
-
-def _fourth(target: Any, bands: Bands, means: np.ndarray, variances: np.ndarray, _: Region, *blocks: Any) -> State:
-    sums = np.zeros((len(means), 3))
-    for c, rows in members(bands, *blocks):
-        deviations = np.sqrt(variances[c]) if target.follows_variances else None
-        sums[c] = fourth_sums(rows, means[c], target.weights(variances[c]), deviations)
-    return (sums,)
-
-
-def _loo(target: Any, bands: Bands, arrays: list[Any], moments: Moments, samples: Any, variances: Any) -> list[float]:
-    merge = functools.partial(sampling.merge_lowest, _LOO_SPECTRA)
-    keys, groups, rows = reduce("Drawing spectra", functools.partial(_draw, bands), arrays, merge)
-    (copies,) = reduce("Counting repeats", functools.partial(_copies, bands, keys, groups), arrays)
-    intensities = []
-    for c, (s, n) in enumerate(zip(samples, moments.pixels.tolist(), strict=True)):
-        t = target.matrix(s + np.diag(variances[c] - s.diagonal()))
-        intensities.append(
-            targets.loo_intensity(t, s, n, rows[groups == c] - moments.mean[c], copies[groups == c]) or 0.0
-        )
-    return intensities
-
-
-def _draw(bands: Bands, _: Region, *blocks: Any) -> State:
-    parts: list[State] = [(np.empty(0), np.empty(0, np.int64), np.empty((0, len(bands.used)), blocks[0].dtype))]
-    for c, rows in members(bands, *blocks):
-        parts.append(sampling.lowest(_LOO_SPECTRA, sampling.fingerprints(rows), np.full(len(rows), c), rows))
-    return tuple(map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _copies(bands: Bands, keys: np.ndarray, groups: np.ndarray, _: Region, *blocks: Any) -> State:
-    copies = np.zeros(len(keys), np.int64)
-    for c, rows in members(bands, *blocks):
-        found = np.sort(sampling.fingerprints(rows))
-        copies[groups == c] = np.searchsorted(found, keys[groups == c], "right") - np.searchsorted(
-            found, keys[groups == c]
-        )
-    return (copies,)
+    return shrinkage_of(Cube.of(cube, mask), target, intensity, by)[1]

@@ -2,40 +2,56 @@
 
 import functools
 import math
-from typing import Any
+from collections.abc import Hashable
+from typing import Literal, overload
 
 import numpy as np
+import xarray as xr
 
 from spdflow.analysis.filters import noise
-from spdflow.blocks.window import BlockFilter, columns
-from spdflow.catalog.options import positive, radii, within
-from spdflow.errors import SpdflowError, lookup
+from spdflow.blocks.window import columns
+from spdflow.catalog.options import positive
+from spdflow.errors import SpdflowError
 from spdflow.kernels.matrix.averages import ARITHMETIC, AVERAGES
 from spdflow.kernels.window.average import Filter, Status, filter_block
 from spdflow.kernels.window.denoise import passes
 from spdflow.kernels.window.taps import gaussian_radius, make_taps
-from spdflow.model.fields import RADAR_KINDS
 from spdflow.model.grids import on_grid, per_dim
 from spdflow.model.placement import even_step
 from spdflow.model.scene import Scene
+from spdflow.model.types import Dims, FieldLike, MapLike, PerDim
+from spdflow.verbs import verb
 
 _FWHM = math.sqrt(8 * math.log(2))  # In standard deviations.
 
 
+@overload
 def smooth(
-    field: Any,
+    field: FieldLike, method: str = ..., *, window: PerDim[int] | None = ..., sigma: PerDim[float] | None = ...,
+    fwhm: PerDim[float] | None = ..., dims: Dims | None = ..., mask: MapLike | None = ...,
+    keep_power: bool | Literal["auto"] = ..., tol: float = ..., return_status: Literal[False] = ...,
+) -> xr.DataArray: ...  # fmt: skip
+@overload
+def smooth(
+    field: FieldLike, method: str = ..., *, window: PerDim[int] | None = ..., sigma: PerDim[float] | None = ...,
+    fwhm: PerDim[float] | None = ..., dims: Dims | None = ..., mask: MapLike | None = ...,
+    keep_power: bool | Literal["auto"] = ..., tol: float = ..., return_status: Literal[True],
+) -> tuple[xr.DataArray, xr.DataArray]: ...  # fmt: skip
+@verb
+def smooth(
+    field: FieldLike,
     method: str = "bhattacharyya-mean",
     *,
-    window: Any = None,
-    sigma: Any = None,
-    fwhm: Any = None,
-    dims: Any = None,
-    mask: Any = None,
-    keep_power: bool | str = "auto",
+    window: PerDim[int] | None = None,
+    sigma: PerDim[float] | None = None,
+    fwhm: PerDim[float] | None = None,
+    dims: Dims | None = None,
+    mask: MapLike | None = None,
+    keep_power: bool | Literal["auto"] = "auto",
     tol: float = 1e-5,
     return_status: bool = False,
-) -> Any:
-    """Replace each matrix by the `average` of those round it, lazily (Charfi et al., 2013).
+) -> xr.DataArray | tuple[xr.DataArray, xr.DataArray]:
+    """Filter a field, lazily: remove its noise, or replace each matrix by the `average` of a window round it.
 
     With no `window`, `sigma` or `fwhm`, it measures the noise in the data and removes only what that explains. The
     result's `notes` say what it found. Tensors get a Wiener filter that tells noise from anatomy. Radar and other
@@ -43,6 +59,8 @@ def smooth(
 
     Parameters
     ----------
+    field
+        A field (..., element), or matrices (..., n, n).
     method
         As for `average`. Like `keep_power` and `tol`, it is for a `window`, `sigma` or `fwhm`.
     window
@@ -60,6 +78,21 @@ def smooth(
     return_status
         Also return a lazy map: 0 fine, 1 missing, 2 filled, 3 not converged.
 
+    Returns
+    -------
+    A lazy field of the same shape, in float64 if the input is and otherwise in float32. With `return_status`, also the
+    map (...).
+
+    Notes
+    -----
+    In a window, a mean is the X that minimizes Σ w d(X, P)² over the neighbors P, and a median minimizes Σ w d(X, P).
+    The weights w are equal, or exp(−r²/2σ²) at a distance r. docs/methods.md describes the default filter.
+
+    References
+    ----------
+    Charfi, Chebbi, Moakher and Vemuri, "Using the Bhattacharyya mean for the filtering and clustering of
+    positive-definite matrices", 2013.
+
     Examples
     --------
     >>> from spdflow import from_matrices
@@ -67,34 +100,23 @@ def smooth(
     >>> smooth(edge, "bhattacharyya-median", window=3).values.ravel()
     array([  1.,   1.,   1., 100., 100.])
     """
-    average, tol = lookup(AVERAGES, method, "method"), positive(tol, "tol")
-    if keep_power not in ("auto", True, False):
-        raise SpdflowError(f'keep_power must be true, false or "auto", not {keep_power!r}.')
-    scene = Scene(field, mask, dims)
-    sigmas = _sigmas(scene, sigma, fwhm)
-    reach = radii(1 if window is None else window, scene.dims)
-    function: BlockFilter
+    average, scene = AVERAGES[method], Scene.of(field, mask, dims)
+    sigmas, radii = _sigmas(scene, sigma, fwhm), scene.radii(window or 1)
     if window is None and sigmas is None:
-        if average is not AVERAGES["bhattacharyya-mean"]:
-            scene.warn(f"{average.name} needs window, sigma or fwhm. With none of them, the default filter was used.")
-        denoiser = noise.default_filter(scene)
+        if method != "bhattacharyya-mean":
+            scene = scene.noted(f"{method} needs window, sigma or fwhm, so the default filter was used.", warn=True)
+        denoiser, note = noise.default_filter(scene)
         function = functools.partial(passes.denoise_block, denoiser=denoiser, with_status=return_status)
-        reach = passes.depth(denoiser)
+        scene, depth = scene.noted(note), passes.depth(denoiser)
     else:
-        if not average.takes_unusable:
-            scene.ensure_looks()
-        if window is None and sigmas:
-            reach = [gaussian_radius(s) for s in sigmas]
-        reach = within(reach, [scene.array.sizes[dim] for dim in scene.dims])
-        power_range = 0.0
-        if (scene.kind in RADAR_KINDS if keep_power == "auto" else keep_power) and average is not ARITHMETIC:
+        scene, power_range = scene if average.takes_unusable else scene.with_enough_looks(), 0.0
+        if (scene.kind.family == "radar" if keep_power == "auto" else keep_power) and average is not ARITHMETIC:
             power_range = noise.power_range(scene) if average.median else math.inf
-        taps = make_taps(scene.spread(reach), sigmas and scene.spread(sigmas))
-        spec = Filter(
-            average, taps, scene.rule, tol, power_range, fill_missing=mask is not None, with_status=return_status
-        )
-        function, reach = functools.partial(filter_block, spec=spec), list(taps.depth)
-    both = scene.filtered(function, reach, return_status)
+        radii = [gaussian_radius(s) for s in sigmas] if window is None and sigmas else radii
+        taps = make_taps(scene.within(radii), sigmas and scene.spread(sigmas, 0.0))
+        spec = Filter(average, taps, scene.rule, tol, power_range, False, mask is not None, return_status)
+        function, depth = functools.partial(filter_block, spec=spec), list(taps.depth)
+    both = scene.filtered(function, depth, return_status)
     if not return_status:
         return scene.wrap(both)
     result = scene.wrap(columns(both, slice(-1)))
@@ -102,23 +124,20 @@ def smooth(
     return result, on_grid(scene.array, columns(both, -1, np.uint8), "status", None, **flags)
 
 
-def _sigmas(scene: Scene, sigma: Any, fwhm: Any) -> list[float] | None:
+def _sigmas(scene: Scene, sigma: PerDim[float] | None, fwhm: PerDim[float] | None) -> list[float] | None:
     """In pixels, for each spatial dim."""
     if sigma is not None and fwhm is not None:
         raise SpdflowError("Give sigma or fwhm, not both.")
     name, given = ("sigma", sigma) if fwhm is None else ("fwhm", fwhm)
     if given is None:
         return None
-    widths = [
-        positive(value, name, or_zero=np.ndim(given) > 0 or isinstance(given, dict))
-        for value in per_dim(given, scene.dims, name, 0)
-    ]
+    widths = per_dim(given if isinstance(given, list | dict) else positive(given, name), scene.dims, name, 0.0)
     if fwhm is None:
         return widths
     return [width and width / _FWHM / _spacing(scene, dim) for width, dim in zip(widths, scene.dims, strict=True)]
 
 
-def _spacing(scene: Scene, dim: Any) -> float:
+def _spacing(scene: Scene, dim: Hashable) -> float:
     if scene.array.sizes[dim] == 1:
         return math.inf
     step = even_step(scene.array[dim].values) if dim in scene.array.coords else None

@@ -1,7 +1,6 @@
 """`whiten`: remove a background's mean and correlations."""
 
 import functools
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -9,21 +8,41 @@ import xarray as xr
 from spdflow.analysis.spectra.backgrounds import Gaussians, background_for
 from spdflow.blocks.window import map_pixels
 from spdflow.model.cubes import Bands, Cube
-from spdflow.model.grids import note_attrs, on_grid
+from spdflow.model.grids import on_grid
 from spdflow.model.maps import by_class
+from spdflow.model.schema import picked
+from spdflow.model.types import CubeLike, FilePath, MapLike
+from spdflow.verbs import verb
 
 
-def whiten(cube: Any, background: Any = None, *, intensity: str | float = "analytic", mask: Any = None) -> xr.DataArray:
-    """R^(−1/2) (x − μ)/σ for each spectrum x, lazily, where the background has mean μ, deviations σ and correlations R.
-
-    The result has the bands in use, and NaN for a missing pixel.
+@verb
+def whiten(
+    cube: CubeLike,
+    background: xr.Dataset | FilePath | None = None,
+    *,
+    intensity: str | float = "analytic",
+    mask: MapLike | None = None,
+) -> xr.DataArray:
+    """Remove a background's mean and correlations from each spectrum, lazily.
 
     Parameters
     ----------
+    cube
+        Spectra (..., band).
     background
         A result of `shrinkage`. If it has classes, each pixel takes its likeliest. By default, the cube's own.
     intensity
         As for `shrinkage`, for the cube's own background.
+    mask
+        A map that is 0 at the pixels to leave out.
+
+    Returns
+    -------
+    A lazy cube (..., band) on the bands in use, NaN where a pixel is missing.
+
+    Notes
+    -----
+    A spectrum x becomes R^(−1/2) (x − μ)/σ, where the background has mean μ, deviations σ and correlations R.
 
     Examples
     --------
@@ -31,15 +50,14 @@ def whiten(cube: Any, background: Any = None, *, intensity: str | float = "analy
     >>> np.allclose(np.cov(whiten(spectra, intensity=0).T), np.eye(3))
     True
     """
-    scene = Cube(cube, mask)
-    model = background_for(scene, background, intensity)
+    scene, model = background_for(Cube.of(cube, mask), background, intensity)
     gaussians = Gaussians.of(model["location"].values, model["covariance"].values)
     block = functools.partial(_block, scene.bands, gaussians, scene.dtype)
     data = map_pixels(block, [scene.data, scene.mask], len(scene.bands.used), scene.dtype)
     own = {key: c.variable[scene.bands.used] for key, c in scene.array.coords.items() if c.dims == ("band",)}
-    layout = {key: scene.array.attrs[key] for key in ("interleave",) if key in scene.array.attrs}
+    layout = picked(scene.array, ("interleave",))
     last = {"band": scene.bands.used if scene.left_out.size else None} | own
-    result = on_grid(scene.array, data, scene.array.name, last, **layout, **note_attrs(scene.notes))  # type: ignore[arg-type]
+    result = on_grid(scene.array, data, scene.array.name, last, **layout, **scene.note_attrs)  # type: ignore[arg-type]
     return result.transpose(*cube.dims) if isinstance(cube, xr.DataArray) else result
 
 

@@ -3,12 +3,13 @@
 import math
 import sys
 from collections.abc import Sequence
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import dask
 import psutil
 from dask.system import CPU_COUNT
+
+from spdflow.blocks import run
 
 Chunks = tuple[tuple[int, ...], ...]
 
@@ -16,8 +17,6 @@ _MOST_PIXELS = 2**18  # Larger chunks are no quicker.
 _MOST_BYTES = 2**24
 WORKING_COPIES = 24  # Of a chunk, in one task: its halo, float64 planes, and the result on its way to a file.
 PROCESS_BYTES = 300e6  # Python, the libraries and the compiler.
-
-MEMORY_LIMIT: ContextVar[float | None] = ContextVar("memory_limit", default=None)  # For local threads.
 
 
 class Budget(NamedTuple):
@@ -47,7 +46,7 @@ def current_budget() -> Budget:
     if workers:
         memory = sum(max((w["memory_limit"] or 4e9) - PROCESS_BYTES, 5e7) for w in workers)
         return Budget(sum(w["nthreads"] for w in workers), memory, len(workers) + 1)
-    limit = MEMORY_LIMIT.get() or min(psutil.virtual_memory().total / 4, 1e9 * CPU_COUNT)
+    limit = run.current().memory_limit or min(psutil.virtual_memory().total / 4, 1e9 * CPU_COUNT)
     return Budget(dask.config.get("num_workers", None) or CPU_COUNT, max(limit - PROCESS_BYTES, 5e7))
 
 

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Mapping
-from contextvars import ContextVar
 from typing import Any
 
 import dask
@@ -11,9 +10,8 @@ from dask.callbacks import Callback
 from dask.system import CPU_COUNT
 from tqdm import tqdm
 
+from spdflow.blocks import run
 from spdflow.blocks.budget import active_client
-
-ALWAYS_SHOW: ContextVar[bool] = ContextVar("always_show", default=False)  # In a log too, not only to a person.
 
 
 def bar(title: str, chunks: int) -> tqdm:
@@ -27,7 +25,7 @@ def bar(title: str, chunks: int) -> tqdm:
         leave=False,
         smoothing=0,
         mininterval=0.2 if watched else 10,
-        disable=not (watched or ALWAYS_SHOW.get()),
+        disable=not (watched or run.current().shows_progress),
     )
 
 

@@ -12,10 +12,10 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
-from spdflow.blocks import progress
+from spdflow.blocks import progress, run
 from spdflow.blocks.batches import Box, boxes, cut
 from spdflow.blocks.budget import current_budget
-from spdflow.blocks.journal import State, next_entry
+from spdflow.blocks.journal import State
 
 Region = tuple[slice, ...]
 _FAN_IN = 4
@@ -41,9 +41,9 @@ def reduce(
     chunks = given[0].chunks[: given[0].ndim - 1 if axes is None else axes]
     assert all(array.chunks[: len(chunks)] == chunks for array in given)
     counts, edges = [len(sizes) for sizes in chunks], [np.cumsum([0, *sizes]).tolist() for sizes in chunks]
-    entry = next_entry()
+    entry = (journal := run.current().journal) and journal.entry(title, counts)
     chunk_bytes = sum(math.prod(array.chunksize) * array.itemsize for array in given)
-    size, done, state = entry.read() or (current_budget().batch(chunk_bytes), 0, None)
+    size, done, state = (entry and entry.read()) or (current_budget().batch(chunk_bytes), 0, None)
     with progress.bar(title, math.prod(counts)) as bar:
         for number, box in enumerate(boxes(counts, size)):
             if number < done:
@@ -51,7 +51,8 @@ def reduce(
                 continue
             part = progress.compute(*_tree(chunk, combine, arrays, box, edges), bar)
             state = part if state is None else combine(state, part)
-            entry.write(size, number + 1, state)
+            if entry:
+                entry.write(size, number + 1, state)
     assert state is not None
     return state
 
@@ -88,13 +89,3 @@ def _tick(_: State) -> None:
 
 def _merge(combine: Callable[[State, State], State], *states: State) -> State:
     return functools.reduce(combine, states)
-
-
-def is_filtered(array: da.Array) -> bool:
-    """Whether a window lies upstream, so that every pass over the array would filter again."""
-    return any(name.startswith("window-") for name in array.dask.layers)
-
-
-def persist_if_costly(array: da.Array) -> da.Array:
-    """An array that many passes will read: computed once if that is costly and it is small."""
-    return array.persist() if is_filtered(array) and array.nbytes <= current_budget().memory / 4 else array

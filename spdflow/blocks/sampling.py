@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import dask
@@ -141,6 +141,12 @@ def lowest(most: int, keys: np.ndarray, groups: np.ndarray, rows: np.ndarray) ->
     order = order[(np.diff(keys[order], prepend=-1) != 0) | (np.diff(groups[order], prepend=-1) != 0)]
     order = order[np.arange(len(order)) - np.searchsorted(groups[order], groups[order]) < most]
     return keys[order], groups[order], rows[order]
+
+
+def lowest_by_class(most: int, empty: np.ndarray, classes: Iterable[tuple[int, np.ndarray, np.ndarray]]) -> State:
+    """`lowest` over each class's number, keys and rows. `empty` has no row, but the rows' shape and type."""
+    parts = (lowest(most, keys, np.full(len(keys), c), rows) for c, keys, rows in classes)
+    return tuple(map(np.concatenate, zip((np.empty(0), np.empty(0, np.int64), empty), *parts, strict=True)))
 
 
 def merge_lowest(most: int, a: State, b: State) -> State:

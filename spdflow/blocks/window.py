@@ -11,7 +11,8 @@ import numpy as np
 
 from spdflow.blocks.budget import auto_chunks
 
-BlockFilter = Callable[[np.ndarray, Any, tuple[slice, ...]], np.ndarray]
+Mask = np.ndarray | None  # A block's, or its labels or weights.
+BlockFilter = Callable[[np.ndarray, Mask, tuple[slice, ...]], np.ndarray]
 
 
 def map_window(

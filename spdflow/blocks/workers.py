@@ -6,11 +6,11 @@ import signal
 import threading
 from collections.abc import Collection, Iterator
 from importlib.metadata import version
-from typing import Any
 
 import dask
 
-from spdflow.blocks.budget import MEMORY_LIMIT, PROCESS_BYTES, active_client
+from spdflow.blocks.budget import PROCESS_BYTES, active_client
+from spdflow.blocks.run import running
 from spdflow.errors import SpdflowError
 
 _CONNECT_SECONDS, _WORKER_SECONDS = 10, 60
@@ -28,7 +28,7 @@ def computing_on(workers: int | None, memory_limit: str | float | None, schedule
         elif workers is not None:
             stack.enter_context(_started(workers, limit))
         else:
-            stack.callback(MEMORY_LIMIT.reset, MEMORY_LIMIT.set(limit))
+            stack.enter_context(running(memory_limit=limit))
         yield
 
 
@@ -101,7 +101,7 @@ def check_workers(paths: Collection[str]) -> None:
         return
 
     # Nested, so that it is sent by value and runs where spdflow is not installed.
-    def fault(wanted: str, paths: list[str]) -> Any:
+    def fault(wanted: str, paths: list[str]) -> str | None:
         try:
             import fsspec
 

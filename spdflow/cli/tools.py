@@ -4,24 +4,15 @@ from typing import Any
 
 import click
 
-from spdflow.cli.options import (
-    CHUNKS,
-    CLUSTER,
-    DRY_RUN,
-    ORDER,
-    OVERWRITE,
-    literal,
-    option,
-    run_and_report,
-    with_progress,
-)
+from spdflow.catalog.options import parsed
+from spdflow.cli.options import CHUNKS, CLUSTER, DRY_RUN, ORDER, OVERWRITE, option, run_and_report, with_progress
 from spdflow.errors import SpdflowError
 
 
 def _run(pipeline: str, settings: tuple[str, ...], order: str | None, chunks: Any, **options: Any) -> None:
     if wrong := [setting for setting in settings if "=" not in setting]:
         raise click.UsageError(f"--set takes STEP.OPTION=VALUE, not {wrong[0]!r}.")
-    changes = {key: literal(value) for key, _, value in (setting.partition("=") for setting in settings)}
+    changes = {key: parsed(value) for key, _, value in (setting.partition("=") for setting in settings)}
     changes |= {f"input.{key}": value for key, value in (("order", order), ("chunks", chunks)) if value is not None}
     run_and_report(pipeline, settings=changes, **options)
 
@@ -30,8 +21,7 @@ def _info(path: str, order: str | None, chunks: Any, **cluster: Any) -> None:
     from spdflow.blocks.workers import computing_on
     from spdflow.pipeline.info import info
 
-    with_progress()
-    with computing_on(**cluster):
+    with with_progress(), computing_on(**cluster):
         click.echo("\n".join(info(path, order, "auto" if chunks is None else chunks)))
 
 
@@ -40,9 +30,8 @@ def _verify(store: str, **cluster: Any) -> None:
     from spdflow.io import formats
     from spdflow.io.formats import zarr_store
 
-    with_progress()
     formats.to_read(location := formats.located(store))
-    with computing_on(**cluster):
+    with with_progress(), computing_on(**cluster):
         total, bad = zarr_store.verify(location)
     if bad:
         raise SpdflowError(

@@ -1,19 +1,25 @@
 """`open` and `save`."""
 
+import math
 from typing import Any
 
 import xarray as xr
 
 from spdflow.blocks.workers import check_workers
+from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.io import formats
 from spdflow.io.sources import Request, is_remote, reading, sources_of
 from spdflow.io.staging import Stage
 from spdflow.io.writing import Writer
-from spdflow.model.conventions import convert
+from spdflow.model.conventions import in_convention, in_plain_axes
+from spdflow.model.fields import as_field
+from spdflow.model.provenance import sign
+from spdflow.model.schema import is_a, is_tensors, nodata_of
+from spdflow.model.types import Chunks, FilePath, Labeled
 
 
-def open(path: Any, *, order: str | None = None, chunks: Any = "auto") -> Any:
+def open(path: FilePath, *, order: str | None = None, chunks: Chunks = "auto") -> Labeled:
     """Open a field, a cube, a map or a saved result, lazily.
 
     Parameters
@@ -24,6 +30,10 @@ def open(path: Any, *, order: str | None = None, chunks: Any = "auto") -> Any:
         The component order of a NIfTI tensor file: `fsl`, `ants` or `mrtrix`. By default the data decides.
     chunks
         "auto", a side in pixels, one side for each spatial dim, or sides by dim name.
+
+    Returns
+    -------
+    A DataArray for a field (..., element), a cube (..., band) or a map, and a Dataset for a result of several parts.
 
     Examples
     --------
@@ -39,22 +49,30 @@ def open(path: Any, *, order: str | None = None, chunks: Any = "auto") -> Any:
         raise SpdflowError(f"order is for NIfTI tensor files. {found.name} states its own, so leave it out.")
     with reading(path):
         obj = found.module.read(path, Request(chunks, order))
-    for part in [obj, *obj.values()] if isinstance(obj, xr.Dataset) else [obj]:
-        part.encoding["source"] = str(path)
+    obj.encoding = {"inputs": [str(path), *sources_of(obj)]}
+    sign(obj, [obj], None)
+    obj.encoding["source"] = str(path)
     return obj
 
 
-def save(obj: Any, path: Any, *, convention: str | None = None, overwrite: bool = False) -> None:
+def save(obj: Labeled, path: FilePath, *, convention: str | None = None, overwrite: bool = False) -> None:
     """Compute an array or a result chunk by chunk, and write it in the format that the extension names.
-
-    A path with no extension is a PolSARpro folder. The output appears only once it is whole.
 
     Parameters
     ----------
+    obj
+        A field, a cube, a map or a result.
+    path
+        With no extension, it is a PolSARpro folder.
     convention
-        `fsl`, `ants`, `mrtrix` or `nrrd` for tensors, and `C3`, `T3`, `C4` or `T4` for radar. By default it is kept.
+        `fsl`, `ants`, `mrtrix` or `nrrd` for tensors, and `C3`, `T3`, `C4` or `T4` for radar. By default it is kept,
+        or if the format cannot state it, it is the one that `open` assumes.
     overwrite
         Replace an earlier output. The input, and a folder that is not a result, are never replaced.
+
+    Returns
+    -------
+    Nothing. The output appears only once it is whole.
 
     Examples
     --------
@@ -64,7 +82,7 @@ def save(obj: Any, path: Any, *, convention: str | None = None, overwrite: bool 
     ...     open(f"{folder}/field.zarr").values
     array([[2., 1., 3.]])
     """
-    if not isinstance(obj, xr.DataArray | xr.Dataset):
+    if not isinstance(obj, Labeled):
         raise SpdflowError(
             f"save takes a DataArray or a Dataset, not {type(obj).__name__}. For matrices, use from_matrices."
         )
@@ -76,22 +94,31 @@ def save(obj: Any, path: Any, *, convention: str | None = None, overwrite: bool 
         stage.publish()
 
 
-def stage_for(path: Any, overwrite: bool, job: str | None = None, is_picture: bool = False) -> Stage:
+def stage_for(path: FilePath, overwrite: bool, job: str | None = None, is_picture: bool = False) -> Stage:
     path = formats.located(path)
-    module = None if is_picture and not is_remote(path) else formats.to_write(path).module
+    found = None if is_picture and not is_remote(path) else formats.to_write(path)
     if is_remote(path):
         from spdflow.io.s3_staging import S3Stage
 
-        return S3Stage(path, module, overwrite, job)
-    return Stage(path, module, overwrite, job)
+        return S3Stage(path, found, overwrite, job)
+    return Stage(path, found, overwrite, job)
 
 
-def write(obj: Any, stage: Stage, convention: str | None, writer: Writer) -> list[Any]:
+def write(obj: Labeled, stage: Stage, convention: str | None, writer: Writer) -> list[Any]:
     """Write a stage's draft. Returns the paths that it will be published as."""
-    found, obj = formats.to_write(stage.path), convert(obj, convention)
+    found, obj = formats.to_write(stage.path), in_convention(obj, convention)
     if convention is not None and (found.name, convention.lower() == "nrrd") in (("NIfTI", True), ("NRRD", False)):
         raise SpdflowError(f"A {found.name} file cannot hold the convention {convention}. Change it, or the extension.")
-    paths = found.outputs(obj, stage.path)
+    if "nodata" in found.lacks:
+        obj = obj.map(_with_nans, keep_attrs=True) if isinstance(obj, xr.Dataset) else _with_nans(obj)
+    if is_a(obj, Form.FIELD) and ("frame" if is_tensors(obj) else "basis") in found.lacks and convention is None:
+        obj = in_plain_axes(as_field(obj))
+    paths = found.module.outputs(obj, stage.path) if found.writes == "files" else [stage.path]
     stage.check(paths)
     found.module.write(obj, stage.draft, writer)
     return paths
+
+
+def _with_nans(array: xr.DataArray) -> xr.DataArray:
+    nodata = nodata_of(array)
+    return array if math.isnan(nodata) else array.copy(data=array.where(array != nodata).data, deep=False)

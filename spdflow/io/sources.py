@@ -12,10 +12,13 @@ import dask.array as da
 import numpy as np
 import psutil
 import xarray as xr
+from numpy.typing import DTypeLike
 
 from spdflow.blocks.reduction import Region
 from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.model.grids import chunks_for
+from spdflow.model.provenance import files_of
+from spdflow.model.types import Chunks, Labeled
 
 MOST_BANDS = 20_000
 LONGEST_AXIS = 100_000_000
@@ -26,7 +29,7 @@ _PATHS_BY_LAYER: dict[str, list[str]] = {}
 class Request(NamedTuple):
     """The options of `open`."""
 
-    chunks: Any = "auto"
+    chunks: Chunks = "auto"
     order: str | None = None
 
 
@@ -100,9 +103,9 @@ class _Source:
 def lazy_array(
     read: Callable[[Region], np.ndarray],
     sizes: Mapping[Any, int],
-    dtype: Any,
+    dtype: DTypeLike,
     paths: Sequence[Any],
-    chunks: Any,
+    chunks: Chunks,
     stored: Sequence[int] | None = None,
 ) -> xr.DataArray:
     """An array whose boxes `read` fetches from `paths`. `stored` is the shape of the file's own chunks."""
@@ -121,11 +124,12 @@ def lazy_array(
     return array
 
 
-def sources_of(obj: Any) -> set[str]:
-    """The files and folders that an array or a dataset was read from."""
-    if not isinstance(obj, xr.DataArray | xr.Dataset):
+def sources_of(obj: object) -> set[str]:
+    """The files and folders that an array or a dataset was read from.
+
+    A verb's result carries them. xarray's arithmetic drops that record, and keeps the graph.
+    """
+    if not isinstance(obj, Labeled):
         return set()
     layers = getattr(obj.__dask_graph__(), "layers", ())
-    parts = [obj, *obj.values()] if isinstance(obj, xr.Dataset) else [obj]
-    named = {part.encoding["source"] for part in parts if "source" in part.encoding}
-    return named.union(*(_PATHS_BY_LAYER.get(layer, ()) for layer in layers))
+    return files_of(obj).union(*(_PATHS_BY_LAYER.get(layer, ()) for layer in layers))

@@ -20,13 +20,15 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from spdflow.errors import OutputExistsError, SpdflowError
+from spdflow.io.formats import Format
 from spdflow.io.sources import is_remote
 
 
 class Stage:
-    def __init__(self, path: Any, module: Any, overwrite: bool, job: str | None = None) -> None:
-        """`module` is the format's. Without a `job`, nothing is kept for another try."""
-        self.path, self.module, self.overwrite, self.is_resumable = path, module, overwrite, job is not None
+    def __init__(self, path: Any, format: Format | None, overwrite: bool, job: str | None = None) -> None:
+        """A picture has no `format`. Without a `job`, nothing is kept for another try."""
+        self.path, self.overwrite, self.is_resumable = path, overwrite, job is not None
+        self._foreign_files = format.module.foreign_files if format and format.writes == "folder" else None
         self.root = self._root()
         self.folder = self.root / (job or uuid.uuid4().hex)
         self.scratch = self.folder / "scratch"
@@ -108,20 +110,24 @@ class Stage:
         sources = [Path(source) for source in self.inputs if not is_remote(source) and os.path.exists(source)]
         for path in paths:
             for source in sources:
+                # An earlier result may lie in the input's folder.
                 is_part = _is_within(path, source) and (path.exists() or (source / "zarr.json").exists())
-                if _is_within(source, path) or (is_part and not _is_ours(self.module, path)):
+                if _is_within(source, path) or (is_part and self._extra(path) is None):
                     raise OutputExistsError(
                         f"{path} is, holds or is part of the input, which is never replaced. Choose another output."
                     )
-            if path.is_dir() and hasattr(self.module, "foreign_files") and not any(path.iterdir()):
+            if path.is_dir() and self._foreign_files and not any(path.iterdir()):
                 continue
             if path.exists():
                 self._check_existing(path, path.is_dir())
 
+    def _extra(self, path: Any) -> list[str] | None:
+        """What a folder holds besides our result. None if it is no such folder."""
+        return self._foreign_files(path) if self._foreign_files and (is_remote(path) or path.is_dir()) else None
+
     def _check_existing(self, path: Any, is_folder: bool) -> None:
-        if is_folder or hasattr(self.module, "foreign_files"):
-            extra = self.module.foreign_files(path) if is_folder and hasattr(self.module, "foreign_files") else None
-            if extra is None:
+        if is_folder or self._foreign_files:
+            if (extra := self._extra(path)) is None:
                 raise OutputExistsError(
                     f"{path} exists and is not a spdflow result, so it is never replaced. Choose another output."
                 )
@@ -151,8 +157,3 @@ class Stage:
 def _is_within(inner: Path, outer: Path) -> bool:
     """By identity, so that links and letter case cannot hide it."""
     return outer.exists() and any(p.exists() and p.samefile(outer) for p in (inner.resolve(), *inner.resolve().parents))
-
-
-def _is_ours(module: Any, path: Path) -> bool:
-    """An earlier result may lie in the input's folder."""
-    return path.is_dir() and hasattr(module, "foreign_files") and module.foreign_files(path) is not None

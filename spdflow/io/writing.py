@@ -15,11 +15,14 @@ import xarray as xr
 
 from spdflow.blocks.journal import State
 from spdflow.blocks.reduction import Region, reduce
+from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
-from spdflow.model.fields import as_field, is_field
+from spdflow.model.fields import as_field
 from spdflow.model.grids import pixel_dims
+from spdflow.model.schema import is_a, picked
+from spdflow.model.types import Labeled
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Sink = Callable[[Region, np.ndarray], None]
 
@@ -78,15 +81,15 @@ def check_version(path: Any, record: Mapping[str, Any]) -> None:
         )
 
 
-def one_array(obj: xr.DataArray | xr.Dataset, format_name: str) -> xr.DataArray:
+def one_array(obj: Labeled, format_name: str) -> xr.DataArray:
     """For a format that holds one array: the array itself, with its values last, or a result's labels."""
     if isinstance(obj, xr.Dataset):
         if "labels" not in obj:
             raise SpdflowError(
                 f"{format_name} cannot hold this result ({', '.join(map(str, obj))}). Save it as .zarr or .nc."
             )
-        obj = obj["labels"].assign_attrs({key: obj.attrs[key] for key in ("provenance",) if key in obj.attrs})
-    return as_field(obj) if is_field(obj) else obj.transpose(*pixel_dims(obj), ...)
+        obj = obj["labels"].assign_attrs(picked(obj, ("provenance",)))
+    return as_field(obj) if is_a(obj, Form.FIELD) else obj.transpose(*pixel_dims(obj), ...)
 
 
 def image_axes(array: xr.DataArray, format_name: str) -> tuple[int, int]:

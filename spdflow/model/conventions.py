@@ -6,17 +6,31 @@ scanner's RAS axes.
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import xarray as xr
 
+from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError, lookup
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model import quartic
-from spdflow.model.fields import RADAR_KINDS, as_field, is_field, is_quartic, kind_of, mixed, nodata_of, packing_of
-from spdflow.model.grids import lazy, with_values
+from spdflow.model.fields import as_field, mixed
+from spdflow.model.grids import lazy
 from spdflow.model.placement import affine_of
+from spdflow.model.schema import (
+    BY_LETTER,
+    COHERENCY,
+    COVARIANCE,
+    QUARTIC,
+    Kind,
+    is_a,
+    is_tensors,
+    kind_of,
+    matrix_of,
+    nodata_of,
+    packing_of,
+)
 
 
 def nearest_rotation(axes: np.ndarray) -> np.ndarray:
@@ -50,9 +64,8 @@ TENSOR_CONVENTIONS = {
         Convention("nrrd", (0, 1, 2, 3, 4, 5), lambda _: np.eye(3)),
     )
 }
-RADAR_CONVENTIONS = {
-    f"{letter}{n}": (kind, n) for letter, kind in zip("CT", RADAR_KINDS, strict=True) for n in (2, 3, 4)
-}
+BASES = {f"{letter}{n}": (kind, n) for letter, kind in BY_LETTER.items() for n in (2, 3, 4)}
+CONVENTIONS = {**TENSOR_CONVENTIONS, **BASES}
 
 # From the lexicographic vector, (HH, √2 HV, VV) or (HH, HV, VH, VV), to Pauli's.
 PAULI = {
@@ -61,52 +74,69 @@ PAULI = {
 }
 
 
-def convert(field: Any, convention: str | None = None) -> Any:
-    """The same field in another convention, lazily.
-
-    `fsl`, `ants`, `mrtrix` and `nrrd` turn tensors into that program's frame, and set the order in which `save` writes
-    them. `C3` and `T3`, or `C4` and `T4`, change a radar's basis: T = U C Uᴴ.
-
-    Examples
-    --------
-    >>> from spdflow import from_matrices, to_matrices
-    >>> plate = from_matrices([[1, 0, 1], [0, 0, 0], [1, 0, 1]], kind="radar-covariance")
-    >>> to_matrices(convert(plate, "T3")).values.real.diagonal().tolist()
-    [2.0, 0.0, 0.0]
-    """
+def in_convention(obj: Any, convention: str | None) -> Any:
+    """A field in a program's frame or in a radar's basis. With no convention, anything stays as it is."""
     if convention is None:
-        return field
-    target: Any = lookup({**TENSOR_CONVENTIONS, **RADAR_CONVENTIONS}, convention, "convention")
-    if not is_field(field):
+        return obj
+    target = lookup(CONVENTIONS, convention, "convention")
+    if not is_a(obj, Form.FIELD):
         raise SpdflowError(f"convention is for a field of matrices, and this is not one. Leave {convention} out.")
-    field = as_field(field)
+    field, packing = as_field(obj), packing_of(obj)
     if not isinstance(target, Convention):
-        return _in_basis(field, convention, *target)
-    if (packing_of(field) != Packing(3) and not is_quartic(field)) or kind_of(field) in RADAR_KINDS:
-        raise SpdflowError(f"The convention {target.name} is for diffusion tensors, not {packing_of(field)} matrices.")
-    result = in_frame(field, target.frame(affine_of(field)))
-    result.attrs = {key: value for key, value in result.attrs.items() if key != "layout"} | {"convention": target.name}
+        kind, n = cast("tuple[Kind, int]", target)
+        if packing != Packing(n, True):
+            raise SpdflowError(f"The convention {convention} is for complex {n}×{n} matrices, but these are {packing}.")
+        return _turned(field, _change_of_basis(kind_of(field), kind, n)).assign_attrs(kind=kind.name)
+    if not is_tensors(field):
+        raise SpdflowError(f"The convention {target.name} is for diffusion tensors, not {packing} matrices.")
+    result = in_frame(field, target.frame(affine_of(field))).assign_attrs(convention=target.name)
+    result.attrs.pop("layout", None)  # That was the old file's.
     return result
 
 
 def in_frame(field: xr.DataArray, frame: np.ndarray) -> xr.DataArray:
     """Tensors turned into a frame. Those that state none are taken to be in it already."""
-    turn = frame.T @ np.array(field.attrs.get("frame", frame))
-    if not np.allclose(turn, np.eye(3), rtol=0, atol=1e-9):
-        field = _mapped(field, quartic.linear_map(turn) if is_quartic(field) else Packing(3).linear_map(turn))
-    return field.assign_attrs(frame=frame.tolist())
+    return _turned(field, frame.T @ matrix_of(field, "frame", frame)).assign_attrs(frame=frame.ravel().tolist())
 
 
-def _in_basis(field: xr.DataArray, name: str, kind: str, n: int) -> xr.DataArray:
-    packing, own = packing_of(field), kind_of(field)
-    if packing != Packing(n, True):
-        raise SpdflowError(f"The convention {name} is for complex {n}×{n} matrices, but these are {packing}.")
-    if own in RADAR_KINDS and own != kind:
-        if n not in PAULI:
-            raise SpdflowError(f"{name} depends on which two channels were recorded, so we cannot convert to it.")
-        field = _mapped(field, packing.linear_map(PAULI[n] if kind == "radar-coherency" else PAULI[n].conj().T))
-    return field.assign_attrs(kind=kind)
+def in_plain_axes(field: xr.DataArray) -> xr.DataArray:
+    """In the axes that are assumed of matrices that state none: the voxels' own, or a radar's lexicographic basis."""
+    if is_tensors(field):
+        return in_frame(field, _voxel_frame(affine_of(field, ())))
+    n = packing_of(field).n
+    return in_convention(field, f"C{n}") if kind_of(field) == COHERENCY and n in PAULI else field
 
 
-def _mapped(field: xr.DataArray, matrix: np.ndarray) -> xr.DataArray:
-    return with_values(field, mixed(lazy(field), matrix, nodata_of(field)), field.attrs.get("notes", ()))
+def change_of_axes(source: xr.DataArray, target: xr.DataArray) -> np.ndarray | None:
+    """The A for which A X Aᴴ takes one field's matrices to another's frame or basis, or None if they share it.
+
+    A field that does not state its own is taken to have the other's.
+    """
+    n, both = packing_of(target).n, source.attrs.keys() & target.attrs.keys()
+    if "frame" in both and is_tensors(target):
+        turn = matrix_of(target, "frame", np.eye(3)).T @ matrix_of(source, "frame", np.eye(3))
+        change = turn if n == 3 else quartic.lifted_turn(turn)
+    else:
+        change = _change_of_basis(kind_of(source), kind_of(target), n) if "kind" in both else np.eye(n)
+    return None if _is_identity(change) else change
+
+
+def _change_of_basis(source: Kind, target: Kind, n: int) -> np.ndarray:
+    if source == target:
+        return np.eye(n)
+    if {source, target} != {COVARIANCE, COHERENCY}:
+        raise SpdflowError(f"Matrices of kind {source.name} do not compare with those of kind {target.name}.")
+    if n not in PAULI:
+        raise SpdflowError(f"Cannot convert between C{n} and T{n}: that depends on which channels were recorded.")
+    return PAULI[n] if target == COHERENCY else PAULI[n].conj().T
+
+
+def _is_identity(change: np.ndarray) -> bool:
+    return np.allclose(change, np.eye(len(change)), rtol=0, atol=1e-9)
+
+
+def _turned(field: xr.DataArray, change: np.ndarray) -> xr.DataArray:
+    if _is_identity(change):
+        return field
+    linear_map = quartic.linear_map if kind_of(field) == QUARTIC else packing_of(field).linear_map
+    return field.copy(data=mixed(lazy(field), linear_map(change), nodata_of(field)), deep=False)

@@ -11,10 +11,15 @@ import xarray as xr
 
 from spdflow.blocks.journal import State
 from spdflow.blocks.reduction import Region, reduce
+from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
-from spdflow.model.fields import LARGEST_MATRIX, is_field, nodata_of
-from spdflow.model.grids import default_dims, float_type, lazy, pixel_dims, spatial_dims
+from spdflow.model.fields import LARGEST_MATRIX
+from spdflow.model.grids import default_dims, lazy, spatial_dims
+from spdflow.model.images import Image
 from spdflow.model.maps import as_mask
+from spdflow.model.provenance import is_costly
+from spdflow.model.schema import float_type, form_of, is_a, nodata_of
+from spdflow.model.types import CubeLike, Dims, MapLike
 
 _NANOMETERS = {
     "nanomet": 1.0,
@@ -29,10 +34,6 @@ _NANOMETERS = {
 }
 
 
-def is_cube(obj: Any) -> bool:
-    return isinstance(obj, xr.DataArray) and "band" in obj.dims and not is_field(obj)
-
-
 def as_cube(obj: Any) -> xr.DataArray:
     """A cube with its bands last. A plain array has them last already."""
     if not isinstance(obj, xr.DataArray | xr.Dataset):
@@ -44,8 +45,8 @@ def as_cube(obj: Any) -> xr.DataArray:
                 f"Expected a cube, or numbers (pixels, bands), but got {array.dtype} of shape {array.shape}."
             )
         obj = xr.DataArray(array, dims=(*default_dims(array.ndim - 1), "band")).rename(None)
-    if not is_cube(obj) or obj.ndim < 2:
-        found = "a field of matrices" if is_field(obj) else f"a {type(obj).__name__} on {', '.join(map(str, obj.dims))}"
+    if not is_a(obj, Form.CUBE) or obj.ndim < 2:
+        found = f"{form_of(obj).value}, on {', '.join(map(str, obj.dims))}"
         raise SpdflowError(
             f"Expected a cube, with a vector in each pixel along a dim named `band`, but this is {found}."
         )
@@ -94,47 +95,39 @@ class Bands:
         return np.asarray(absent if math.isnan(self.nodata) else absent | (values == self.nodata))
 
 
-class Cube:
-    """`data` is lazy, in the cube's own dtype. `bands` starts as those that `bbl` does not mark as bad."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Cube(Image):
+    """`data` is in the cube's own dtype. `bands` starts as those that `bbl` does not mark as bad."""
 
-    def __init__(self, cube: Any, mask: Any = None, dims: Any = None, is_complex_allowed: bool = False) -> None:
-        self.array = as_cube(cube)
-        count = self.array.sizes["band"]
-        if self.array.dtype.kind == "c" and not is_complex_allowed:
-            raise SpdflowError(
-                "This cube is complex, as radar channels are. Make a field of it first, with covariance."
-            )
-        if count > LARGEST_MATRIX:
-            raise SpdflowError(
-                f"The cube has {count:,} bands, and the limit is {LARGEST_MATRIX:,}. Is `band` the right dim?"
-            )
-        self.dims = spatial_dims(self.array, dims)
-        self.axes = [pixel_dims(self.array).index(dim) for dim in self.dims]
-        self.data, self.dtype = lazy(self.array), float_type(self.array.dtype)
-        self.mask = as_mask(mask, self.array, self.data)
-        self.notes: list[str] = []
-        used = np.flatnonzero(self.array["bbl"].values) if "bbl" in self.array.coords else np.arange(count)
+    bands: Bands
+    uncovered: tuple[int, ...] = ()  # Sound bands that a signature lacks.
+
+    @classmethod
+    def of(cls, cube: CubeLike, mask: MapLike | None = None, dims: Dims | None = None, is_real: bool = True) -> "Cube":
+        array = as_cube(cube)
+        if array.dtype.kind == "c" and is_real:
+            raise SpdflowError("This cube is complex, as radar channels are. Make a field of it with covariance.")
+        if (count := array.sizes["band"]) > LARGEST_MATRIX:
+            raise SpdflowError(f"There are {count:,} bands, and the limit is {LARGEST_MATRIX:,}. Is `band` that dim?")
+        used, data = np.flatnonzero(array["bbl"].values) if "bbl" in array.coords else np.arange(count), lazy(array)
         if not used.size:
             raise SpdflowError("The list of bad bands, `bbl`, marks every band as bad.")
-        self.bands = Bands(used, nodata_of(self.array))
-        self.uncovered = used[:0]  # Sound bands that a signature lacks.
+        mask, bands = as_mask(mask, array, data), Bands(used, nodata_of(array))
+        return cls(array, data, mask, spatial_dims(array, dims), is_costly(cube), bands=bands)
 
-    def spread(self, values: list[Any], elsewhere: Any = 0) -> list[Any]:
-        """One value for each spatial dim, as one for each pixel axis."""
-        by_axis = dict(zip(self.axes, values, strict=True))
-        return [by_axis.get(axis, elsewhere) for axis in range(self.data.ndim - 1)]
+    @property
+    def dtype(self) -> np.dtype:
+        """Of results."""
+        return float_type(self.array.dtype)
 
-    def keep(self, which: np.ndarray) -> None:
-        """Use only these of the bands now in use."""
-        self.bands = replace(self.bands, used=self.bands.used[which])
+    def keeping(self, which: np.ndarray) -> "Cube":
+        """With only these of the bands now in use."""
+        return replace(self, bands=replace(self.bands, used=self.bands.used[which]))
 
-    def drop_empty_bands(self) -> bool:
-        """Leave out bands with no data anywhere, which would make every pixel missing. Says if there were any."""
+    def without_empty_bands(self) -> "Cube":
+        """A band with no data anywhere would make every pixel missing."""
         (counts,) = reduce("Looking for data", functools.partial(_count_present, self.bands), [self.data, self.mask])
-        if counts.any() and not counts.all():
-            self.keep(counts > 0)
-            return True
-        return False
+        return self.keeping(counts > 0) if counts.any() else self
 
     def count(self) -> np.ndarray:
         """How many pixels are missing and valid."""

@@ -10,9 +10,10 @@ import xarray as xr
 
 from spdflow.blocks.budget import auto_chunks, regular
 from spdflow.errors import SpdflowError
+from spdflow.model.schema import GRID_ATTRS, picked
+from spdflow.model.types import Chunks, Dims
 
 VALUE_DIMS = ("element", "band")
-GRID_ATTRS = ("affine", "nifti", "crs", "transform")  # They place the pixels, whatever the pixels hold.
 
 _SPATIAL = {
     *"xyzw", "row", "rows", "col", "cols", "column", "columns", "line", "lines", "sample", "samples", "slice",
@@ -24,12 +25,6 @@ _NOT_SPATIAL = {
 }  # fmt: skip
 
 
-def float_type(dtype: Any) -> np.dtype:
-    """float64 for double precision, and float32 for anything else."""
-    dtype = np.dtype(dtype)
-    return np.dtype(np.float64 if dtype.kind in "fc" and np.finfo(dtype).bits >= 64 else np.float32)
-
-
 def default_dims(count: int) -> tuple[str, ...]:
     return (*(f"axis{i}" for i in range(count - 4)), *"wzyx"[max(4 - count, 0) :])
 
@@ -38,7 +33,7 @@ def pixel_dims(array: xr.DataArray) -> tuple[Hashable, ...]:
     return tuple(dim for dim in array.dims if dim not in VALUE_DIMS)
 
 
-def spatial_dims(array: xr.DataArray, named: Any = None) -> tuple[Hashable, ...]:
+def spatial_dims(array: xr.DataArray, named: Dims | None = None) -> tuple[Hashable, ...]:
     """The dims that a window spans: those named, or else all that are not a time, a subject or the like."""
     dims = pixel_dims(array)
     if named is not None:
@@ -95,41 +90,24 @@ def chunks_for(sizes: Mapping[Any, int], itemsize: int, chunks: Any, stored: Seq
     return tuple(result.get(dim, (size,)) for dim, size in sizes.items())
 
 
-def lazy(array: xr.DataArray, chunks: Any = None) -> da.Array:
+def lazy(array: xr.DataArray, chunks: Chunks | None = None) -> da.Array:
     """An array's data as a Dask array with each pixel's values in one chunk. It keeps its own chunks by default."""
-    if not isinstance(array.data, da.Array):
+    if array.chunks is None:  # It may still be in a file that xarray opened.
         sizes = chunks_for(array.sizes, array.dtype.itemsize, "auto" if chunks is None else chunks)
-        return da.from_array(array.values, sizes, name=False)
+        return array.variable.chunk(dict(zip(array.dims, sizes, strict=True)), from_array_kwargs={"name": False}).data
     if chunks is not None:
         return array.data.rechunk(chunks_for(array.sizes, array.dtype.itemsize, chunks))
     own = zip(array.dims, array.data.chunks, strict=True)
     return array.data.rechunk(tuple(-1 if dim in VALUE_DIMS else tuple(filter(None, c)) or c for dim, c in own))
 
 
-def grid_attrs(array: xr.DataArray) -> dict[str, Any]:
-    return {key: array.attrs[key] for key in GRID_ATTRS if key in array.attrs}
-
-
 def on_grid(
-    like: xr.DataArray, data: Any, name: Hashable = None, last: Mapping[str, Any] | None = None, **attrs: Any
+    like: xr.DataArray, data: da.Array, name: Hashable = None, last: Mapping[str, Any] | None = None, **attrs: Any
 ) -> xr.DataArray:
     """New values on the pixels of `like`. `last` gives the coordinates of one more dim, its own first."""
     dims = pixel_dims(like)
     coords = {key: coord.variable for key, coord in like.coords.items() if set(coord.dims) <= set(dims)}
     coords |= {key: values for key, values in (last or {}).items() if values is not None}
-    result = xr.DataArray(data, coords, (*dims, *list(last or ())[:1]), attrs=grid_attrs(like) | attrs)
+    result = xr.DataArray(data, coords, (*dims, *list(last or ())[:1]), attrs=picked(like, GRID_ATTRS) | attrs)
     result.name = name  # Otherwise it takes the Dask array's.
-    result.encoding = {key: like.encoding[key] for key in ("source",) if key in like.encoding}
     return result
-
-
-def with_values(like: xr.DataArray, data: Any, notes: Sequence[str] = ()) -> xr.DataArray:
-    """`like` with other data, and with the notes of the step that made it."""
-    result = like.copy(data=data, deep=False)
-    result.attrs = {key: value for key, value in like.attrs.items() if key != "notes"} | note_attrs(notes)
-    result.encoding = {key: like.encoding[key] for key in ("source",) if key in like.encoding}
-    return result
-
-
-def note_attrs(notes: Sequence[str]) -> dict[str, list[str]]:
-    return {"notes": list(notes)} if notes else {}

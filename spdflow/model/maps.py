@@ -12,9 +12,10 @@ from spdflow.blocks.journal import State
 from spdflow.blocks.reduction import Region, reduce
 from spdflow.blocks.window import with_last_axis
 from spdflow.errors import SpdflowError
-from spdflow.model.fields import nodata_of
-from spdflow.model.grids import VALUE_DIMS, pixel_dims, spatial_dims
+from spdflow.model.grids import VALUE_DIMS, lazy, pixel_dims, spatial_dims
 from spdflow.model.placement import affine_of, transform_of
+from spdflow.model.schema import nodata_of
+from spdflow.model.types import MapLike
 
 MOST_CLASSES = 4096
 
@@ -31,7 +32,7 @@ def aligned(values: Any, image: xr.DataArray, data: da.Array, what: str, fill: f
             values.squeeze([d for d in VALUE_DIMS if values.sizes.get(d) == 1], drop=True),
             nodata_of(values),
         )
-        values = _reoriented(values, image, what)
+        values = reoriented(values, image, what)
         is_named = set(values.dims) <= set(dims) and not is_npy
         values = values if is_named else values.data
     if not isinstance(values, xr.DataArray):
@@ -48,8 +49,7 @@ def aligned(values: Any, image: xr.DataArray, data: da.Array, what: str, fill: f
     chunks = dict(zip(dims, data.chunks, strict=False))
     values = values.transpose(*(dim for dim in dims if dim in values.dims))
     own_chunks = tuple(chunks[dim] for dim in values.dims)
-    array = values.data
-    array = array.rechunk(own_chunks) if isinstance(array, da.Array) else da.from_array(array, own_chunks, name=False)
+    array = lazy(values, own_chunks)
     if array.ndim < len(dims):
         array = array[tuple(slice(None) if dim in values.dims else None for dim in dims)]
         array = da.broadcast_to(array, data.shape[:-1], chunks=data.chunks[:-1])
@@ -61,14 +61,14 @@ def _filled(nodata: float, fill: float, block: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(block) | (block == nodata), fill, block)
 
 
-def _refuse_shape(what: str, values: Any, image: xr.DataArray) -> None:
+def _refuse_shape(what: str, values: xr.DataArray | np.ndarray, image: xr.DataArray) -> None:
     grid = tuple(image.sizes[dim] for dim in pixel_dims(image))
     raise SpdflowError(
         f"The {what} has shape {values.shape} ({values.dtype}), but needs one number for each of {grid} pixels."
     )
 
 
-def _reoriented(values: xr.DataArray, image: xr.DataArray, what: str) -> xr.DataArray:
+def reoriented(values: xr.DataArray, image: xr.DataArray, what: str) -> xr.DataArray:
     """Where both arrays are placed in the world, follow that: a file may store its axes flipped or swapped."""
     if "affine" in values.attrs and "affine" in image.attrs:
         dims, change = "xyz", np.linalg.solve(affine_of(values), affine_of(image))
@@ -113,11 +113,11 @@ def _along(values: xr.DataArray, dim: Hashable, wanted: np.ndarray, what: str) -
     raise SpdflowError(f"The {what} lies on another grid: its coordinates along {dim} differ from the image's.")
 
 
-def as_mask(mask: Any, image: xr.DataArray, data: da.Array) -> da.Array | None:
+def as_mask(mask: MapLike | None, image: xr.DataArray, data: da.Array) -> da.Array | None:
     return None if mask is None else aligned(mask, image, data, "mask").astype(bool)
 
 
-def as_labels(labels: Any, image: xr.DataArray, data: da.Array, what: str) -> tuple[da.Array, np.ndarray]:
+def as_labels(labels: MapLike, image: xr.DataArray, data: da.Array, what: str) -> tuple[da.Array, np.ndarray]:
     """A label map as each pixel's position in the list of classes, or −1 for none; and that list."""
     array = aligned(labels, image, data, what)
     (found,) = reduce(
@@ -148,7 +148,7 @@ def _positions(classes: np.ndarray, block: np.ndarray) -> np.ndarray:
     return np.where(block > 0, np.searchsorted(classes, block), -1)
 
 
-def by_class(groups: np.ndarray) -> Iterator[tuple[int, Any]]:
+def by_class(groups: np.ndarray) -> Iterator[tuple[int, slice | np.ndarray]]:
     """Each class in a flat array of positions, with an index that picks its members. −1 is no class."""
     if groups.size and groups.min() == groups.max():
         if groups[0] >= 0:

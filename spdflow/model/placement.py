@@ -11,6 +11,8 @@ import numpy as np
 import xarray as xr
 
 from spdflow.errors import SpdflowError
+from spdflow.model.schema import matrix_of
+from spdflow.model.types import Labeled
 
 
 def volume_coords(affine: np.ndarray, shape: Sequence[int], unit: str = "mm") -> dict[str, xr.Variable]:
@@ -54,12 +56,12 @@ def pixel_sizes(array: xr.DataArray, dims: Sequence[Hashable]) -> list[float] | 
         is_comparable = len({array[dim].attrs.get("units") for dim in dims}) == 1 and all(steps)
         return [abs(step) for step in steps if step] if is_comparable else None
     if "affine" in array.attrs and set(dims) <= set("xyz"):
-        sizes = np.linalg.norm(np.array(array.attrs["affine"], float)[:3, :3], axis=0)
+        sizes = np.linalg.norm(affine_of(array, ())[:3, :3], axis=0)
         return [float(sizes["xyz".index(str(dim))]) for dim in dims]
     return None
 
 
-def _kept(array: Any, dim: Hashable, origin: float, spacing: float) -> tuple[float, float]:
+def _kept(array: Labeled, dim: Hashable, origin: float, spacing: float) -> tuple[float, float]:
     """The first index and the step, in the original grid, of the pixels that an array has along a dim."""
     if dim not in array.coords:
         return 0.0, 1.0
@@ -72,16 +74,16 @@ def _kept(array: Any, dim: Hashable, origin: float, spacing: float) -> tuple[flo
     return first, stride
 
 
-def affine_of(array: Any, dims: Sequence[Hashable] = "xyz") -> np.ndarray:
+def affine_of(array: Labeled, dims: Sequence[Hashable] = "xyz") -> np.ndarray:
     """From the voxel indices that an array now has along `dims` to RAS millimeters."""
-    base = np.array(array.attrs.get("affine", np.eye(4)), float)
+    base = matrix_of(array, "affine", np.eye(4))
     crop = np.eye(4)
     for axis, (dim, size) in enumerate(zip(dims, np.linalg.norm(base[:3, :3], axis=0), strict=False)):
         crop[axis, 3], crop[axis, axis] = _kept(array, dim, 0.0, size)
     return base @ crop
 
 
-def transform_of(array: Any, y: Hashable, x: Hashable) -> list[float] | None:
+def transform_of(array: Labeled, y: Hashable, x: Hashable) -> list[float] | None:
     """The transform of the pixels that an array now has. None if nothing places them on a map."""
     if "transform" not in array.attrs and not (crs_of(array) and {y, x} <= set(array.coords)):
         return None
@@ -93,7 +95,13 @@ def transform_of(array: Any, y: Hashable, x: Hashable) -> list[float] | None:
     return (np.reshape(base, (2, 3)) @ crop).ravel().tolist()
 
 
-def crs_of(array: Any) -> str | None:
+def is_elsewhere(a: Labeled, b: Labeled) -> bool:
+    """Whether two arrays were read from files whose grids differ."""
+    names = {"affine", "transform"} & a.attrs.keys() & b.attrs.keys()
+    return not all(np.allclose(np.ravel(a.attrs[name]), np.ravel(b.attrs[name]), rtol=1e-12) for name in names)
+
+
+def crs_of(array: Labeled) -> str | None:
     """From the attribute `crs`, or from the coordinate that rioxarray keeps."""
     marked = array.coords["spatial_ref"].attrs if "spatial_ref" in array.coords else {}
     return array.attrs.get("crs") or marked.get("crs_wkt")

@@ -45,3 +45,8 @@ def linear_map(turn: np.ndarray) -> np.ndarray:
     """The matrix M for which `coefficients @ M` is the tensor turned by `turn`."""
     turned = np.einsum("cijkl,pi,qj,rk,sl->cpqrs", BASIS, turn, turn, turn, turn, optimize=True)
     return turned[:, *np.transpose(INDICES)]
+
+
+def lifted_turn(turn: np.ndarray) -> np.ndarray:
+    """The 6×6 matrix that turns a lifted tensor as `turn` does its axes."""
+    return np.einsum("aij,ik,jl,bkl->ab", _MANDEL, turn, turn, _MANDEL)

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from spdflow import simulate, verbs
-from spdflow.analysis.distance import distance
+import spdflow as spd
+from spdflow import simulate
 from spdflow.io import files
+from spdflow.model.types import Labeled
 from spdflow.plotting.plot import plot
 
 _SHAPE, _CHUNK = (256, 256), 64
@@ -21,7 +22,7 @@ def demo(folder: str | None, overwrite: bool) -> Iterator[str]:
     picture = files.stage_for(place / "demo.png", overwrite, is_picture=True)
     picture.check([picture.path])
 
-    def stored(obj: object, name: str) -> object:
+    def stored(obj: Labeled, name: str) -> Labeled:
         files.save(obj, place / name, overwrite=overwrite)
         return files.open(place / name, chunks=_CHUNK)
 
@@ -31,12 +32,12 @@ def demo(folder: str | None, overwrite: bool) -> Iterator[str]:
     )
     quadrant, quarter = simulate.quadrants(_SHAPE).values - 1, simulate.quarters(_SHAPE).values
     truth = simulate.RADAR_COVARIANCES[quadrant] * 3.0 ** quarter[..., None, None]
-    noisy = stored(verbs.covariance(simulate.radar(_SHAPE, chunks=_CHUNK), window=3), "noisy.zarr")
-    filtered = stored(verbs.smooth(noisy, "bhattacharyya-median", window=11), "filtered.zarr")
-    errors = [float(distance(field, truth, "riemann").mean()) for field in (noisy, filtered)]
+    noisy = stored(spd.covariance(simulate.radar(_SHAPE, chunks=_CHUNK), window=3), "noisy.zarr")
+    filtered = stored(spd.smooth(noisy, "bhattacharyya-median", window=11), "filtered.zarr")
+    errors = [float(spd.distance(field, truth, "riemann").mean()) for field in (noisy, filtered)]
     yield f"Error before filtering: {errors[0]:.3f} (the mean Riemannian distance from the true covariance)"
     yield f"Error after filtering: {errors[1]:.3f}"
-    classes = verbs.cluster(filtered, 16, context=True, truth=1 + 4 * quadrant + quarter)
+    classes = spd.cluster(filtered, 16, context=True, truth=1 + 4 * quadrant + quarter)
     stored(classes, "classes.zarr")
     yield f"Clustering into 16 classes puts {float(classes['purity']):.1%} of the pixels in the right one."
 

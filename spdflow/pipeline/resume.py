@@ -28,7 +28,7 @@ def job_name(pipeline: Pipeline, source: Any, inputs: Collection[str]) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
-def _digest(value: Any) -> str:
+def _digest(value: object) -> str:
     """For an array given as an option from Python."""
     from dask.base import tokenize
 

@@ -1,6 +1,7 @@
 """The one runner, for pipeline files and for single verbs."""
 
 import contextlib
+import inspect
 import os
 import time
 import warnings
@@ -9,17 +10,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from spdflow import simulate
-from spdflow.blocks.journal import journal
+from spdflow.blocks.journal import Journal
+from spdflow.blocks.run import running
 from spdflow.blocks.workers import check_workers, computing_on
 from spdflow.errors import SpdflowWarning
 from spdflow.io import files, formats
 from spdflow.io.formats import zarr_store
-from spdflow.io.sources import Request, is_remote, sources_of
+from spdflow.io.sources import is_remote, sources_of
 from spdflow.io.staging import Stage
 from spdflow.io.writing import Writer
-from spdflow.model.provenance import record
+from spdflow.model.provenance import sign
+from spdflow.model.types import FilePath, Labeled
 from spdflow.pipeline import checks, plan, resume, spec, summary
-from spdflow.verbs import VERBS, names_a_file
+from spdflow.verbs import opened
 
 
 @dataclass
@@ -34,11 +37,11 @@ class Report:
 
 
 def run(
-    pipeline: str | os.PathLike[str] | Mapping[str, Any],
+    pipeline: FilePath | Mapping[str, object],
     *,
-    input: Any = None,
-    output_dir: Any = None,
-    settings: Mapping[str, Any] | None = None,
+    input: FilePath | None = None,
+    output_dir: FilePath | None = None,
+    settings: Mapping[str, object] | None = None,
     overwrite: bool = False,
     dry_run: bool = False,
     workers: int | None = None,
@@ -55,10 +58,16 @@ def run(
         Replace the file's input, and the folder of its outputs.
     settings
         Replace options: `{"classes.k": 8, "classes.output": "map.tif", "input.chunks": 256}`.
+    overwrite
+        Replace earlier outputs.
     dry_run
         Check everything and report the steps, chunks, memory and sizes, but write nothing.
     workers, memory_limit, scheduler
         Start so many local processes, each with that memory, or use the cluster at an address.
+
+    Returns
+    -------
+    A report, with the paths written as `outputs` and the summary as `lines`.
 
     Examples
     --------
@@ -69,12 +78,15 @@ def run(
     started, checked = time.monotonic(), spec.load(pipeline)
     spec.override(checked, input, output_dir, settings or {})
     checks.check_options(checked)
-    plan.sketches(checked, _opened(checked.input))  # Starting a cluster takes seconds, so refuse bad input first.
+    plan.sketches(
+        checked, source := _opened(checked.input)
+    )  # Starting a cluster takes seconds, so refuse bad input first.
     with (
         computing_on(workers, memory_limit, scheduler),
         warnings.catch_warnings(action="ignore", category=SpdflowWarning),
     ):
-        source = _opened(checked.input)
+        if (workers, memory_limit, scheduler) != (None, None, None):  # Their memory decides the chunks.
+            source = _opened(checked.input)
         inputs = _inputs(checked, source)
         stages = _stages(checked, overwrite, resume.job_name(checked, source, inputs), inputs)
         if dry_run:
@@ -88,29 +100,23 @@ def _shown(path: str) -> str:
     return path if is_remote(path) else min(path, os.path.relpath(path), key=len)
 
 
-def _opened(given: spec.Input) -> Any:
+def _opened(given: spec.Input) -> Labeled:
     if given.path is not None:
         source = files.open(given.path, order=given.order, chunks=given.chunks)
     else:
         source = getattr(simulate, str(given.simulate))(*[given.shape] if given.shape else [], chunks=given.chunks)
-    record(
-        source,
-        source,
-        {"verb": "open", "path": given.path} if given.path else {"verb": "simulate", "scene": given.simulate},
-    )
+    step = {"verb": "open", "path": given.path} if given.path else {"verb": "simulate", "scene": given.simulate}
+    sign(source, [source], {**step})
     return source
 
 
-def _inputs(pipeline: spec.Pipeline, source: Any) -> set[str]:
+def _inputs(pipeline: spec.Pipeline, source: Labeled) -> set[str]:
     """Every file that the run reads. Opening each also checks it."""
     inputs = sources_of(source)
     for step in pipeline.steps:
-        for key, value in step.options.items():
-            if key not in step.references and names_a_file(key, value):
-                with spec.naming(pipeline, step, key):
-                    inputs |= {str(formats.located(value))} | (
-                        set() if key in ("bvals", "bvecs") else sources_of(files.open(value))
-                    )
+        for key, path in step.files.items():
+            with spec.naming(pipeline, step, key):
+                inputs |= {str(formats.located(path)), *sources_of(opened(step.row.option(key), path))}
     return inputs
 
 
@@ -123,7 +129,7 @@ def _stages(pipeline: spec.Pipeline, overwrite: bool, job: str, inputs: set[str]
     return stages
 
 
-def _staged(pipeline: spec.Pipeline, source: Any, stages: Sequence[Stage], inputs: set[str]) -> Report:
+def _staged(pipeline: spec.Pipeline, source: Labeled, stages: Sequence[Stage], inputs: set[str]) -> Report:
     """No output is put in place until all are whole. The first stage keeps the journal, and is cleared last."""
     with contextlib.ExitStack() as stack:
         for stage in stages:
@@ -134,8 +140,7 @@ def _staged(pipeline: spec.Pipeline, source: Any, stages: Sequence[Stage], input
         else:
             shared = [s for s, output in zip(stages, pipeline.outputs, strict=True) if not output.is_picture]
             check_workers([*inputs, *(path for stage in shared for path in stage.for_workers)])
-            with journal(stages[0].folder / "journal"):
-                _work(pipeline, source, stages, (shared or stages)[0], report)
+            _work(pipeline, source, stages, (shared or stages)[0], report)
             for stage in reversed(stages):
                 stage.mark_ready()
         for stage in stages:
@@ -143,27 +148,29 @@ def _staged(pipeline: spec.Pipeline, source: Any, stages: Sequence[Stage], input
     return report
 
 
-def _work(pipeline: spec.Pipeline, source: Any, stages: Sequence[Stage], spare: Stage, report: Report) -> None:
+def _work(pipeline: spec.Pipeline, source: Labeled, stages: Sequence[Stage], spare: Stage, report: Report) -> None:
     results, said = {spec.INPUT: source}, {}
     writer = Writer(spare.scratch)
-    for step in [None, *pipeline.steps]:
+    for number, step in enumerate([None, *pipeline.steps]):
         name = step.name if step else spec.INPUT
-        if step is not None:
-            with spec.naming(pipeline, step):
-                results[name], tallies = _applied(step, results)
-            said[name] = [] if step.verb == "convert" else summary.facts(results[name]), tallies
-            writer.tally = [*writer.tally, *(tally.array for tally in tallies)]
-            if plan.is_kept(pipeline, step):
-                zarr_store.write(results[name], spare.shared(f"{name}.zarr"), writer)
-                results[name] = zarr_store.read(
-                    spare.shared(f"{name}.zarr"),
-                    Request(pipeline.input.chunks if step.verb != "covariance" else "auto"),
-                )
-        for output, stage in zip(pipeline.outputs, stages, strict=True):
-            if output.step == name:
-                writer.scratch = stage.scratch
-                report.outputs += map(str, _written(results[name], output, stage, writer))
-    writer.store([])
+        with running(journal=Journal(stages[0].folder / "journal" / f"{number}-{name}")):
+            if step is not None:
+                with spec.naming(pipeline, step):
+                    results[name], tallies = _applied(step, results)
+                said[name] = summary.facts(results[name]) if step.row.gives else [], tallies
+                writer.tally = [*writer.tally, *(tally.array for tally in tallies)]
+                if plan.is_kept(pipeline, step):
+                    zarr_store.write(results[name], kept := spare.shared(f"{name}.zarr"), writer)
+                    # Chunks that suit a cube do not suit its covariances.
+                    results[name] = files.open(
+                        kept, chunks="auto" if step.verb == "covariance" else pipeline.input.chunks
+                    )
+            for output, stage in zip(pipeline.outputs, stages, strict=True):
+                if output.step == name:
+                    writer.scratch = stage.scratch
+                    report.outputs += map(str, _written(results[name], output, stage, writer))
+            if number == len(pipeline.steps):
+                writer.store([])
     for name, (lines, tallies) in said.items():
         lines += [tally.words(writer.sums[tally.array.name]) for tally in tallies]
         report.lines += [f"{name}: {line}" for line in lines] if len(said) > 1 else lines
@@ -171,14 +178,14 @@ def _work(pipeline: spec.Pipeline, source: Any, stages: Sequence[Stage], spare: 
 
 def _applied(step: spec.Step, results: dict[str, Any]) -> tuple[Any, list[summary.Tally]]:
     before, options = results[step.input], step.options | {key: results[name] for key, name in step.references.items()}
-    if step.verb == "smooth":
-        result, status = VERBS[step.verb](before, **options, return_status=True)
+    if "return_status" in inspect.signature(step.row.function).parameters:
+        result, status = step.row.function(before, **options, return_status=True)
     else:
-        result, status = VERBS[step.verb](before, **options), None
-    return result, [] if step.verb == "convert" else summary.tallies(before, result, status)
+        result, status = step.row.function(before, **options), None
+    return result, summary.tallies(before, result, status) if step.row.gives else []
 
 
-def _written(result: Any, output: spec.Output, stage: Stage, writer: Writer) -> list[Any]:
+def _written(result: Labeled, output: spec.Output, stage: Stage, writer: Writer) -> list[Any]:
     if not output.is_picture:
         return files.write(result, stage, output.convention, writer)
     from spdflow.plotting.plot import figure_of

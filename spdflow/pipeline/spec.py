@@ -9,9 +9,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator, model_validator
 
+from spdflow.catalog.options import PICTURES
+from spdflow.catalog.verbs import STEPS, Verb
 from spdflow.errors import SpdflowError
 from spdflow.io.sources import is_remote, reading
-from spdflow.verbs import FILE_OPTIONS, names_a_file
+from spdflow.model.types import FilePath
 
 INPUT = "input"
 
@@ -20,22 +22,20 @@ class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class _WithPath(_Strict):
-    @model_validator(mode="before")
-    @classmethod
-    def _bare_path(cls, value: Any) -> Any:
-        return {"path": os.fspath(value)} if isinstance(value, str | os.PathLike) else value
-
-
-class Input(_WithPath):
+class Input(_Strict):
     path: str | None = None
     simulate: Literal["tensors", "radar", "spectra"] | None = None
     shape: list[PositiveInt] | None = Field(None, min_length=2, max_length=3)
     order: str | None = None
     chunks: Any = "auto"
 
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_path(cls, value: object) -> object:
+        return {"path": os.fspath(value)} if isinstance(value, str | os.PathLike) else value
 
-class Output(_WithPath):
+
+class Output(_Strict):
     step: str
     path: str
     convention: str | None = None
@@ -44,7 +44,7 @@ class Output(_WithPath):
 
     @property
     def is_picture(self) -> bool:
-        return self.path.lower().endswith((".png", ".pdf", ".svg"))
+        return self.path.lower().endswith(PICTURES)
 
 
 class Step(_Strict):
@@ -69,13 +69,21 @@ class Step(_Strict):
         return self.model_extra
 
     @property
+    def row(self) -> Verb:
+        """An unknown verb, which the checks refuse, has no options until then."""
+        return STEPS.get(self.verb.lower(), STEPS["convert"])
+
+    @property
     def references(self) -> dict[str, str]:
         """The options that stand for an earlier step's result, and that step's name."""
-        return {
-            key: v[1:]
-            for key, v in self.options.items()
-            if key in FILE_OPTIONS and isinstance(v, str) and v.startswith("@")
-        }
+        texts = {key: value for key, value in self.options.items() if isinstance(value, str)}
+        return {key: text[1:] for key, text in texts.items() if self.row.option(key).file and text.startswith("@")}
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The options that name a file."""
+        paths = {key: value for key, value in self.options.items() if self.row.option(key).names_a_file(value)}
+        return {key: os.fspath(path) for key, path in paths.items() if key not in self.references}
 
 
 class Pipeline(_Strict):
@@ -112,28 +120,28 @@ def load(source: str | os.PathLike[str] | Mapping[str, Any]) -> Pipeline:
     if (pipeline.input.path is None) == (pipeline.input.simulate is None):
         raise SpdflowError("input: give either path or simulate.")
 
-    def resolved(path: Any) -> str:
+    def resolved(path: str) -> str:
         return path if is_remote(path) else str(folder.absolute() / Path(path).expanduser())
 
     before = INPUT
     for step in pipeline.steps:
         step.name, step.input = step.name or step.verb, step.input.removeprefix("@") or before
         before = step.name
-        for key, value in step.options.items():
-            if key not in step.references and names_a_file(key, value):
-                step.options[key] = resolved(value)
+        step.options.update({key: resolved(path) for key, path in step.files.items()})
     pipeline.input.path = pipeline.input.path and resolved(pipeline.input.path)
     for output in pipeline.outputs:
         output.step, output.path = output.step.removeprefix("@"), resolved(output.path)
     return pipeline
 
 
-def override(pipeline: Pipeline, input: Any, output_dir: Any, settings: Mapping[str, Any]) -> None:
+def override(
+    pipeline: Pipeline, input: FilePath | None, output_dir: FilePath | None, settings: Mapping[str, Any]
+) -> None:
     """Change a pipeline from outside its file, so these paths are relative to the working directory."""
     if input is not None:
         pipeline.input.path, pipeline.input.simulate, pipeline.input.shape = os.fspath(input), None, None
     for output in pipeline.outputs if output_dir is not None else ():
-        output.path = f"{os.fspath(output_dir).rstrip('/')}/{Path(output.path).name}"
+        output.path = f"{str(output_dir).rstrip('/')}/{Path(output.path).name}"
     steps = {step.name: step for step in pipeline.steps}
     for address, value in settings.items():
         name, _, key = address.partition(".")

@@ -1,7 +1,7 @@
 """What a run tells its user about each step. Counts travel as data, summed while the result is written."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -9,13 +9,17 @@ import numpy as np
 import xarray as xr
 
 from spdflow.blocks.window import map_pixels, with_last_axis
+from spdflow.catalog.forms import Form
 from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.matrix.features import fractional_anisotropy
 from spdflow.kernels.matrix.validity import Rule, validity_of
 from spdflow.kernels.window.average import Status
 from spdflow.model import quartic
-from spdflow.model.fields import DIFFUSION_KINDS, is_field, kind_of, mix
+from spdflow.model.fields import as_field, mix
 from spdflow.model.grids import lazy
 from spdflow.model.scene import Scene
+from spdflow.model.schema import form_of, is_a, kind_of, notes_of
+from spdflow.model.types import Labeled
 
 VALIDITY_NAMES = ("missing", "not positive definite", "usable")
 
@@ -25,7 +29,7 @@ class Tally(NamedTuple):
     words: Callable[[np.ndarray], str]
 
 
-def counted(names: Any, counts: np.ndarray) -> str:
+def counted(names: Sequence[str], counts: np.ndarray) -> str:
     return "Pixels: " + ", ".join(f"{int(count):,} {name}" for name, count in zip(names, counts, strict=True)) + "."
 
 
@@ -50,12 +54,12 @@ def tallies(before: Any, result: Any, status: xr.DataArray | None) -> list[Tally
                 functools.partial(counted, names),
             )
         ]
-        if kind_of(result) in DIFFUSION_KINDS:
-            arrays = [lazy(Scene(before).array).rechunk(result.data.chunks), result.data, codes]
+        if kind_of(result).family == "diffusion":
+            arrays = [lazy(as_field(before)).rechunk(result.data.chunks), result.data, codes]
             found.append(Tally(map_pixels(_diffusion_sums, arrays, 5, float), _diffusion_words))
         return found
-    if is_field(result):
-        scene = Scene(result)
+    if is_a(result, Form.FIELD):
+        scene = Scene.of(result)
         validity = map_pixels(functools.partial(_validities, scene.basic_rule), [scene.data], 3, bool)
         return [Tally(validity, functools.partial(counted, VALIDITY_NAMES[::-1]))]
     array = next(iter(result.values())) if isinstance(result, xr.Dataset) else result
@@ -72,7 +76,7 @@ def _diffusion_sums(before: np.ndarray, after: np.ndarray, status: np.ndarray) -
     for at, block in (1, before[fine]), (3, after[fine]):
         planes = (block if block.shape[-1] == 6 else mix(quartic.SECOND_ORDER, np.nan, block)).T.astype(float)
         mean, square = sum(planes[Packing(3).diagonal]) / 3, np.einsum("e,ek,ek->k", [1, 2, 2, 1, 2, 1], planes, planes)
-        out[at, fine], out[at + 1, fine] = np.sqrt(np.maximum(1.5 - 4.5 * mean**2 / square, 0)), np.log(mean)
+        out[at, fine], out[at + 1, fine] = fractional_anisotropy(square - 3 * mean**2, square), np.log(mean)
     return np.moveaxis(out, 0, -1)
 
 
@@ -86,12 +90,12 @@ def _diffusion_words(sums: np.ndarray) -> str:
     )
 
 
-def facts(result: Any) -> list[str]:
+def facts(result: Labeled) -> list[str]:
     """A result's notes, and the figures that it holds."""
-    lines = list(result.attrs.get("notes", ()))
+    lines = notes_of(result)
     if not isinstance(result, xr.Dataset):
         return lines
-    if "labels" in result and "pixels" in result:
+    if form_of(result) == Form.CLASSES and {"labels", "pixels"} <= set(result):
         sizes = result["pixels"].values
         lines.append(f"{len(sizes)} classes, of {sizes.min():,} to {sizes.max():,} pixels.")
         lines.append(counted(["labeled", "missing"], np.array([sizes.sum(), result["labels"].size - sizes.sum()])))

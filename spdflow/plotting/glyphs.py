@@ -1,22 +1,21 @@
 """Glyphs for tensors of either rank: the diffusivity in each direction of the plane that is shown."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
 from spdflow.analysis.features import features
 from spdflow.model import quartic
-from spdflow.model.conventions import TENSOR_CONVENTIONS, in_frame
-from spdflow.model.fields import as_field, is_quartic, to_matrices
-from spdflow.model.placement import affine_of
+from spdflow.model.conventions import in_plain_axes
+from spdflow.model.fields import as_field, to_matrices
+from spdflow.model.schema import QUARTIC, kind_of
 from spdflow.plotting.images import frame
 
 MOST_GLYPHS = 40  # Along a side.
 
 
-def draw_glyphs(ax: Any, plane: xr.DataArray) -> None:
+def draw_glyphs(ax: Axes, plane: xr.DataArray) -> None:
     """An ellipse for rank 2, and the profile D(g) for rank 4. The color is the principal direction's."""
     plane = as_field(plane)
     maps = features(plane)
@@ -26,8 +25,8 @@ def draw_glyphs(ax: Any, plane: xr.DataArray) -> None:
     angles = np.linspace(0, 2 * np.pi, 48, endpoint=False)
     circle = np.column_stack([np.cos(angles), np.sin(angles), 0 * angles])
     # Shapes are drawn along the voxel axes, whatever the frame of the components.
-    upright = in_frame(plane, TENSOR_CONVENTIONS["ants"].frame(affine_of(plane, ()))).compute()
-    if is_quartic(plane):
+    upright = in_plain_axes(plane).compute()
+    if kind_of(plane) == QUARTIC:
         outlines = np.maximum(upright.values @ quartic.monomials(circle).T, 0)[..., None] * circle[:, :2]
     else:
         outlines = circle[:, :2] @ to_matrices(upright).values[..., :2, :2]

@@ -6,19 +6,28 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.patches import Patch
 
 from spdflow.analysis.features import features
 from spdflow.errors import SpdflowError
-from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.matrix.features import FEATURES
 from spdflow.model.colors import class_colors
-from spdflow.model.conventions import convert
+from spdflow.model.conventions import in_convention
 from spdflow.model.cubes import nanometers
-from spdflow.model.fields import as_field, is_field, is_quartic, kind_of, nodata_of, packing_of
+from spdflow.model.fields import as_field
 from spdflow.model.grids import pixel_dims, spatial_dims
+from spdflow.model.schema import KINDS, PLAIN, is_tensors, nodata_of, packing_of
 
 MOST_PIXELS = 1000  # Along a side.
+_OTHER_MAPS: dict[str, tuple[str, str | float | None]] = {  # Besides the features: a title and a scale.
+    "rx": ("RX score", "log"),
+    "mixture_rx": ("Mixture RX score", "log"),
+    "ace": ("ACE score", None),
+    "matched_filter": ("Matched filter", None),
+    "trace": ("Trace", "log"),
+}
 
 
 def plane_of(array: xr.DataArray, index: int | None, most: int = MOST_PIXELS) -> xr.DataArray:
@@ -39,23 +48,19 @@ def plane_of(array: xr.DataArray, index: int | None, most: int = MOST_PIXELS) ->
     return plane.transpose(*[dim for dim in ("row", "column") if dim in plane.dims and dim not in shown], *shown, ...)
 
 
-def is_tensors(array: xr.DataArray) -> bool:
-    return is_field(array) and (is_quartic(array) or packing_of(array) == Packing(3))
-
-
-def frame(ax: Any, plane: xr.DataArray, title: str) -> dict[str, Any]:
+def frame(ax: Axes, plane: xr.DataArray, title: str) -> dict[str, Any]:
     """Label the axes. Returns `imshow`'s placement: a volume's y runs upwards, an image's rows downwards."""
     edges = []
-    for dim, set_label in zip(plane.dims[1::-1], (ax.set_xlabel, ax.set_ylabel), strict=True):
+    for dim, axis in zip(plane.dims[1::-1], (ax.xaxis, ax.yaxis), strict=True):
         values = plane[dim].values if plane[dim].dtype.kind in "fiu" else np.arange(plane.sizes[dim])
         half = (float(values[-1]) - float(values[0])) / (2 * len(values) - 2) if len(values) > 1 else 0.5
         edges.append((values[0] - half, values[-1] + half))
         unit = plane[dim].attrs.get("units", "pixels" if plane[dim].dtype.kind in "iu" else None)
-        set_label(plane[dim].attrs.get("long_name", dim) + (f" ({unit})" if unit else ""), parse_math=False)
+        axis.set_label_text(plane[dim].attrs.get("long_name", dim) + (f" ({unit})" if unit else ""), parse_math=False)
     ax.set_title(", ".join(filter(None, [title, plane.attrs.get("slice")])), fontsize=10, parse_math=False)
     ax.ticklabel_format(useOffset=False, style="plain")
     ax.locator_params(nbins=4)
-    is_volume = "affine" in plane.attrs or str(plane.attrs.get("kind")).startswith("diffusion")
+    is_volume = "affine" in plane.attrs or KINDS.get(plane.attrs.get("kind", ""), PLAIN).family == "diffusion"
     ratio = abs(np.diff(edges[0])[0] * plane.shape[0] / (np.diff(edges[1])[0] * plane.shape[1]))
     extent = (*edges[0], *(edges[1] if is_volume else edges[1][::-1]))
     aspect = "equal" if 0.1 < ratio < 10 else ratio  # Seconds against meters, say.
@@ -80,13 +85,13 @@ def _decibels(power: np.ndarray) -> np.ndarray:
         return 10 * np.log10(np.maximum(power, floor))
 
 
-def draw_field(ax: Any, plane: xr.DataArray) -> None:
+def draw_field(ax: Axes, plane: xr.DataArray) -> None:
     plane, packing = as_field(plane), packing_of(plane)
     if is_tensors(plane):
         draw_colors(ax, features(plane)["color"].compute().assign_attrs(plane.attrs))
         return
     if packing.complex and packing.n in (3, 4):
-        plane = convert(plane.assign_attrs(kind=kind_of(plane) or "radar-covariance"), f"T{packing.n}")
+        plane = in_convention(plane, f"T{packing.n}")
     power = _values(plane)[..., packing.diagonal]
     if not packing.complex or packing.n > 4:
         draw_map(ax, plane.isel(element=0, drop=True).copy(data=power.sum(axis=-1)).rename("trace"))
@@ -96,16 +101,17 @@ def draw_field(ax: Any, plane: xr.DataArray) -> None:
         draw_colors(ax, plane.isel(element=[0, 1, 2]).copy(data=power[..., [1, 2, 0]]).rename("pauli"))
 
 
-def draw_colors(ax: Any, plane: xr.DataArray) -> None:
-    """Three values a pixel: a radar's Pauli powers, or a tensor's direction."""
-    if plane.name == "pauli":
-        ax.imshow(_stretched(_decibels(plane.values)), **frame(ax, plane, "Pauli: T22 red, T33 green, T11 blue (dB)"))
+def draw_colors(ax: Axes, plane: xr.DataArray) -> None:
+    """A feature of three values."""
+    feature, values = FEATURES[str(plane.name)], plane.values
+    if isinstance(feature.scale, str):
+        colors = _stretched(_decibels(values) if feature.scale == "log" else values)
     else:
-        colors = np.nan_to_num(np.abs(plane.values)) * (1.3 if plane.name == "color" else 1)
-        ax.imshow(np.clip(colors, 0, 1), **frame(ax, plane, "Direction: x red, y green, z blue"))
+        colors = np.clip(np.nan_to_num(np.abs(values)) / feature.scale, 0, 1)
+    ax.imshow(colors, **frame(ax, plane, str(feature.colors)))
 
 
-def draw_cube(ax: Any, cube: xr.DataArray, index: int | None) -> None:
+def draw_cube(ax: Axes, cube: xr.DataArray, index: int | None) -> None:
     good = np.flatnonzero(cube["bbl"].values) if "bbl" in cube.coords else np.arange(cube.sizes["band"])
     bands, wavelengths = good[[len(good) * 5 // 6, len(good) // 2, len(good) // 6]], nanometers(cube)
     if wavelengths is not None and wavelengths[good].min() < 500 < 630 < wavelengths[good].max():
@@ -121,30 +127,21 @@ def draw_cube(ax: Any, cube: xr.DataArray, index: int | None) -> None:
     ax.imshow(_stretched(values), **frame(ax, plane, f"{title} as RGB"))
 
 
-def draw_map(ax: Any, plane: xr.DataArray) -> None:
-    values, name = (
-        np.abs(plane.values) if plane.dtype.kind == "c" else _values(plane),
-        str(plane.attrs.get("long_name", plane.name or "")),
-    )
-    finite = values[np.isfinite(values)]
+def draw_map(ax: Axes, plane: xr.DataArray) -> None:
+    values, name = np.abs(plane.values) if plane.dtype.kind == "c" else _values(plane), str(plane.name or "")
+    long_name, finite = plane.attrs.get("long_name", name), values[np.isfinite(values)]
+    title, top = _OTHER_MAPS.get(name, (long_name[:1].upper() + long_name[1:], None))
+    top = FEATURES[name].scale if name in FEATURES else top
     scale: dict[str, Any] = {}
-    if plane.name in ("rx", "mixture_rx", "span", "trace") and (finite > 0).any():
-        scale = {"norm": LogNorm(np.percentile(finite[finite > 0], 1), finite.max())}
-    elif plane.name in ("fa", "entropy", "anisotropy", "alpha"):
-        scale = {"vmin": 0, "vmax": 90 if plane.name == "alpha" else 1}
-    elif plane.name in ("md", "ad", "rd") and finite.size:
-        scale = {"vmin": 0, "vmax": np.percentile(finite, 99)}
-    title = {
-        "rx": "RX score",
-        "mixture_rx": "Mixture RX score",
-        "ace": "ACE score",
-        "matched_filter": "Matched filter",
-    }.get(name, name[:1].upper() + name[1:])
+    if top == "log":
+        scale = {"norm": LogNorm(np.percentile(finite[finite > 0], 1), finite.max())} if (finite > 0).any() else {}
+    elif top and finite.size:
+        scale = {"vmin": 0, "vmax": np.percentile(finite, 99) if top == "percentile" else top}
     image = ax.imshow(values, cmap="viridis", **scale, **frame(ax, plane, title))
-    ax.figure.colorbar(image, cax=ax.inset_axes([1.03, 0, 0.04, 1]))
+    ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.04, 1)))
 
 
-def draw_labels(ax: Any, plane: xr.DataArray) -> None:
+def draw_labels(ax: Axes, plane: xr.DataArray) -> None:
     labels = np.maximum(plane.values.astype(np.int64), 0)
     colors = class_colors(min(int(labels.max()), 4200))
     labels_shown = np.where(labels > 0, (labels - 1) % 4200 + 1, 0)  # The colors repeat every 42.

@@ -3,35 +3,46 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
+from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
-from spdflow.model.fields import is_field
+from spdflow.kernels.matrix.features import FEATURES
 from spdflow.model.grids import pixel_dims
+from spdflow.model.schema import form_of, is_a, is_tensors
+from spdflow.model.types import Labeled
 from spdflow.plotting import charts, images
 from spdflow.plotting.glyphs import MOST_GLYPHS, draw_glyphs
 
-Panel = Callable[[Any], None]
+Panel = Callable[[Axes], None]
 
 
-def plot(obj: Any, *, index: int | None = None, glyphs: bool = False, ax: Any = None) -> Any:
-    """Draw a field, a cube, a map or a result, and return the matplotlib figure. A large image is decimated.
+def plot(obj: Labeled | ArrayLike, *, index: int | None = None, glyphs: bool = False, ax: Axes | None = None) -> Figure:
+    """Draw a field, a cube, a map or a result. A large image is decimated.
 
     Tensors show direction colors, radar shows Pauli colors, and a `shrinkage` result shows its covariance and
     condition numbers.
 
     Parameters
     ----------
+    obj
+        What to draw. A plain array (rows, columns) is a map.
     index
         The slice of a volume. By default, the middle one.
     glyphs
         Draw each tensor's shape.
     ax
         Draw the first panel there, and make no figure.
+
+    Returns
+    -------
+    The matplotlib figure, with one panel for each map of a result.
 
     Examples
     --------
@@ -41,13 +52,15 @@ def plot(obj: Any, *, index: int | None = None, glyphs: bool = False, ax: Any = 
     """
     if ax is not None:
         _panels(obj, index, glyphs)[0](ax)
-        return ax.figure
+        return cast(Figure, ax.figure)
     import matplotlib.pyplot as plt
 
     return figure_of(obj, index, glyphs, plt.figure)
 
 
-def figure_of(obj: Any, index: int | None = None, glyphs: bool = False, make: Callable[..., Any] = Figure) -> Any:
+def figure_of(
+    obj: object, index: int | None = None, glyphs: bool = False, make: Callable[..., Figure] = Figure
+) -> Figure:
     """By default without pyplot, which would look for a display."""
     panels = _panels(obj, index, glyphs)
     columns = min(len(panels), 3)
@@ -58,7 +71,7 @@ def figure_of(obj: Any, index: int | None = None, glyphs: bool = False, make: Ca
     return figure
 
 
-def _panels(obj: Any, index: int | None, glyphs: bool) -> list[Panel]:
+def _panels(obj: object, index: int | None, glyphs: bool) -> list[Panel]:
     if not isinstance(obj, xr.DataArray | xr.Dataset):
         array = np.asarray(obj)
         if array.ndim != 2 or array.dtype.kind not in "biufc":
@@ -68,7 +81,7 @@ def _panels(obj: Any, index: int | None, glyphs: bool) -> list[Panel]:
         return [functools.partial(_draw, obj, index, glyphs)]
     if "labels" in obj:
         return _panels(obj["labels"], index, glyphs)
-    if "covariance" not in obj:
+    if form_of(obj) == Form.MAPS:
         maps = [array for name, array in obj.items() if array.ndim > 1 and name != "direction"]
         if not maps:
             raise SpdflowError("This dataset has nothing to draw.")
@@ -81,22 +94,22 @@ def _panels(obj: Any, index: int | None, glyphs: bool) -> list[Panel]:
     return panels + (_panels(obj["condition"], index, glyphs) if "condition" in obj else [])
 
 
-def _draw(array: xr.DataArray, index: int | None, glyphs: bool, ax: Any) -> None:
+def _draw(array: xr.DataArray, index: int | None, glyphs: bool, ax: Axes) -> None:
     if glyphs:
-        if not images.is_tensors(array):
+        if not is_tensors(array):
             raise SpdflowError("Glyphs are for diffusion tensors.")
         draw_glyphs(ax, images.plane_of(array, index, MOST_GLYPHS))
     elif set(array.dims) == {"i", "j"}:
         charts.draw_matrix(ax, array)
     elif array.dims == ("class",):
         charts.draw_by_class(ax, array)
-    elif {"i", "j"} <= set(array.dims):
+    elif is_a(array, Form.MATRICES):
         raise SpdflowError("These are several matrices. Pick one, or make a field of them with from_matrices.")
-    elif is_field(array):
+    elif is_a(array, Form.FIELD):
         images.draw_field(ax, images.plane_of(array, index))
-    elif array.name in ("color", "direction", "pauli"):
+    elif array.name in FEATURES and FEATURES[array.name].colors:
         images.draw_colors(ax, images.plane_of(array, index))
-    elif "band" in array.dims:
+    elif is_a(array, Form.CUBE):
         charts.draw_spectra(ax, array) if len(pixel_dims(array)) < 2 else images.draw_cube(ax, array, index)
     else:
         plane = images.plane_of(array, index)

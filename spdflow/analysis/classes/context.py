@@ -1,22 +1,23 @@
 """`context=True`: a Potts prior, under which neighboring pixels prefer the same class, solved by mean field."""
 
 import functools
-from typing import Any
 
 import dask.array as da
 import numpy as np
 from scipy.ndimage import correlate1d
 
+from spdflow.analysis.classes.model import Centers, ClassModel
 from spdflow.blocks import sampling
-from spdflow.blocks.window import map_window, with_room_for
+from spdflow.blocks.window import Mask, map_window, with_room_for
 from spdflow.errors import SpdflowError
+from spdflow.model.images import Image
 
 ROUNDS = 6
 RADII = {1: 5, 2: 5, 3: 1}  # For so many spatial dims.
 PULL = 8.0  # What a wholly agreeing window adds to a class, in units of the usual lead of the best class over the next.
 
 
-def positions(scene: Any, model: Any, centers: Any) -> da.Array:
+def positions(scene: Image, model: ClassModel, centers: Centers) -> da.Array:
     """Each pixel's class, or −1, on a last axis of 1."""
     if not scene.axes:
         raise SpdflowError("context needs a spatial dim, along which pixels have neighbors.")
@@ -24,14 +25,20 @@ def positions(scene: Any, model: Any, centers: Any) -> da.Array:
     costs = np.sort(model.costs(centers, rows, None), axis=0)
     leads = costs[:2][-1] - costs[0]
     scale = float(np.median(leads[leads > 0])) if (leads > 0).any() else 1.0
-    radii = scene.spread([RADII.get(len(scene.axes), 1)] * len(scene.axes))
+    radii = scene.spread([RADII.get(len(scene.axes), 1)] * len(scene.axes), 0)
     data = with_room_for(scene.data, 4 * len(costs))  # Each pixel holds a number for each class.
     block = functools.partial(_block, model, centers, scale, radii)
     return map_window(block, data, scene.mask, [ROUNDS * r for r in radii], 1, np.int16)
 
 
 def _block(
-    model: Any, centers: Any, scale: float, radii: list[int], block: np.ndarray, mask: Any, core: Any
+    model: ClassModel,
+    centers: Centers,
+    scale: float,
+    radii: list[int],
+    block: np.ndarray,
+    mask: Mask,
+    core: tuple[slice, ...],
 ) -> np.ndarray:
     costs = model.costs(centers, block, mask).reshape(-1, *block.shape[:-1])
     present = ~np.isnan(costs[0])

@@ -3,34 +3,35 @@
 import functools
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 
 from spdflow.analysis.classes import context as spatial_prior
 from spdflow.analysis.classes.matrices import MatrixClasses
+from spdflow.analysis.classes.model import Centers, Classes, ClassModel
 from spdflow.analysis.classes.spectra import SpectralClasses
 from spdflow.blocks.journal import State
 from spdflow.blocks.reduction import Region, reduce
-from spdflow.blocks.window import columns, map_pixels
+from spdflow.blocks.window import Mask, columns, map_pixels
+from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
-from spdflow.model.cubes import Cube, is_cube
-from spdflow.model.grids import note_attrs, on_grid
+from spdflow.model.cubes import Cube
+from spdflow.model.grids import on_grid
 from spdflow.model.maps import as_labels
 from spdflow.model.scene import Scene
+from spdflow.model.schema import is_a
+from spdflow.model.types import FieldLike, MapLike
 
 
-def classes_for(data: Any, metric: str | None, method: str | None, mask: Any) -> tuple[Any, Any]:
-    """A `Scene` with `MatrixClasses`, or a `Cube` with `SpectralClasses`."""
-    if not is_cube(data) and not _is_plain_cube(data):
-        scene = Scene(data, mask)
-        return scene, MatrixClasses.of(scene, metric, method)
+def classes_for(data: FieldLike, metric: str | None, method: str | None, mask: MapLike | None) -> Classes:
+    """A `Scene` with `MatrixClasses`, or a `Cube` with `SpectralClasses`, and as yet no centers."""
+    if not is_a(data, Form.CUBE) and not _is_plain_cube(data):
+        scene = Scene.of(data, mask).with_enough_looks()
+        return Classes(scene.persist_if_costly(), MatrixClasses.of(scene, metric, method))
     if metric is not None or method is not None:
-        raise SpdflowError(
-            "metric and method are for fields of matrices. A cube's classes are Gaussian, so leave them out."
-        )
-    cube = Cube(data, mask)
-    return cube, SpectralClasses(cube.bands)
+        raise SpdflowError("metric and method are for fields. A cube's classes are Gaussian, so leave them out.")
+    cube = Cube.of(data, mask)
+    return Classes(cube.persist_if_costly(), SpectralClasses(cube.bands))
 
 
 def _is_plain_cube(data: Any) -> bool:
@@ -43,10 +44,9 @@ def _is_plain_cube(data: Any) -> bool:
     return np.isrealobj(data) and np.isclose(data, data.swapaxes(1, 2), rtol=1e-3, atol=0, equal_nan=True).mean() < 0.5
 
 
-def result_of(
-    scene: Any, model: Any, centers: Any, classes: np.ndarray, context: bool, truth: Any
-) -> tuple[xr.Dataset, Any]:
+def result_of(found: Classes, classes: np.ndarray, context: bool, truth: MapLike | None) -> xr.Dataset:
     """The labels, lazily, with the centers and counts. Given `truth`, also the confusion matrix."""
+    scene, model, centers = found
     if context:
         positions = spatial_prior.positions(scene, model, centers)
     else:
@@ -61,15 +61,15 @@ def result_of(
     )
     described, image = model.described(scene, centers), on_grid(scene.array, labels, "labels")
     result = xr.Dataset({"labels": image, **described, "pixels": ("class", table.sum(axis=0)[1:])}, {"class": classes})
-    result.attrs = image.attrs | described.attrs | note_attrs(scene.notes)
+    result.attrs = image.attrs | described.attrs | scene.note_attrs
     if truths is None:
-        return result, None
+        return result
     if not table[1:, 1:].any():
         raise SpdflowError("The truth labels no pixel that has data.")
-    return result, xr.DataArray(table[1:, 1:], {"truth": truths, "class": classes}, ("truth", "class"))
+    return result.assign(confusion=xr.DataArray(table[1:, 1:], {"truth": truths, "class": classes}))
 
 
-def _positions(model: Any, centers: Any, block: np.ndarray, mask: Any) -> np.ndarray:
+def _positions(model: ClassModel, centers: Centers, block: np.ndarray, mask: Mask) -> np.ndarray:
     return model.nearest(centers, block, mask)[0].astype(np.int16).reshape(*block.shape[:-1], 1)
 
 
@@ -77,6 +77,6 @@ def _numbered(numbers: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return numbers[positions + 1]
 
 
-def _count(shape: tuple[int, int], _: Region, positions: np.ndarray, known: da.Array | None) -> State:
+def _count(shape: tuple[int, int], _: Region, positions: np.ndarray, known: Mask) -> State:
     cells = positions.ravel() + 1 if known is None else (known.ravel() + 1) * shape[1] + positions.ravel() + 1
     return (np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape),)

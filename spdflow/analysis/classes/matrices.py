@@ -1,13 +1,18 @@
-"""Classes of matrices, for `cluster` and `classify` on a field. `SpectralClasses` is the same for cubes."""
+"""The `ClassModel` of a field."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 
-from spdflow.analysis.average import class_averages
+from spdflow.analysis.classes.averages import class_averages
+from spdflow.analysis.classes.model import Classes
 from spdflow.blocks.journal import State
+from spdflow.blocks.window import Mask
+from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError, lookup
 from spdflow.kernels.backend.large import Large
 from spdflow.kernels.backend.packing import Packing
@@ -17,16 +22,18 @@ from spdflow.kernels.matrix.averages import AVERAGES, Average
 from spdflow.kernels.matrix.descent import move, shorten, subgradient
 from spdflow.kernels.matrix.metrics import METRICS, Metric, distances
 from spdflow.kernels.matrix.validity import UNUSABLE, USABLE, Rule, clip_eigenvalues, validity_of
-from spdflow.model.fields import as_field, kind_of, packing_of, to_matrices
+from spdflow.model.conventions import change_of_axes
+from spdflow.model.fields import as_field, to_matrices
 from spdflow.model.maps import by_class
 from spdflow.model.scene import Scene, validities
+from spdflow.model.schema import MATRIX_ATTRS, QUARTIC, form_of, is_a, packing_of, picked
 
 _TOL = 1e-5
 
 
 @dataclass(frozen=True)
 class MatrixClasses:
-    """Centers are packed matrices (classes, element). Methods on a block take its mask too."""
+    """Centers are packed matrices (classes, element)."""
 
     rule: Rule
     metric: Metric
@@ -44,34 +51,29 @@ class MatrixClasses:
             )
             metric = next(suited, "bhattacharyya")
         chosen = lookup(METRICS, metric, "metric")
-        scene.ensure_looks()
         return cls(scene.rule, chosen, average or AVERAGES[chosen.center])
 
     @property
     def packing(self) -> Packing:
         return self.rule.packing
 
-    def samples(self, block: np.ndarray, mask: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The block as rows, and which of them could be a center."""
+    def samples(self, block: np.ndarray, mask: Mask) -> tuple[np.ndarray, np.ndarray]:
         return block.reshape(-1, block.shape[-1]), validities(self.rule, block, mask).ravel() == USABLE
 
-    def _nearest(self, centers: np.ndarray, block: np.ndarray, mask: Any) -> nearest.Nearest:
+    def _nearest(self, centers: np.ndarray, block: np.ndarray, mask: Mask) -> nearest.Nearest:
         ready = nearest.prepared(centers, self.packing, self.metric)
         found = nearest.nearest(block.reshape(-1, block.shape[-1]), ready, self.rule, self.metric)
         return found if mask is None else found._replace(labels=np.where(mask.ravel(), found.labels, -1))
 
-    def nearest(self, centers: np.ndarray, block: np.ndarray, mask: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Each pixel's class, or −1, and its cost there."""
+    def nearest(self, centers: np.ndarray, block: np.ndarray, mask: Mask) -> tuple[np.ndarray, np.ndarray]:
         return self._nearest(centers, block, mask)[:2]
 
-    def costs(self, centers: np.ndarray, block: np.ndarray, mask: Any) -> np.ndarray:
-        """(classes, pixels), NaN where a pixel is missing."""
+    def costs(self, centers: np.ndarray, block: np.ndarray, mask: Mask) -> np.ndarray:
         ready = nearest.prepared(centers, self.packing, self.metric)
         costs = nearest.all_costs(block.reshape(-1, block.shape[-1]), ready, self.rule, self.metric)
         return costs if mask is None else np.where(mask.ravel(), costs, np.nan)
 
-    def assign(self, centers: np.ndarray, block: np.ndarray, mask: Any) -> tuple[np.ndarray, float, State]:
-        """The labels, the objective, and the sums from which `step` moves the centers."""
+    def assign(self, centers: np.ndarray, block: np.ndarray, mask: Mask) -> tuple[np.ndarray, float, State]:
         found, packed = self._nearest(centers, block, mask), block.reshape(-1, block.shape[-1])
         labels = np.where(found.validity >= (UNUSABLE if self.method.takes_unusable else USABLE), found.labels, -1)
         counts, rows = np.zeros(len(centers), np.int64), sums.no_totals(len(centers), self.packing)
@@ -91,7 +93,6 @@ class MatrixClasses:
         return a[0] + b[0], sums.merge_totals(a[1], b[1], self.packing)
 
     def step(self, centers: np.ndarray, state: State) -> tuple[np.ndarray, bool]:
-        """Move each center to its class's average, or one step towards it. Also says if all have come to rest."""
         totals = sums.unpack_totals(state[1], self.packing, self.method)
         with one_blas_thread(), np.errstate(all="ignore"):
             if self.method.geometry:
@@ -107,56 +108,46 @@ class MatrixClasses:
             centers, validity_of(centers, Rule(self.packing, float(np.finfo(float).eps))), self.packing
         )
 
-    def start_space(self, rows: np.ndarray) -> tuple[np.ndarray, Any]:
-        """For k-means++ on a sample: its points, and their costs (centers, points) to centers of that kind."""
+    def start_space(self, rows: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
         return rows, lambda centers: self.costs(centers, rows, None)
 
     def from_sample(self, rows: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
-        """Centers for labeled rows. A class with no row gets any center."""
         return np.stack([rows[labels == c if c in labels else slice(None)].mean(axis=0, dtype=float) for c in range(k)])
 
-    def moved_to(self, centers: np.ndarray, which: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def moved_to(self, centers: np.ndarray, which: int, row: np.ndarray) -> np.ndarray:
         centers = centers.copy()
-        centers[which] = rows
+        centers[which] = row
         return centers
 
     def in_order(self, centers: np.ndarray) -> np.ndarray:
         """From dark to bright, by determinant, which no change of basis reorders."""
         return centers[np.argsort(sums.logdets(centers, self.packing), kind="stable")]
 
-    def from_labels(self, scene: Scene, labels: Any, classes: np.ndarray) -> tuple["MatrixClasses", np.ndarray]:
-        return self, self._usable(class_averages(scene, self.method, _TOL, labels, classes).point.pack())
+    def from_labels(self, scene: Scene, labels: da.Array, classes: np.ndarray) -> Classes:
+        centers = class_averages(scene, self.method, _TOL, labels, classes).point.pack()
+        return Classes(scene, self, self._usable(centers))
 
-    def from_result(self, scene: Scene, given: Any) -> tuple["MatrixClasses", np.ndarray]:
-        """The centers of an earlier result, or matrices (classes, n, n), once they are known to suit the scene."""
-        if isinstance(given, xr.Dataset) and given["centers"].ndim != 3:
-            raise SpdflowError("The centers are spectra, but this is a field of matrices.")
-        given = given["centers"] if isinstance(given, xr.Dataset) else given
+    def from_result(self, scene: Scene, given: Any) -> Classes:
+        if isinstance(given, xr.Dataset):
+            if "centers" not in given or form_of(given["centers"]) != Form.MATRICES:
+                raise SpdflowError(
+                    "A field needs a result of cluster or classify on a field. This is for spectra, or has no centers."
+                )
+            given = given["centers"]
         field = as_field(given).compute()
         own = packing_of(field)
         if field.ndim != 2 or own.n != self.packing.n or own.complex > self.packing.complex:
-            raise SpdflowError(
-                f"The centers must be a list of {self.packing} matrices, as the field's are, but are {own}."
-            )
-        if None not in (kind_of(field), scene.kind) and kind_of(field) != scene.kind:
-            raise SpdflowError(
-                f"The centers are in another basis: {kind_of(field)}, and the field {scene.kind}. "
-                "Use convert on the field."
-            )
-        frames = [array.attrs["whitener"] for array in (field, scene.array) if "whitener" in array.attrs]
-        if frames and not np.allclose(frames[0], frames[-1], atol=1e-3):
-            raise SpdflowError(
-                "The centers are in another basis: their whitener differs from the field's. Convert both scans to mrtrix."
-            )
+            raise SpdflowError(f"The centers must be a list of {self.packing} matrices, as the field's, but are {own}.")
         # A fourth-order field would round a center to the nearest lifted tensor.
-        unpacked = given.transpose(..., "i", "j") if "j" in getattr(given, "dims", ()) else to_matrices(field)
-        centers = self.packing.pack(unpacked.values).astype(float)
+        centers = (given.transpose(..., "i", "j") if is_a(given, Form.MATRICES) else to_matrices(field)).values
+        if (change := change_of_axes(field, scene.array)) is not None:
+            centers = change @ centers @ change.conj().T
+        centers = self.packing.pack(centers).astype(float)
         if not np.all(validity_of(centers, Rule(self.packing, float(np.finfo(float).eps))) == USABLE):
             raise SpdflowError("A center is not positive definite.")
-        return self, centers
+        return Classes(scene, self, centers)
 
     def described(self, scene: Scene, centers: np.ndarray) -> xr.Dataset:
-        attrs = {key: scene.array.attrs[key] for key in ("units", "whitener") if key in scene.array.attrs}
-        attrs |= {"kind": scene.kind} if scene.kind else {}
+        attrs = picked(scene.array, MATRIX_ATTRS) | ({"kind": QUARTIC.name} if scene.kind == QUARTIC else {})
         variables = {"centers": (("class", "i", "j"), self.packing.unpack(centers), attrs)}
         return xr.Dataset(variables, attrs={"metric": self.metric.name, "method": self.method.name})

@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from spdflow.analysis.features import extractor
+from spdflow.analysis.classes.model import ClassModel
+from spdflow.analysis.features import decomposer
 from spdflow.errors import SpdflowError
+from spdflow.kernels.matrix.features import FEATURES
+from spdflow.model.images import Image
 from spdflow.model.scene import Scene
 
 _RUNS, _ROUNDS = 6, 8
 
 
-def _best_of_kmeans(scene: Any, model: Any, rows: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
+def _best_of_kmeans(scene: Image, model: ClassModel, rows: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
     """One run in several merges two true classes, so keep the best."""
     points, costs_to = model.start_space(rows)
     columns, best = points.T.astype(float, order="C"), (math.inf, np.zeros(len(rows), int))
@@ -47,15 +49,16 @@ def _seeds(
     return points[chosen].astype(float)
 
 
-def _random(scene: Any, model: Any, rows: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
+def _random(scene: Image, model: ClassModel, rows: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
     return rng.permutation(len(rows)) % k
 
 
-def _zones(scene: Any, model: Any, rows: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
+def _zones(scene: Image, model: ClassModel, rows: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
     """The k fullest of the H/α plane's 8 zones or, past 8, of their halves by anisotropy (Lee et al., 1999)."""
     if not isinstance(scene, Scene) or not scene.packing.complex:
         raise SpdflowError("The h-alpha start is for radar matrices. Use k-means++.")
-    found = {name: values[0] for name, values in extractor(scene)(rows).items()}
+    system = decomposer(scene)(rows)
+    found = {name: FEATURES[name].compute(system) for name in ("entropy", "alpha", "anisotropy")}
     band = np.digitize(found["entropy"], [0.5, 0.9])
     bounds = np.array([[42.5, 47.5], [40, 50], [-np.inf, 55]])[band]
     zones = 3 * band + (found["alpha"][:, None] > bounds).sum(axis=1)

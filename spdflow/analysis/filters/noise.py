@@ -12,23 +12,19 @@ from spdflow.kernels.window.denoise.looks import measure_speckle
 from spdflow.kernels.window.denoise.passes import Denoiser
 from spdflow.kernels.window.denoise.speckle import SpeckleDenoiser
 from spdflow.kernels.window.denoise.tensors import TensorDenoiser
-from spdflow.model.fields import DIFFUSION_KINDS, RADAR_KINDS
 from spdflow.model.placement import pixel_sizes
 from spdflow.model.scene import Scene, validities
 
 _MAD_TO_SIGMA = 1.4826
 _ROUNDING = 1e-12  # A relative variance that float32 alone can make.
-_BRAIN_NOISE, _BRAIN_ANATOMY = (
-    2 / 25,
-    0.35,
-)  # No brain has the noise of 25 looks, and few sample covariances its anatomy.
+_BRAIN_NOISE, _BRAIN_ANATOMY = 2 / 25, 0.35  # A brain has less noise than 25 looks, and more anatomy than this.
 _AIR = 2.2  # Air is at least so many times noisier than the quietest fifth of a scan.
 _NO_NOISE = 2.5  # With more anatomy than this, what looks like noise is its own faintest part.
 
 
 def _pairs(scene: Scene, lag: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The sample's matrices that lie `lag` pixels apart along a spatial axis."""
-    for block, mask in scene.sample:
+    for block, mask in scene.sample():
         counted = validities(scene.rule, block, mask) > MISSING
         for axis in scene.axes:
             line, ok = np.moveaxis(block, axis, 0), np.moveaxis(counted, axis, 0)
@@ -54,17 +50,17 @@ def power_range(scene: Scene) -> float:
     return math.inf if math.isnan(spread) else math.exp(min(4 * spread, 50)) * 1.01
 
 
-def default_filter(scene: Scene) -> Denoiser:
-    """The filter that suits a scene's noise. What was found goes into its notes."""
+def default_filter(scene: Scene) -> tuple[Denoiser, str]:
+    """The filter that suits a scene's noise. Also what was found, in words."""
     nearness = np.array(scene.spread(_nearness(scene), 0.0))
     denoiser: SpeckleDenoiser | TensorDenoiser
-    denoiser, note = _for_tensors(scene, nearness) if scene.kind in DIFFUSION_KINDS else _for_speckle(scene, nearness)
+    is_diffusion = scene.kind.family == "diffusion"
+    denoiser, note = _for_tensors(scene, nearness) if is_diffusion else _for_speckle(scene, nearness)
     if isinstance(denoiser, SpeckleDenoiser) and scene.packing == Packing(3) and denoiser.noise.variance < _BRAIN_NOISE:
         tensors, its_note = _for_tensors(scene, nearness)  # It may be a brain whose kind was not given.
         if tensors.anatomy > _BRAIN_ANATOMY:
             denoiser, note = tensors, its_note
-    scene.notes.append(note or "Neighboring pixels show no noise, so only bad pixels were changed.")
-    return denoiser
+    return denoiser, note or "Neighboring pixels show no noise, so only bad pixels were changed."
 
 
 def _nearness(scene: Scene) -> list[float]:
@@ -72,7 +68,7 @@ def _nearness(scene: Scene) -> list[float]:
     is_long = np.array([scene.array.sizes[dim] > 1 for dim in scene.dims])
     long = [dim for dim in scene.dims if scene.array.sizes[dim] > 1]
     # A radar's coordinates, such as seconds and meters, do not compare. Its pixels' shape shows in their correlation.
-    sizes = None if scene.kind in RADAR_KINDS else pixel_sizes(scene.array, long)
+    sizes = None if scene.kind.family == "radar" else pixel_sizes(scene.array, long)
     nearness = is_long.astype(float)
     if sizes:
         nearness[is_long] = np.clip((np.median(sorted(sizes)[:2]) / np.array(sizes)) ** 2, 0.02, 1)
@@ -80,12 +76,12 @@ def _nearness(scene: Scene) -> list[float]:
 
 
 def _for_speckle(scene: Scene, nearness: np.ndarray) -> tuple[SpeckleDenoiser, str | None]:
-    patches = [(block, validities(scene.rule, block, mask) > MISSING) for block, mask in scene.sample]
+    patches = [(block, validities(scene.rule, block, mask) > MISSING) for block, mask in scene.sample()]
     noise = measure_speckle(patches, np.flatnonzero(nearness).tolist(), scene.packing)
     denoiser = SpeckleDenoiser.of(scene.rule, noise, nearness)
     if not noise.variance:
         return denoiser, None
-    looks = (1 if scene.packing.complex or scene.kind in RADAR_KINDS else 2) / noise.variance
+    looks = (1 if scene.packing.complex or scene.kind.family == "radar" else 2) / noise.variance
     alike = noise.correlation.at(np.eye(len(nearness), dtype=int))
     along = " and ".join(f"{alike[axis]:.2f} along {dim}" for axis, dim in zip(scene.axes, scene.dims, strict=True))
     return denoiser, f"Found the noise of {looks:.1f} looks, with a correlation between neighbors of {along}."
@@ -94,7 +90,7 @@ def _for_speckle(scene: Scene, nearness: np.ndarray) -> tuple[SpeckleDenoiser, s
 def _for_tensors(scene: Scene, nearness: np.ndarray) -> tuple[TensorDenoiser, str | None]:
     # A power of two, so that a tensor that the filter leaves alone keeps its bits.
     denoiser = TensorDenoiser(scene.rule, 2.0 ** round(math.log2(scene.diffusivity or 1.0)), nearness)
-    log_variance, unevenness, usable = np.concatenate([denoiser.measure(*patch) for patch in scene.sample], axis=1)
+    log_variance, unevenness, usable = np.concatenate([denoiser.measure(*patch) for patch in scene.sample()], axis=1)
     # Air and the rim of the head have bad voxels among them, and a painted background does not vary.
     varies = log_variance > math.log(_ROUNDING)
     if not varies.any():

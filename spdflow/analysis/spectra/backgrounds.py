@@ -1,17 +1,18 @@
 """Gaussian models of spectra: a `shrinkage` result or a classifier's classes, fitted to a cube's bands."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from spdflow.analysis.shrinkage import shrinkage_of
+from spdflow.analysis.spectra.estimates import shrinkage_of
+from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.products import row_dots, times
 from spdflow.kernels.backend.threads import one_blas_thread
 from spdflow.kernels.spectra.shrinkage import correlation, is_invertible
 from spdflow.model.cubes import Cube, nanometers
+from spdflow.model.schema import form_of, is_a
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,38 +49,34 @@ class Gaussians:
         return labels
 
 
-def background_for(cube: Cube, background: Any, intensity: Any) -> xr.Dataset:
-    """The cube's own background, or a given one. Either has a dim `class`, and the bands that the cube then uses."""
+def background_for(cube: Cube, background: object, intensity: str | float) -> tuple[Cube, xr.Dataset]:
+    """The cube's own background, or a given one. Either has a dim `class`, and the bands of the cube returned."""
     if background is None:
-        own = shrinkage_of(cube, intensity=intensity)
-        return own[["location", "covariance", "pixels"]].expand_dims("class")
+        cube, own = shrinkage_of(cube, intensity=intensity)
+        return cube, own[["location", "covariance", "pixels"]].expand_dims("class")
     if intensity != "analytic":
         raise SpdflowError("intensity has no effect on a given background. Pass it to shrinkage instead.")
     return on_bands_of(cube, background, "background")
 
 
-def on_bands_of(cube: Cube, model: Any, what: str) -> xr.Dataset:
-    """A stored model, cut to the bands that it shares with a cube. The cube stops using the others."""
-    if isinstance(model, xr.Dataset) and "location" not in model and "centers" in model:
-        model = model.assign(location=model["centers"])
-    if (
-        not isinstance(model, xr.Dataset)
-        or not {"location", "covariance", "pixels"} <= set(model)
-        or "bands" not in model.attrs
-    ):
+def on_bands_of(cube: Cube, model: object, what: str) -> tuple[Cube, xr.Dataset]:
+    """A cube and a stored model, each cut to the bands that they share."""
+    if not is_a(model, Form.BACKGROUND, Form.CLASSES) or "bands" not in model.attrs:
         raise SpdflowError(f"The {what} must be a result of shrinkage, or of cluster or classify on a cube.")
+    model = model.assign(location=model["centers"]) if form_of(model) == Form.CLASSES else model
     model = model[["location", "covariance", "pixels"]].compute()
     model = model if "class" in model.dims else model.drop_vars("class", errors="ignore").expand_dims("class")
     positions = _positions(cube, model, what)
+    if (nanometers(model) is None) != (nanometers(cube.array) is None):
+        cube = cube.noted(f"Only one of the cube and the {what} has wavelengths, so bands were matched by position.")
     shared = np.flatnonzero(np.isin(positions, cube.bands.used))
     if not shared.size:
         raise SpdflowError(f"The cube's `bbl` marks every band of the {what} as bad.")
     shared = shared[np.argsort(positions[shared])]
-    cube.keep(np.isin(cube.bands.used, positions))
     model = model.isel(band=shared, i=shared, j=shared)
     if not all(is_invertible(s) for s in model["covariance"].values):
         raise SpdflowError(f"A covariance in the {what} is not positive definite.")
-    return model
+    return cube.keeping(np.isin(cube.bands.used, positions)), model
 
 
 def _positions(cube: Cube, model: xr.Dataset, what: str) -> np.ndarray:
@@ -90,10 +87,6 @@ def _positions(cube: Cube, model: xr.Dataset, what: str) -> np.ndarray:
             raise SpdflowError(
                 f"The {what} is for {model.attrs['bands']} bands and the cube has {count}, "
                 "with no wavelengths to match them by."
-            )
-        if wanted is not own:
-            cube.notes.append(
-                f"Only one of the cube and the {what} has wavelengths, so their bands were matched by position."
             )
         return model["band"].values
     slack = 0.1 * np.median(np.abs(np.diff(own))) if count > 1 else 1.0

@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import dask.array as da
 import numpy as np
 
 from spdflow.blocks.journal import State
 from spdflow.blocks.reduction import Region, reduce
+from spdflow.blocks.window import Mask
 from spdflow.errors import SpdflowError
 from spdflow.kernels.spectra.moments import Moments, merge_moments
 from spdflow.model.cubes import Bands, Cube
@@ -17,14 +17,14 @@ from spdflow.model.maps import by_class
 _MOST_ENTRIES = 2**27  # Over all classes' covariances: 1 GiB.
 
 
-def members(bands: Bands, block: np.ndarray, mask: Any, labels: Any) -> Iterator[tuple[int, np.ndarray]]:
+def members(bands: Bands, block: np.ndarray, mask: Mask, labels: Mask) -> Iterator[tuple[int, np.ndarray]]:
     """Each class in a block, with its valid spectra."""
     rows, valid = bands.rows(block, mask)
     for c, at in by_class(np.where(valid, 0 if labels is None else labels.ravel(), -1)):
         yield c, rows[at]
 
 
-def block_moments(bands: Bands, classes: int, _: Region, block: np.ndarray, mask: Any, labels: Any) -> State:
+def block_moments(bands: Bands, classes: int, _: Region, block: np.ndarray, mask: Mask, labels: Mask) -> State:
     moments = Moments.empty(classes, len(bands.used))
     for c, rows in members(bands, block, mask, labels):
         moments.put(c, rows)
@@ -38,18 +38,20 @@ def check_room(classes: int, bands: int) -> None:
         )
 
 
-def class_moments(cube: Cube, labels: da.Array | None = None, classes: np.ndarray | None = None) -> Moments:
-    """On the bands that vary. The cube stops using the others, and notes which they are."""
+def class_moments(
+    cube: Cube, labels: da.Array | None = None, classes: np.ndarray | None = None
+) -> tuple[Cube, Moments]:
+    """The cube with only the bands that vary and a note of the others, and the moments on those bands."""
     count = 1 if classes is None else len(classes)
     check_room(count, len(cube.bands.used))
 
-    def sweep() -> Moments:
+    def sweep(cube: Cube) -> Moments:
         chunk = functools.partial(block_moments, cube.bands, count)
         return Moments(*reduce("Summing spectra", chunk, [cube.data, cube.mask, labels], merge_moments))
 
-    moments = sweep()
-    if not moments.pixels.any() and cube.drop_empty_bands():
-        moments = sweep()
+    moments = sweep(cube)
+    if not moments.pixels.any():
+        moments = sweep(cube := cube.without_empty_bands())
     if not moments.pixels.all():
         which = "The cube" if classes is None else f"Class {classes[moments.pixels == 0][0]}"
         raise SpdflowError(f"{which} has no valid pixel: each has a NaN or a no-data value, is all zero, or is masked.")
@@ -58,12 +60,12 @@ def class_moments(cube: Cube, labels: da.Array | None = None, classes: np.ndarra
         raise SpdflowError(
             f"The data has no variation: its {moments.pixels.sum():,} valid pixels all have one spectrum."
         )
-    cube.keep(varies)
+    cube = cube.keeping(varies)
     if (left := np.setdiff1d(cube.left_out, cube.uncovered)).size:
         runs = np.split(left, np.flatnonzero(np.diff(left) > 1) + 1)
         listed = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-        cube.notes.append(f"Left out {left.size} constant, empty or bad bands (counted from 0): {listed}.")
-    return moments if varies.all() else moments.of_bands(varies)
+        cube = cube.noted(f"Left out {left.size} constant, empty or bad bands (counted from 0): {listed}.")
+    return cube, moments if varies.all() else moments.of_bands(varies)
 
 
 def pooled(moments: Moments) -> np.ndarray:

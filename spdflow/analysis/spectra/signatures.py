@@ -1,6 +1,7 @@
 """A target's spectrum, brought onto a cube's bands."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,11 @@ import xarray as xr
 
 from spdflow.errors import SpdflowError
 from spdflow.model.cubes import Cube, nanometers
-from spdflow.model.fields import nodata_of
+from spdflow.model.schema import nodata_of
 
 
-def signature_on(cube: Cube, signature: Any, name: str | None) -> np.ndarray:
-    """One value for each of the cube's bands. The cube stops using the bands that the signature does not cover."""
+def signature_on(cube: Cube, signature: Any, name: str | None) -> tuple[Cube, np.ndarray]:
+    """The cube with only the bands that the signature covers, and a value for each band that it has."""
     signature = _one(signature, name)
     values, wanted, own = np.array(signature, float).ravel(), nanometers(cube.array), nanometers(signature)
     if isinstance(signature, xr.DataArray):
@@ -36,10 +37,9 @@ def signature_on(cube: Cube, signature: Any, name: str | None) -> np.ndarray:
         spans = "" if own is None or wanted is None else f" It spans {_span(own)}, and the cube {_span(wanted)}."
         raise SpdflowError(f"The signature covers only {covered.sum()} of the cube's {covered.size} bands.{spans}")
     if not covered.all():
-        cube.notes.append(f"Left out {np.count_nonzero(~covered)} bands that the signature does not cover.")
-        cube.uncovered = cube.bands.used[~covered]
-        cube.keep(covered)
-    return values
+        cube = cube.noted(f"Left out {np.count_nonzero(~covered)} bands that the signature does not cover.")
+        cube = replace(cube.keeping(covered), uncovered=tuple(cube.bands.used[~covered]))
+    return cube, values
 
 
 def _span(wavelengths: np.ndarray) -> str:

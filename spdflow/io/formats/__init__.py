@@ -1,48 +1,59 @@
-"""The table of formats.
-
-A format is a module with `read(path, request)` and, if we write it, `write(obj, path, writer)`.
-One that writes several files also has `outputs(obj, path)`. One that writes a folder has `foreign_files(path)`.
-"""
+"""The table of formats. Each is a module in this folder that follows `FormatModule`."""
 
 import importlib
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol, cast
 
 from spdflow.errors import MissingFileError, SpdflowError
-from spdflow.io.sources import is_remote
+from spdflow.io.sources import Request, is_remote
+from spdflow.io.writing import Writer
+from spdflow.model.types import Labeled
+
+
+class FormatModule(Protocol):
+    """Each has `read`. Its row says which of the rest it has."""
+
+    def read(self, path: Any, request: Request) -> Labeled: ...
+
+    def write(self, obj: Labeled, path: Any, writer: Writer) -> None: ...
+
+    def outputs(self, obj: Labeled, path: Path) -> list[Path]:
+        """The files that `write` makes."""
+
+    def foreign_files(self, path: Any) -> list[str] | None:
+        """What a folder holds besides what we wrote. None if it is not ours."""
 
 
 class Format(NamedTuple):
     name: str
     module_name: str
     suffixes: tuple[str, ...]
-    writable: bool = True
+    writes: Literal["file", "files", "folder"] | None = (
+        "file"  # Several files have `outputs`, a folder `foreign_files`.
+    )
+    lacks: tuple[Literal["nodata", "frame", "basis"], ...] = ()  # Meaning that it has no place for.
 
     @property
-    def module(self) -> Any:
+    def module(self) -> FormatModule:
         """Imported on first use: GDAL and HDF5 are slow to load."""
-        return importlib.import_module(f"spdflow.io.formats.{self.module_name}")
-
-    def outputs(self, obj: Any, path: Any) -> list[Any]:
-        return self.module.outputs(obj, path) if hasattr(self.module, "outputs") else [path]
+        return cast(FormatModule, importlib.import_module(f"spdflow.io.formats.{self.module_name}"))
 
 
-ZARR = Format("Zarr", "zarr_store", (".zarr",))
-POLSARPRO = Format("PolSARpro", "polsarpro", ())
-ENVI = Format("ENVI", "envi", (".hdr", ".img", ".dat", ".bsq", ".bil", ".bip", ".raw", ".sli"))
 FORMATS = (
-    ZARR,
-    POLSARPRO,
-    ENVI,
-    Format("NIfTI", "nifti", (".nii", ".nii.gz")),
-    Format("NRRD", "nrrd_file", (".nrrd", ".nhdr")),
+    ZARR := Format("Zarr", "zarr_store", (".zarr",), "folder"),
+    POLSARPRO := Format("PolSARpro", "polsarpro", (), "folder"),
+    ENVI := Format(
+        "ENVI", "envi", (".hdr", ".img", ".dat", ".bsq", ".bil", ".bip", ".raw", ".sli"), "files", ("frame",)
+    ),
+    Format("NIfTI", "nifti", (".nii", ".nii.gz"), "files", ("nodata",)),
+    Format("NRRD", "nrrd_file", (".nrrd", ".nhdr"), "files", ("nodata",)),
     Format("GeoTIFF", "geotiff", (".tif", ".tiff")),
     Format("NetCDF", "netcdf", (".nc", ".nc4")),
-    Format("NumPy", "npy", (".npy",)),
-    Format("NISAR", "nisar", (".h5", ".hdf5"), writable=False),
-    Format("SNAP DIMAP", "polsarpro", (".dim",), writable=False),
-    Format("CSV", "tables", (".csv", ".tsv", ".txt"), writable=False),
+    Format("NumPy", "npy", (".npy",), "file", ("nodata", "frame", "basis")),
+    Format("NISAR", "nisar", (".h5", ".hdf5"), None),
+    Format("SNAP DIMAP", "polsarpro", (".dim",), None),
+    Format("CSV", "tables", (".csv", ".tsv", ".txt"), None),
 )
 
 
@@ -79,7 +90,9 @@ def to_read(path: Any) -> Format:
         return POLSARPRO
     if found := _by_suffix(path):
         return found
-    if ENVI.module.envi_header.header_beside(path):
+    from spdflow.io.formats.envi_header import header_beside
+
+    if header_beside(path):
         return ENVI
     raise SpdflowError(f"{path} is in no format that spdflow reads. It reads {', '.join(f.name for f in FORMATS)}.")
 
@@ -90,8 +103,8 @@ def to_write(path: Any) -> Format:
         raise SpdflowError(f"Only Zarr can be written to S3, so {path} must end in .zarr.")
     if found is None and not re.search(r"\.[A-Za-z][A-Za-z0-9]{1,4}$", path.name):
         return POLSARPRO
-    if found is None or not found.writable:
-        known = ", ".join(f.suffixes[0] for f in FORMATS if f.writable and f.suffixes)
+    if found is None or not found.writes:
+        known = ", ".join(f.suffixes[0] for f in FORMATS if f.writes and f.suffixes)
         raise SpdflowError(
             f"Cannot write a {path.suffix} file. Use one of {known}, or no extension for a PolSARpro folder."
         )

@@ -1,6 +1,7 @@
 """Between our objects and the datasets that Zarr and NetCDF hold."""
 
 import functools
+import json
 from typing import Any
 
 import dask.array as da
@@ -8,17 +9,21 @@ import numpy as np
 import xarray as xr
 
 from spdflow.blocks.reduction import Region
+from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.io.sources import Request, lazy_array
-from spdflow.io.writing import FORMAT_VERSION, plain
+from spdflow.io.writing import FORMAT_VERSION, check_version, plain
 from spdflow.model.grids import VALUE_DIMS, lazy
 from spdflow.model.placement import crs_of
+from spdflow.model.schema import form_of, record_of
+from spdflow.model.types import Labeled
 
 _UNNAMED = "data"
+PACKED = "spdflow_attributes"  # Those that NetCDF cannot hold, as JSON.
 _SPECTRAL_DIMS = ("band", "bands", "wavelength", "wavelengths", "wl", "wvl", "channel", "channels")
 
 
-def as_dataset(obj: xr.DataArray | xr.Dataset) -> tuple[xr.Dataset, dict[str, Any]]:
+def as_dataset(obj: Labeled) -> tuple[xr.Dataset, dict[str, Any]]:
     """A dataset that is safe to write, and the record from which `from_dataset` restores the object."""
     record: dict[str, Any] = {"format_version": FORMAT_VERSION, "type": type(obj).__name__}
     if isinstance(obj, xr.DataArray):
@@ -54,10 +59,16 @@ def as_dataset(obj: xr.DataArray | xr.Dataset) -> tuple[xr.Dataset, dict[str, An
     return dataset, record | {"variables": list(variables)}
 
 
-def from_dataset(dataset: xr.Dataset, record: dict[str, Any] | None, path: Any, request: Request) -> Any:
-    """An open dataset, made lazy. With no `record`, another program wrote it."""
+def from_dataset(dataset: xr.Dataset, path: Any, request: Request) -> Labeled:
+    """An open dataset, made lazy. Another program may have written it, or saved ours again with changes."""
+    record = record_of(dataset, "spdflow")
+    check_version(path, record)
     dataset.attrs.pop("spdflow", None)
-    if record is None:
+    for holder in holders(dataset):
+        holder.attrs.update(json.loads(holder.attrs.pop(PACKED, "{}")))
+    if "variable" in record and list(dataset) != [record["variable"]]:
+        record = {}
+    if not record and not record_of(dataset, "provenance") and form_of(dataset) == Form.MAPS:
         dataset, record = _foreign(dataset)
     # All variables of an image share the chunks of the widest one.
     widest = max(dataset.data_vars.values(), key=lambda v: ("class" not in v.dims, v.nbytes), default=None)
@@ -76,6 +87,11 @@ def from_dataset(dataset: xr.Dataset, record: dict[str, Any] | None, path: Any, 
         variable.encoding = {}
     dataset.encoding = {}
     return dataset[record["variable"]].rename(record["name"]) if "variable" in record else dataset
+
+
+def holders(dataset: xr.Dataset) -> list[xr.Dataset | xr.Variable]:
+    """All that has attributes."""
+    return [dataset, *dataset.variables.values()]
 
 
 def _is_image(variable: xr.Variable, is_coordinate: bool) -> bool:
@@ -115,4 +131,4 @@ def _foreign(dataset: xr.Dataset) -> tuple[xr.Dataset, dict[str, Any]]:
     mapping = dataset.get(image.attrs.get("grid_mapping", ""), xr.DataArray()).attrs
     if crs := crs_of(image) or mapping.get("crs_wkt") or mapping.get("spatial_ref"):
         dataset[images[0]].attrs["crs"] = crs
-    return dataset[images], {"variable": images[0], "name": images[0]}
+    return dataset[images], {"variable": images[0], "name": None if str(images[0]).startswith("__") else images[0]}

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from spdflow.blocks.window import with_last_axis
 from spdflow.errors import MissingFileError, SpdflowError
@@ -17,6 +16,8 @@ from spdflow.io.sources import Request, check_sizes, lazy_array
 from spdflow.io.writing import Writer, image_axes
 from spdflow.model.grids import lazy
 from spdflow.model.placement import crs_of, on_map, transform_of
+from spdflow.model.provenance import summary_of
+from spdflow.model.types import Labeled
 
 DATA_SUFFIXES = (".img", ".dat", ".bsq", ".bil", ".bip", ".raw", ".bin", ".sli")
 
@@ -37,7 +38,7 @@ def _pair(path: Path) -> tuple[Path, Path]:
     return path, found[0]
 
 
-def read(path: Path, request: Request) -> Any:
+def read(path: Path, request: Request) -> Labeled:
     header_path, data = _pair(path)
     header = envi_header.read_header(header_path)
     file = envi_header.raw_file(header_path, header, data)
@@ -82,12 +83,12 @@ def _band_coords(path: Path, header: dict[str, Any], count: int, is_library: boo
     return coords
 
 
-def outputs(_: Any, path: Path) -> list[Path]:
+def outputs(_: Labeled, path: Path) -> list[Path]:
     """The data, then the header."""
     return [path.with_suffix(".img"), path] if path.suffix.lower() == ".hdr" else [path, path.with_suffix(".hdr")]
 
 
-def write(obj: xr.DataArray | xr.Dataset, path: Path, writer: Writer) -> None:
+def write(obj: Labeled, path: Path, writer: Writer) -> None:
     array, marks = to_layers(obj, "ENVI")
     data_path, header_path = outputs(obj, path)
     data, fields = lazy(array), {}
@@ -119,8 +120,7 @@ def write(obj: xr.DataArray | xr.Dataset, path: Path, writer: Writer) -> None:
     for key, name in ("data ignore value", "nodata"), ("reflectance scale factor", "reflectance_scale"):
         fields |= {key: array.attrs[name]} if name in array.attrs else {}
     fields |= {f"spdflow {key}": value for key, value in marks.items()}
-    if "provenance" in array.attrs:
-        fields["description"] = _names([array.attrs["provenance"]["summary"]])
+    fields |= {"description": _names([summary])} if (summary := summary_of(array)) else {}
     envi_header.write_header(header_path, envi_header.describing(file, interleave) | dict(sorted(fields.items())))
     file.create()
     writer.store([(data, file.write)])

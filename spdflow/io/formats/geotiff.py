@@ -21,6 +21,7 @@ from spdflow.model.colors import class_colors
 from spdflow.model.grids import lazy
 from spdflow.model.maps import MOST_CLASSES
 from spdflow.model.placement import crs_of, on_map, transform_of
+from spdflow.model.types import Labeled
 
 _TILE = 256
 _BAND_COORDS = ("wavelength", "fwhm", "bbl")
@@ -36,13 +37,13 @@ def read_box(path: Path, scaling: Any, region: Region) -> np.ndarray:
         return np.where(block == file.nodata, np.nan, block * scaling[0][region[2]] + scaling[1][region[2]])
 
 
-def placed(file: Any) -> dict[str, Any]:
+def placed(file: rasterio.io.DatasetReader) -> dict[str, Any]:
     if file.transform.is_identity and not file.crs:
         return {}
     return {"transform": list(file.transform)[:6]} | ({"crs": file.crs.to_wkt()} if file.crs else {})
 
 
-def read(path: Path, request: Request) -> Any:
+def read(path: Path, request: Request) -> Labeled:
     with rasterio.open(path, driver="GTiff") as file:
         record = json.loads(file.tags().get("SPDFLOW", "{}"))
         check_version(path, record)
@@ -62,7 +63,7 @@ def read(path: Path, request: Request) -> Any:
     return from_layers(array, record.get("marks", {}))
 
 
-def _band_coords(file: Any) -> dict[str, Any]:
+def _band_coords(file: rasterio.io.DatasetReader) -> dict[str, Any]:
     tags = [{key.lower(): value for key, value in file.tags(band).items()} for band in file.indexes]
     coords: dict[str, Any] = {"band": list(file.descriptions)} if all(file.descriptions) else {}
     imagery = [file.tags(band, "IMAGERY").get("CENTRAL_WAVELENGTH_UM") for band in file.indexes]
@@ -75,7 +76,7 @@ def _band_coords(file: Any) -> dict[str, Any]:
     return coords
 
 
-def write(obj: xr.DataArray | xr.Dataset, path: Path, writer: Writer) -> None:
+def write(obj: Labeled, path: Path, writer: Writer) -> None:
     """A TIFF takes one writer, so the workers fill a raw file, which is then copied a tile at a time."""
     array, marks = to_layers(obj, "GeoTIFF")
     rows, columns = image_axes(array, "GeoTIFF")
@@ -107,7 +108,7 @@ def write(obj: xr.DataArray | xr.Dataset, path: Path, writer: Writer) -> None:
             file.write(np.moveaxis(upright.read((*window.toslices(), slice(None))), -1, 0), window=window)
 
 
-def _describe_bands(file: Any, array: xr.DataArray) -> None:
+def _describe_bands(file: rasterio.io.DatasetReader, array: xr.DataArray) -> None:
     for i, band in enumerate(file.indexes):
         if "band" in array.coords:
             file.set_band_description(band, str(array["band"].values[i]))

@@ -1,6 +1,5 @@
 """Fields, maps and datasets of maps as a stack of named bands, for the formats that hold only that."""
 
-import math
 import re
 from collections import defaultdict
 from typing import Any
@@ -9,18 +8,16 @@ import dask.array as da
 import xarray as xr
 
 from spdflow.blocks.window import columns, with_last_axis
+from spdflow.catalog.forms import Form
 from spdflow.io.writing import one_array
-from spdflow.kernels.backend.packing import Packing
-from spdflow.model.fields import RADAR_KINDS, element_names, is_field, kind_of
 from spdflow.model.grids import lazy, on_grid
-from spdflow.model.quartic import NAMES
+from spdflow.model.schema import BY_LETTER, PLAIN, is_a, kind_of, packing_named
+from spdflow.model.types import Labeled
 
-_LETTERS = dict(zip("CT", RADAR_KINDS, strict=True))
 
-
-def to_layers(obj: xr.DataArray | xr.Dataset, format_name: str) -> tuple[xr.DataArray, dict[str, str]]:
+def to_layers(obj: Labeled, format_name: str) -> tuple[xr.DataArray, dict[str, str]]:
     """An array with `band` last, and the marks that `from_layers` needs besides the bands' names."""
-    if isinstance(obj, xr.Dataset) and not {"labels", "covariance"} & set(obj):
+    if is_a(obj, Form.MAPS):
         parts = {str(name): to_layers(array, format_name)[0] for name, array in obj.items()}
         names = [
             f"{key}:{band}" if "band" in obj[key].dims else key
@@ -30,19 +27,16 @@ def to_layers(obj: xr.DataArray | xr.Dataset, format_name: str) -> tuple[xr.Data
         data = da.concatenate([lazy(part) for part in parts.values()], axis=-1).rechunk({-1: -1})
         return on_grid(next(iter(parts.values())), data, None, {"band": names}, **obj.attrs), {"type": "Dataset"}
     array = one_array(obj, format_name)
-    if is_field(array):
+    if is_a(array, Form.FIELD):
         kind = kind_of(array)
-        letter = {value: key for key, value in _LETTERS.items()}.get(str(kind), "")
-        names = [letter + name for name in array["element"].values]
-        return array.rename(element="band").assign_coords(band=names), {"type": "field"} | (
-            {"kind": kind} if kind else {}
-        )
+        bands = array.rename(element="band").assign_coords(band=[kind.letter + e for e in array["element"].values])
+        return bands, {"type": "field"} | ({"kind": kind.name} if kind.name else {})
     if "band" in array.dims:
         return array, {"type": "cube"}
     return on_grid(array, with_last_axis(lazy(array)), None, {"band": [array.name or "map"]}, **array.attrs), {}
 
 
-def from_layers(array: xr.DataArray, marks: dict[str, str]) -> xr.DataArray | xr.Dataset:
+def from_layers(array: xr.DataArray, marks: dict[str, str]) -> Labeled:
     """Bands named as a matrix's elements are a field, whoever wrote them, and a single band is a map."""
     names = [str(name) for name in array["band"].values] if "band" in array.coords else []
     if marks.get("type") == "Dataset":
@@ -50,9 +44,8 @@ def from_layers(array: xr.DataArray, marks: dict[str, str]) -> xr.DataArray | xr
     count = array.sizes["band"]
     matches = [re.fullmatch(r"([CT]?)(.*?)(\.bin)?", name, re.IGNORECASE | re.DOTALL) for name in names]
     elements, letters = [m[2].lower() for m in matches if m], {m[1].upper() for m in matches if m}
-    known = [NAMES, *(element_names(p) for p in (Packing(math.isqrt(2 * count)), Packing(math.isqrt(count), True)))]
-    if sorted(elements) in map(sorted, known) and len(letters) == 1 and marks.get("type") != "cube":
-        kind = marks.get("kind") or _LETTERS.get(letters.pop())
+    if packing_named(elements) and len(letters) == 1 and marks.get("type") != "cube":
+        kind = marks.get("kind") or BY_LETTER.get(letters.pop(), PLAIN).name
         return array.rename(band="element").assign_coords(element=elements).assign_attrs({"kind": kind} if kind else {})
     if count == 1 and marks.get("type") != "cube":
         return on_grid(array, columns(array.data, 0), None, None, **array.attrs)

@@ -4,26 +4,31 @@ import functools
 import gzip
 import math
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import dask.array as da
 import nibabel as nib
 import numpy as np
 import xarray as xr
 
 from spdflow.blocks.window import columns, with_last_axis
+from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError, lookup
 from spdflow.io.formats.raw import Plane, RawFile, check_inflated, read_planes, write_planes
 from spdflow.io.formats.tensor_order import find_order
 from spdflow.io.sources import Request, check_sizes, lazy_array
-from spdflow.io.writing import Writer, one_array
+from spdflow.io.writing import Sink, Writer, one_array
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model import quartic
 from spdflow.model.conventions import TENSOR_CONVENTIONS, in_frame
-from spdflow.model.fields import element_names, is_field, is_quartic, packing_of
-from spdflow.model.grids import float_type, lazy, pixel_dims
+from spdflow.model.grids import lazy, pixel_dims
 from spdflow.model.placement import affine_of, volume_coords
+from spdflow.model.provenance import summary_of
+from spdflow.model.schema import DIFFUSION, QUARTIC, element_names, float_type, is_a, kind_of, packing_of, record_of
+from spdflow.model.types import Labeled
 
 _SYMMETRIC = 1005  # The intent code of a symmetric matrix: its lower triangle, row by row, on the fifth axis.
 _OURS, _QUARTIC = "spdflow ", "spdflow4 "  # Intent names, followed by the convention.
@@ -53,7 +58,7 @@ def read(path: Path, request: Request) -> xr.DataArray:
     dtype = np.result_type(float_type(stored.dtype), np.complex64 if stored.dtype.kind == "c" else np.float32)
     dtype = dtype if is_scaled else stored.dtype
 
-    def stack(order: Any, dim: str) -> xr.DataArray:
+    def stack(order: Sequence[int], dim: str) -> xr.DataArray:
         reader = functools.partial(read_planes, [planes[k] for k in order], dtype)
         return lazy_array(reader, {**sizes, dim: len(order)}, dtype, [path], request.chunks)
 
@@ -65,21 +70,21 @@ def read(path: Path, request: Request) -> xr.DataArray:
         convention = lookup(TENSOR_CONVENTIONS, order, "order")
         array = stack(convention.order, "element").assign_coords(element=element_names(Packing(3)))
         layout = {"axes": len(image.shape), "intent": int(header["intent_code"])}
-        array.attrs = {"kind": "diffusion", "convention": convention.name, "layout": layout}
+        array.attrs = {"kind": DIFFUSION.name, "convention": convention.name, "layout": layout}
     elif request.order is not None:
         raise SpdflowError(
             f"order is for 6 tensor components, but {path} has {count}. For a DWI series, use fit-tensors."
         )
     elif count == 15 and intent.startswith(_QUARTIC):
         array = stack(range(15), "element").assign_coords(element=quartic.NAMES)
-        array.attrs = {"kind": "diffusion4", "convention": named}
+        array.attrs = {"kind": QUARTIC.name, "convention": named}
     elif is_symmetric:
         array = stack(_lower_order(n), "element").assign_coords(element=element_names(Packing(n)))
     else:
         array = stack(range(count), "band")
         array = array if count > 1 else xr.DataArray(columns(array.data, 0), dims=list(sizes)).rename(None)
     if "convention" in array.attrs:
-        array.attrs["frame"] = TENSOR_CONVENTIONS[array.attrs["convention"]].frame(affine).tolist()
+        array.attrs["frame"] = TENSOR_CONVENTIONS[array.attrs["convention"]].frame(affine)
     unit = {1: "m", 3: "µm"}.get(int(header["xyzt_units"]) % 8, "mm")
     return array.assign_coords(volume_coords(affine, shape, unit)).assign_attrs(
         affine=affine.tolist(), nifti=_kept(header)
@@ -90,26 +95,24 @@ def _volumes(first: RawFile, count: int) -> list[RawFile]:
     return [replace(first, offset=first.offset + k * (first.end - first.offset)) for k in range(count)]
 
 
-def _kept(header: Any) -> dict[str, Any]:
+def _kept(header: nib.Nifti1Header) -> dict[str, Any]:
     """What other programs look for in a header, besides the affine."""
     kept = {name: int(header[name]) for name in ("sform_code", "qform_code", "xyzt_units")}
     return kept | ({"qform": header.get_qform().tolist()} if kept["qform_code"] else {})
 
 
-def _is_maps(obj: Any) -> bool:
-    return isinstance(obj, xr.Dataset) and "labels" not in obj and "covariance" not in obj
-
-
-def outputs(obj: Any, path: Path) -> list[Path]:
+def outputs(obj: Labeled, path: Path) -> list[Path]:
     """A dataset of maps goes into one file each, as FSL writes them: maps_fa.nii.gz, maps_md.nii.gz."""
     at = path.name.lower().rindex(".nii")
-    return [path.with_name(f"{path.name[:at]}_{name}{path.name[at:]}") for name in obj] if _is_maps(obj) else [path]
+    return (
+        [path.with_name(f"{path.name[:at]}_{name}{path.name[at:]}") for name in obj] if is_a(obj, Form.MAPS) else [path]
+    )
 
 
-def write(obj: xr.DataArray | xr.Dataset, path: Path, writer: Writer) -> None:
+def write(obj: Labeled, path: Path, writer: Writer) -> None:
     arrays = [
         one_array(array, "NIfTI")
-        for array in ([obj[name].assign_attrs(obj.attrs) for name in obj] if _is_maps(obj) else [obj])
+        for array in ([obj[name].assign_attrs(obj.attrs) for name in obj] if is_a(obj, Form.MAPS) else [obj])
     ]
     paths, is_packed = outputs(obj, path), path.suffix.lower() == ".gz"
     raws = [writer.scratch / f"{i}.nii" for i in range(len(paths))] if is_packed else paths
@@ -119,14 +122,14 @@ def write(obj: xr.DataArray | xr.Dataset, path: Path, writer: Writer) -> None:
             shutil.copyfileobj(source, target)
 
 
-def _begin(array: xr.DataArray, path: Path) -> tuple[Any, Any]:
+def _begin(array: xr.DataArray, path: Path) -> tuple[da.Array, Sink]:
     """Write the header. Return the data, and the function that writes a block of it."""
     array = array.expand_dims(
         [d for d in "xyz" if d in array.coords and d not in array.dims and "affine" in array.attrs]
     )
     dims = pixel_dims(array)
     space = [dim for dim in dims if dim != "time"]
-    if len(space) > 3 or (is_field(array) and packing_of(array).complex):
+    if len(space) > 3 or (is_a(array, Form.FIELD) and packing_of(array).complex):
         raise SpdflowError("NIfTI holds real values in up to three spatial dims. Save this as .zarr.")
     # Without an affine, the array's axes are the file's, whatever their names.
     space = sorted(space, key=str) if "affine" in array.attrs and set(space) <= set("xyz") else space
@@ -135,12 +138,14 @@ def _begin(array: xr.DataArray, path: Path) -> tuple[Any, Any]:
     affine = affine_of(array, space)
     array, order, axes, intent = _arranged(array, affine)
     data = lazy(array) if array.ndim > len(dims) else with_last_axis(lazy(array))
-    dtype = float_type(data.dtype) if is_field(array) else np.dtype(np.uint8 if data.dtype == bool else data.dtype)
+    dtype = (
+        float_type(data.dtype) if is_a(array, Form.FIELD) else np.dtype(np.uint8 if data.dtype == bool else data.dtype)
+    )
 
     shape = [*(array.sizes[dim] for dim in space), array.sizes.get("time", 1), len(order)]
     if axes < 5 and (shape[3] == 1 or len(order) == 1):
         shape = shape[:3] + [n for n in shape[3:] if n > 1]
-    header = _header(shape, dtype, affine, array.attrs)
+    header = _header(shape, dtype, affine, array)
     header["intent_code"], header["intent_p1"], header["intent_name"] = intent
     in_file = tuple(dims.index(dim) for dim in [*space, "time"][: len(dims)])[::-1]
     files = _volumes(RawFile(path, data.shape[:-1], dtype, int(header["vox_offset"]), in_file), len(order))
@@ -148,39 +153,35 @@ def _begin(array: xr.DataArray, path: Path) -> tuple[Any, Any]:
     return data, functools.partial(write_planes, [files[k] for k in order])
 
 
-def _arranged(array: xr.DataArray, affine: np.ndarray) -> tuple[xr.DataArray, Any, int, tuple[int, int, str]]:
+def _arranged(array: xr.DataArray, affine: np.ndarray) -> tuple[xr.DataArray, Sequence[int], int, tuple[int, int, str]]:
     """The array in the file's frame, where each value goes, the file's number of axes, and its intent."""
-    if not is_field(array):
+    if not is_a(array, Form.FIELD):
         return array, range(array.sizes.get("band", 1)), 4, (0, 0, "")
     n = packing_of(array).n
-    if n != 3 and not is_quartic(array):
+    if n != 3 and kind_of(array) != QUARTIC:
         return array, _lower_order(n), 5, (_SYMMETRIC, n, "")
     name = array.attrs.get("convention")
     convention = TENSOR_CONVENTIONS[name if name in ("fsl", "mrtrix") else "ants"]
     array = in_frame(array, convention.frame(affine))
-    if is_quartic(array):
+    if kind_of(array) == QUARTIC:
         return array, range(15), 4, (0, 0, _QUARTIC + convention.name)
     standard = {"axes": 5, "intent": _SYMMETRIC} if convention.name == "ants" else {"axes": 4, "intent": 0}
-    layout = array.attrs.get("layout", standard)
+    layout = record_of(array, "layout") or standard
     if layout["intent"] == _SYMMETRIC and convention.name != "ants":  # That header was wrong: do not pass it on.
         layout = standard
-    return (
-        array,
-        convention.order,
-        layout["axes"],
-        (layout["intent"], 3 * (layout["intent"] == _SYMMETRIC), _OURS + convention.name),
-    )
+    intent = layout["intent"], 3 * (layout["intent"] == _SYMMETRIC), _OURS + convention.name
+    return array, convention.order, layout["axes"], intent
 
 
-def _header(shape: list[int], dtype: np.dtype, affine: np.ndarray, attrs: dict[Any, Any]) -> Any:
+def _header(shape: list[int], dtype: np.dtype, affine: np.ndarray, array: xr.DataArray) -> nib.Nifti1Header:
     header = nib.Nifti1Header() if max(shape) < 2**15 else nib.Nifti2Header()
-    kept = attrs.get("nifti", {"sform_code": 1, "qform_code": 1, "xyzt_units": 2})
+    kept = record_of(array, "nifti") or {"sform_code": 1, "qform_code": 1, "xyzt_units": 2}
     header.set_data_shape(shape)
     header.set_data_dtype(dtype)
-    has_moved = not np.allclose(affine, attrs.get("affine", np.eye(4)))
-    qform = np.array(kept["qform"]) @ np.linalg.solve(attrs["affine"], affine) if "qform" in kept else affine
+    has_moved = not np.allclose(affine, before := affine_of(array, ()))
+    qform = np.array(kept["qform"]) @ np.linalg.solve(before, affine) if "qform" in kept else affine
     header.set_qform(qform, kept["qform_code"])
     header.set_sform(affine, kept["sform_code"] or 2 * (has_moved and not kept["qform_code"]))
     header["xyzt_units"], header["vox_offset"] = kept["xyzt_units"], header.sizeof_hdr + 4
-    header["descrip"] = attrs.get("provenance", {}).get("summary", "").encode()[:79]
+    header["descrip"] = summary_of(array).encode()[:79]
     return header

@@ -8,6 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 import xarray as xr
+from numpy.typing import DTypeLike
 
 from spdflow.blocks.reduction import Region
 from spdflow.errors import SpdflowError
@@ -15,8 +16,8 @@ from spdflow.io.formats.raw import Plane, read_planes
 from spdflow.io.sources import Request, lazy_array
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model.channels import CHANNELS, in_matrix_order
-from spdflow.model.fields import element_names
 from spdflow.model.placement import on_map
+from spdflow.model.schema import COVARIANCE, element_names
 
 _GROUPS = [
     f"science/{band}/{product}/frequency{frequency}"
@@ -46,13 +47,15 @@ def read(path: Path, request: Request) -> xr.DataArray:
         return (_covariances if "GCOV" in name else _channels)(path, file[name], request)
 
 
-def _stack(path: Path, planes: list[Plane], like: Any, dim: str, dtype: Any, request: Request) -> xr.DataArray:
+def _stack(
+    path: Path, planes: list[Plane], like: h5py.Dataset, dim: str, dtype: DTypeLike, request: Request
+) -> xr.DataArray:
     sizes = {"y": like.shape[0], "x": like.shape[1], dim: len(planes)}
     reader = functools.partial(read_planes, planes, dtype)
     return lazy_array(reader, sizes, dtype, [path], request.chunks, like.chunks and (*like.chunks, 1))
 
 
-def _channels(path: Path, group: Any, request: Request) -> xr.DataArray:
+def _channels(path: Path, group: h5py.Group, request: Request) -> xr.DataArray:
     names = [name for name in CHANNELS if name in group]
     if not names:
         raise SpdflowError(f"{path} has no polarization channel under {group.name}.")
@@ -64,7 +67,7 @@ def _channels(path: Path, group: Any, request: Request) -> xr.DataArray:
     return array
 
 
-def _covariances(path: Path, group: Any, request: Request) -> xr.DataArray:
+def _covariances(path: Path, group: h5py.Group, request: Request) -> xr.DataArray:
     names = in_matrix_order([name for name in CHANNELS if name * 2 in group])
     if not names:
         raise SpdflowError(f"{path} has no covariance term under {group.name}.")
@@ -79,7 +82,7 @@ def _covariances(path: Path, group: Any, request: Request) -> xr.DataArray:
         )
         planes.append(Plane(read, sign * gains[i] * gains[j]))
     array = _stack(path, planes, group[names[0] * 2], "element", np.float32, request)
-    array = array.assign_coords(element=element_names(packing)).assign_attrs(kind="radar-covariance")
+    array = array.assign_coords(element=element_names(packing)).assign_attrs(kind=COVARIANCE.name)
     if "xCoordinates" not in group:
         return array
     x, y = group["xCoordinates"][()], group["yCoordinates"][()]

@@ -6,12 +6,15 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.io.formats.raw import RawFile
 from spdflow.io.sources import Request, lazy_array
 from spdflow.io.writing import Writer, one_array
-from spdflow.model.fields import from_matrices, is_field, to_matrices
+from spdflow.model.fields import from_matrices, to_matrices
 from spdflow.model.grids import default_dims, lazy
+from spdflow.model.schema import COVARIANCE, is_a
+from spdflow.model.types import Labeled
 
 
 def read(path: Path, request: Request) -> xr.DataArray:
@@ -26,12 +29,13 @@ def read(path: Path, request: Request) -> xr.DataArray:
     axes = None if stored.flags.c_contiguous else tuple(range(stored.ndim))[::-1]
     file = RawFile(path, stored.shape, stored.dtype, stored.offset, axes)
     array = lazy_array(file.read_copy, sizes, stored.dtype, [path], request.chunks)
-    return from_matrices(array.data).rename(None) if is_matrices else array
+    kind = COVARIANCE.name if stored.dtype.kind == "c" else None
+    return from_matrices(array.data, kind=kind).rename(None) if is_matrices else array
 
 
-def write(obj: xr.DataArray | xr.Dataset, path: Path, writer: Writer) -> None:
+def write(obj: Labeled, path: Path, writer: Writer) -> None:
     array = one_array(obj, ".npy")
-    data = lazy(to_matrices(array) if is_field(array) else array)
+    data = lazy(to_matrices(array) if is_a(array, Form.FIELD) else array)
     header = io.BytesIO()
     description = {"descr": np.lib.format.dtype_to_descr(data.dtype), "fortran_order": False, "shape": data.shape}
     np.lib.format.write_array_header_1_0(header, description)

@@ -12,15 +12,19 @@ import xarray as xr
 
 from spdflow.blocks.reduction import Region
 from spdflow.blocks.window import columns
+from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.io.formats.raw import RawFile, whole
 from spdflow.io.sources import Request, check_fits, lazy_array
 from spdflow.io.writing import Writer, one_array
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model.conventions import nearest_rotation
-from spdflow.model.fields import element_names, from_matrices, is_field, mixed, nodata_of, packing_of
-from spdflow.model.grids import float_type, lazy, pixel_dims
+from spdflow.model.fields import from_matrices, mixed
+from spdflow.model.grids import lazy, pixel_dims
 from spdflow.model.placement import affine_of, volume_coords
+from spdflow.model.provenance import summary_of
+from spdflow.model.schema import DIFFUSION, element_names, float_type, is_a, matrix_of, nodata_of, packing_of, record_of
+from spdflow.model.types import Labeled
 
 # For each kind, where xx, xy, xz, yy, yz and zz lie. The masked kinds start with a confidence.
 _KINDS = {
@@ -98,37 +102,33 @@ def read(path: Path, request: Request) -> xr.DataArray:
             )
         frame = nearest_rotation(np.array(header.get("measurement frame", np.eye(3))).T) * signs[:, None]
         array.attrs = {
-            "kind": "diffusion",
+            "kind": DIFFUSION.name,
             "convention": "nrrd",
-            "frame": frame.tolist(),
+            "frame": frame,
             "nrrd": {"kind": kind, "space": space},
         }
     return array.assign_coords(volume_coords(affine, data.shape)).assign_attrs(affine=affine.tolist())
 
 
-def outputs(_: Any, path: Path) -> list[Path]:
+def outputs(_: Labeled, path: Path) -> list[Path]:
     return [path, path.with_suffix(".raw.gz")] if path.suffix.lower() == ".nhdr" else [path]
 
 
-def write(obj: xr.DataArray | xr.Dataset, path: Path, writer: Writer) -> None:
+def write(obj: Labeled, path: Path, writer: Writer) -> None:
     array = one_array(obj, "NRRD")
     dims = pixel_dims(array)
-    if len(dims) != 3 or "band" in array.dims or (is_field(array) and packing_of(array) != Packing(3)):
+    if len(dims) != 3 or "band" in array.dims or (is_a(array, Form.FIELD) and packing_of(array) != Packing(3)):
         raise SpdflowError("NRRD is for a 3-D volume of numbers or of real 3×3 tensors. Save this as .zarr or NIfTI.")
     space = sorted(dims, key=str) if "affine" in array.attrs and set(dims) == set("xyz") else list(dims)
-    layout = array.attrs.get("nrrd", {"kind": "3D-masked-symmetric-matrix", "space": "right-anterior-superior"})
+    layout = record_of(array, "nrrd") or {"kind": "3D-masked-symmetric-matrix", "space": "right-anterior-superior"}
     signs, affine = np.array(_TO_RAS.get(layout["space"].lower(), (1, 1, 1))), affine_of(array, space)
     header = {"space": layout["space"], "kinds": ["space"] * 3, "encoding": "gzip"}
     header |= {"space directions": affine[:3, :3].T * signs, "space origin": affine[:3, 3] * signs}
-    header |= (
-        {"spdflow": array.attrs["provenance"]["summary"].encode("ascii", "replace").decode()}
-        if "provenance" in array.attrs
-        else {}
-    )
+    header |= {"spdflow": summary.encode("ascii", "replace").decode()} if (summary := summary_of(array)) else {}
     data = lazy(array)
-    if is_field(array):
+    if is_a(array, Form.FIELD):
         data = _components(array, data, layout["kind"])
-        frame = np.array(array.attrs.get("frame", nearest_rotation(affine[:3, :3])))
+        frame = matrix_of(array, "frame", nearest_rotation(affine[:3, :3]))
         header["kinds"] = [layout["kind"], *header["kinds"]]
         header["space directions"] = np.vstack([np.full(3, np.nan), header["space directions"]])
         header["measurement frame"] = frame.T * signs
@@ -141,7 +141,7 @@ def write(obj: xr.DataArray | xr.Dataset, path: Path, writer: Writer) -> None:
     nrrd.write(str(path), stored.T, header, compression_level=1)
 
 
-def _components(field: xr.DataArray, data: Any, kind: str) -> Any:
+def _components(field: xr.DataArray, data: da.Array, kind: str) -> da.Array:
     data = data.astype(float_type(data.dtype))
     if "symmetric" not in kind:
         data = mixed(data, Packing(3).unpack(np.eye(6)).reshape(6, 9), nodata_of(field))

@@ -13,15 +13,18 @@ from xml.etree import ElementTree
 import numpy as np
 import xarray as xr
 
+from spdflow.catalog.forms import Form
 from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.io.formats import envi_header
 from spdflow.io.formats.raw import Plane, RawFile, read_planes, write_planes
 from spdflow.io.sources import Request, check_sizes, lazy_array
 from spdflow.io.writing import FORMAT_VERSION, Writer, check_version, image_axes, plain
 from spdflow.kernels.backend.packing import Packing
-from spdflow.model.fields import RADAR_KINDS, as_field, element_names, is_field, kind_of, packing_of
+from spdflow.model.fields import as_field
 from spdflow.model.grids import lazy
 from spdflow.model.placement import crs_of, on_map, transform_of
+from spdflow.model.schema import BY_LETTER, element_names, is_a, kind_of, packing_of
+from spdflow.model.types import Labeled
 
 RECORD = "spdflow.json"
 _PLANE = re.compile(r"([cts])(\d\d(?:_real|_imag)?)\.(bin|img|tiff?)", re.IGNORECASE)
@@ -101,7 +104,7 @@ def read(path: Path, request: Request) -> xr.DataArray:
     record = json.loads((folder / RECORD).read_text()) if (folder / RECORD).is_file() else {}
     check_version(folder, record)
     array.attrs = record.get("attrs", {}) | {key: config[key] for key in ("polarcase", "polartype") if key in config}
-    return on_map(array.assign_coords(element=names).assign_attrs(kind=RADAR_KINDS["CT".index(letter)]), place)
+    return on_map(array.assign_coords(element=names).assign_attrs(kind=BY_LETTER[letter].name), place)
 
 
 def _raw_planes(
@@ -175,8 +178,8 @@ def foreign_files(folder: Path) -> list[str] | None:
     )
 
 
-def write(obj: Any, folder: Path, writer: Writer) -> None:
-    field = as_field(obj) if is_field(obj) else None
+def write(obj: Labeled, folder: Path, writer: Writer) -> None:
+    field = as_field(obj) if is_a(obj, Form.FIELD) else None
     if field is None or not packing_of(field).complex or packing_of(field).n > 9:
         raise SpdflowError(
             "A path with no extension is a PolSARpro folder, which holds complex matrices. Add one, such as .zarr."
@@ -184,7 +187,7 @@ def write(obj: Any, folder: Path, writer: Writer) -> None:
     axes, n, data = image_axes(field, "A PolSARpro folder"), packing_of(field).n, lazy(field)
     fields = envi_header.georeference_fields(transform_of(field, *(field.dims[axis] for axis in axes)), crs_of(field))
     fields |= {"data ignore value": field.attrs["nodata"]} if "nodata" in field.attrs else {}
-    letter = "T" if kind_of(field) == "radar-coherency" else "C"
+    letter = kind_of(field).letter
     files = [
         RawFile(folder / f"{letter}{name}.bin", data.shape[:2], np.dtype("<f4"), 0, axes)
         for name in field["element"].values

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from spdflow.blocks.reduction import Region
 from spdflow.errors import MissingFileError, SpdflowError
@@ -87,7 +88,7 @@ class Plane:
     nodata: float = math.nan  # As stored. It becomes NaN.
 
 
-def read_planes(planes: Sequence[Plane], dtype: Any, region: Region) -> np.ndarray:
+def read_planes(planes: Sequence[Plane], dtype: DTypeLike, region: Region) -> np.ndarray:
     """Planes side by side on a last axis."""
     chosen = planes[region[-1]]
     block = np.empty((*(part.stop - part.start for part in region[:-1]), len(chosen)), dtype)

@@ -3,7 +3,7 @@
 import functools
 import json
 import warnings
-from typing import Any
+from typing import Any, cast
 
 import dask.array as da
 import fsspec
@@ -14,11 +14,13 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, WrapperStore
 
 from spdflow.blocks.budget import regular
+from spdflow.blocks.journal import State
 from spdflow.blocks.reduction import Region, reduce
 from spdflow.errors import SpdflowError
 from spdflow.io.formats.datasets import as_dataset, from_dataset
 from spdflow.io.sources import Request, is_remote, reading
 from spdflow.io.writing import Writer, check_version
+from spdflow.model.types import Labeled
 
 ROOT = "zarr.json"
 
@@ -39,38 +41,45 @@ def _store(location: Any, read_only: bool) -> Any:
     return LocalStore(location, read_only=read_only)
 
 
-def record_of(location: Any) -> dict[str, Any] | None:
-    """What spdflow noted in a finished store. None for any other store or folder."""
+def _record_of(location: Any) -> dict[str, Any] | None:
+    """What spdflow noted in a finished store. None for any other store or folder, or a copy that xarray made of one.
+
+    Such a copy keeps the note, but leaves out empty chunks. It shows by its variables, or by their fill values.
+    """
     system, path = fsspec.url_to_fs(str(location))
     try:
-        return json.loads(system.cat_file(f"{path}/{ROOT}"))["attributes"]["spdflow"]
-    except (FileNotFoundError, NotADirectoryError, KeyError, ValueError):
+        root = json.loads(system.cat_file(f"{path}/{ROOT}"))
+        record, arrays = root["attributes"]["spdflow"], root["consolidated_metadata"]["metadata"]
+        is_copy = set(record["variables"]) - set(arrays) or any(
+            "_FillValue" in a["attributes"] for a in arrays.values()
+        )
+    except (FileNotFoundError, NotADirectoryError, KeyError, ValueError, TypeError):
         return None
+    return None if is_copy else record
 
 
 def foreign_files(location: Any) -> list[str] | None:
     """What a finished store holds besides what we wrote. None if it is not ours."""
-    record = record_of(location)
+    record = _record_of(location)
     system, path = fsspec.url_to_fs(str(location))
     names = {name.rstrip("/").rpartition("/")[2] for name in system.ls(path, detail=False, refresh=True)}
     return None if record is None else sorted(names - {ROOT, *record["variables"]})
 
 
-def read(location: Any, request: Request) -> xr.DataArray | xr.Dataset:
-    record, store = record_of(location), _store(location, True)
-    options: dict[str, Any] = {"engine": "zarr", "chunks": None, "cache": False}
-    if record is None:
-        try:
-            return from_dataset(xr.open_dataset(store, consolidated=False, **options), None, location, request)
-        except FileNotFoundError as error:
-            raise SpdflowError(f"{location} is not a Zarr group, or it was never finished.") from error
-    check_version(location, record)
-    checked: Any = _Complete(store)
-    dataset = xr.open_dataset(checked, consolidated=True, mask_and_scale=False, decode_timedelta=False, **options)
-    return from_dataset(dataset, record, location, request)
+def read(location: Any, request: Request) -> Labeled:
+    record, store = _record_of(location), _store(location, True)
+    check_version(location, record or {})
+    options: dict[str, Any] = {"chunks": None, "cache": False, "decode_timedelta": False, "consolidated": bool(record)}
+    try:
+        dataset = xr.open_dataset(cast(Any, _Complete(store) if record else store), engine="zarr", **options)
+    except FileNotFoundError as error:
+        if record:
+            raise
+        raise SpdflowError(f"{location} is not a Zarr group, or it was never finished.") from error
+    return from_dataset(dataset, location, request)
 
 
-def write(obj: xr.DataArray | xr.Dataset, location: Any, writer: Writer) -> None:
+def write(obj: Labeled, location: Any, writer: Writer) -> None:
     dataset, record = as_dataset(obj)
     dataset.attrs["spdflow"] = record
     large = {name: _storable(v.data) for name, v in dataset.variables.items() if isinstance(v.data, da.Array)}
@@ -113,7 +122,7 @@ def _storable(array: da.Array) -> da.Array:
 
 def verify(location: Any) -> tuple[int, list[str]]:
     """How many chunks a store has, and the names of those that are missing or fail their checksum."""
-    record = record_of(location)
+    record = _record_of(location)
     if record is None:
         raise SpdflowError(f"{location} is not a finished spdflow store, so it has no checksums to verify.")
     check_version(location, record)
@@ -129,7 +138,7 @@ def verify(location: Any) -> tuple[int, list[str]]:
     return total, bad
 
 
-def _damaged(array: Any, region: Region, block: np.ndarray) -> tuple[np.ndarray]:
+def _damaged(array: zarr.Array, region: Region, block: np.ndarray) -> tuple[np.ndarray]:
     found = []
     for offset in np.ndindex(block.shape):
         index = tuple(part.start + i for part, i in zip(region, offset, strict=True))
@@ -140,5 +149,5 @@ def _damaged(array: Any, region: Region, block: np.ndarray) -> tuple[np.ndarray]
     return (np.array(found, np.int64).reshape(len(found), len(region)),)
 
 
-def _join(a: Any, b: Any) -> tuple[np.ndarray]:
+def _join(a: State, b: State) -> tuple[np.ndarray]:
     return (np.concatenate([a[0], b[0]]),)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba.core import cgutils
@@ -12,6 +12,7 @@ from spdflow.kernels.backend import arguments
 from spdflow.kernels.backend.arguments import Array, Position
 from spdflow.kernels.backend.flow import Value
 from spdflow.kernels.backend.large import Large
+from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.backend.threads import one_blas_thread
 from spdflow.kernels.backend.vector import jit
@@ -19,7 +20,6 @@ from spdflow.kernels.backend.vector.lanes import DOUBLE, PRECISION, SINGLE, Lane
 from spdflow.kernels.backend.vector.memory import WORD, Index, Picks, Run
 from spdflow.kernels.backend.vector.small import Small
 
-Matrix = Any  # One matrix for each pixel: `Small` or `Large`.
 _BATCH_ENTRIES = 2**15
 
 
@@ -28,7 +28,7 @@ class Pixels:
     """The pixels that a kernel works on at once. Add or multiply the indices to reach an array's entries."""
 
     packing: Packing
-    matrix: Any  # The class of their matrices.
+    matrix: type[Small] | type[Large]  # The class of their matrices.
     row: Position
     column: Position  # For arrays with `batch_size` entries to spare after a row. It cannot be multiplied.
     at: Position  # The column for any other array: it stops at the end of the row.

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
-from spdflow.kernels.backend.launch import Matrix
+from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.matrix.geometry import Bhattacharyya, Geometry, Riemann, Tyler, exponential, logarithm
 
 
-def _same(matrix: Matrix) -> Matrix:
+def as_it_is(matrix: Matrix) -> Matrix:
     return matrix
 
 
@@ -22,8 +23,8 @@ class Average:
     name: str
     geometry: type[Geometry] | None = field(default=None, repr=False)
     median: bool = field(default=False, repr=False)
-    enter: Callable[[Matrix], Matrix] = field(default=_same, repr=False)
-    leave: Callable[[Matrix], Matrix] = field(default=_same, repr=False)
+    enter: Callable[[Any], Any] = field(default=as_it_is, repr=False)
+    leave: Callable[[Any], Any] = field(default=as_it_is, repr=False)
     takes_unusable: bool = field(default=False, repr=False)  # Whether it has a meaning for a singular matrix.
 
 

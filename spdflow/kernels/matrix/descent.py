@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
 from spdflow.kernels.backend.flow import Value, each, repeat, where
-from spdflow.kernels.backend.launch import Matrix
+from spdflow.kernels.backend.matrices import M, Matrix, Whitener
 from spdflow.kernels.backend.vector.lanes import emit
 from spdflow.kernels.matrix.averages import Average
 from spdflow.kernels.matrix.newton import Curvature, Newton, moments
@@ -24,16 +24,16 @@ _LONGEST_STEP = 1.7  # In any one log-eigenvalue. Up to 1.79, Newton's step for 
 _SECANT_MARGIN = 50  # An estimated curvature can be too high, which would make the error look too small.
 
 
-class Totals(NamedTuple):
+class Totals(NamedTuple, Generic[M]):
     """Sums over samples whose weights add to 1. The last three fields serve medians alone."""
 
     objective: Value
-    neg_gradient: Matrix
+    neg_gradient: M
     curvature_bound: Value
     curvature: Curvature | None
     coincident: Value = None  # The weight of samples on which the estimate lies.
     gap: Value = None  # The distance to the nearest other sample,
-    nearest: Matrix = None  # and that sample.
+    nearest: M | None = None  # and that sample.
 
     def merge(self, other: Totals) -> Totals:
         sums = each(lambda a, b: a + b, self[:5], other[:5])
@@ -47,17 +47,17 @@ class Totals(NamedTuple):
         return empty if self.gap is None else empty._replace(gap=math.inf)
 
 
-def _rounding(whitener: Any) -> Value:
+def _rounding(whitener: Whitener) -> Value:
     """The shortest distance that float64 resolves near the estimate."""
     return 8 * math.ulp(1.0) * whitener.condition
 
 
-def _contact(whitener: Any, tol: Value) -> Value:
+def _contact(whitener: Whitener, tol: Value) -> Value:
     """How near a sample must be for the estimate to lie on it."""
     return np.maximum(_rounding(whitener), 1e-3 * tol)
 
 
-def term(average: Average, whitener: Any, sample: Matrix, weight: Value, tol: Value) -> Totals:
+def term(average: Average, whitener: Whitener, sample: Matrix, weight: Value, tol: Value) -> Totals:
     """One sample's part of the totals. Vector code drops whatever its caller does not use."""
     assert average.geometry is not None
     seen = average.geometry(whitener, sample)
@@ -79,12 +79,12 @@ def term(average: Average, whitener: Any, sample: Matrix, weight: Value, tol: Va
     return Totals(weight * distance, *smooth, where(apart, 0.0, weight), gap, sample)
 
 
-def move(whitener: Any, step: Matrix) -> Matrix:
+def move(whitener: Whitener, step: M) -> M:
     """Follow a geodesic, to second order. As a square, the result is positive definite for any step."""
     return whitener.color((step.square() * 0.125 + step * 0.5 + 1.0).square())
 
 
-def shorten(step: Matrix, reach: Value = _LONGEST_STEP) -> tuple[Matrix, Value]:
+def shorten(step: M, reach: Value = _LONGEST_STEP) -> tuple[M, Value]:
     """The step cut to a reach, and its size then: a bound on its largest eigenvalue."""
     square = step.square()
     size = np.sqrt(np.sqrt(square.dot(square)))
@@ -102,22 +102,20 @@ class _Retreat(NamedTuple):
 
 
 class _State(NamedTuple):
-    point: Matrix
+    point: Any
     done: Value
     converged: Value
     rounds: Value
     retreat: _Retreat | None
 
 
-class Solution(NamedTuple):
-    point: Matrix
+class Solution(NamedTuple, Generic[M]):
+    point: M
     converged: Value
     rounds: Value
 
 
-def descend(
-    average: Average, totals_at: Callable[[Matrix, Any], Totals], start: Matrix, idle: Value, tol: Value
-) -> Solution:
+def descend(average: Average, totals_at: Callable[[M, Any], Totals], start: M, idle: Value, tol: Value) -> Solution[M]:
     """Minimize to within `tol`, for each pixel that is not idle. `totals_at` takes a point and its whitener."""
     assert average.geometry is not None
     model: Any = Newton() if emit() else Secant()
@@ -143,7 +141,7 @@ def descend(
     return Solution(point, end.converged, end.rounds)
 
 
-def subgradient(totals: Totals) -> tuple[Matrix, Value]:
+def subgradient(totals: Totals[M]) -> tuple[M, Value]:
     """The net gradient and its size. On a sample, that sample's weight resists any gradient (Vardi and Zhang, 2000)."""
     slope = np.sqrt(totals.neg_gradient.dot(totals.neg_gradient))
     if totals.coincident is None:
@@ -152,7 +150,7 @@ def subgradient(totals: Totals) -> tuple[Matrix, Value]:
     return totals.neg_gradient * where(excess > 0.0, excess / slope, 0.0), excess
 
 
-def _propose(model: Any, whitener: Any, totals: Totals, tol: Value) -> tuple[Matrix, Value]:
+def _propose(model: Any, whitener: Whitener, totals: Totals, tol: Value) -> tuple[Matrix, Value]:
     """The next step, and whether it ends within `tol` of the minimum."""
     (neg_gradient, slope), rounding = subgradient(totals), _rounding(whitener)
     step, least, along = model.step(whitener, neg_gradient, totals.curvature_bound, totals.curvature)
@@ -178,7 +176,7 @@ def _propose(model: Any, whitener: Any, totals: Totals, tol: Value) -> tuple[Mat
 
 
 def _guard(
-    point: Matrix, before: _Retreat, whitener: Any, totals: Totals, step: Matrix, converged: Value, tol: Value
+    point: Matrix, before: _Retreat, whitener: Whitener, totals: Totals, step: Matrix, converged: Value, tol: Value
 ) -> tuple[Matrix, _Retreat, Value]:
     """Take the step if the last one descended. Otherwise go back and try a shorter one."""
     tried = shorten(before.step)[1]

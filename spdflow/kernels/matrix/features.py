@@ -1,4 +1,8 @@
-"""Eigenvalues and eigenvectors of small matrices, and the features made from them."""
+"""Eigenvalues and eigenvectors of small matrices, and the table of the features made from them."""
+
+import functools
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -18,45 +22,98 @@ def _eigen(pixels: Pixels, source: Array, out: Columns) -> None:
         out.put(pixels, plane, value)
 
 
-def _decomposed(packed: np.ndarray, packing: Packing) -> tuple[np.ndarray, np.ndarray]:
-    """Eigenvalues (n, pixels), the largest first and none below 0, and the vectors' entries (rows, n, pixels)."""
-    n, count = packing.n, len(packed)
-    out = Columns.empty((2 if packing.complex else 1 + n) * n, count, packing)
-    launch(_eigen, packing, (1, count), packed, out)
-    found = out.array.reshape(-1, n, out.width)[..., :count]
-    ordered = np.take_along_axis(found, np.argsort(-found[:1], axis=1), axis=1)
-    return np.maximum(ordered[0], 0), ordered[1:]
+class Eigensystem:
+    """Of matrices (pixels, element): tensors, coherencies or dual-pol covariances. Pixels are on the last axis."""
+
+    def __init__(self, packed: np.ndarray, packing: Packing) -> None:
+        n, count = packing.n, len(packed)
+        out = Columns.empty((2 if packing.complex else 1 + n) * n, count, packing)
+        launch(_eigen, packing, (1, count), packed, out)
+        found = out.array.reshape(-1, n, out.width)[..., :count]
+        ordered = np.take_along_axis(found, np.argsort(-found[:1], axis=1), axis=1)
+        self.values, self.vectors = np.maximum(ordered[0], 0), ordered[1:]  # The largest first, and none below 0.
+        self.n, self.diagonal = n, packed[:, packing.diagonal].T.astype(float)
+
+    @functools.cached_property
+    def shares(self) -> np.ndarray:
+        return _ratio(self.values, sum(self.values))
+
+    @functools.cached_property
+    def fa(self) -> np.ndarray:
+        return fractional_anisotropy(sum((self.values - sum(self.values) / 3) ** 2), sum(self.values**2))
 
 
 def _ratio(a: Value, b: Value) -> np.ndarray:
     return np.divide(a, b, out=np.zeros(a.shape), where=b > 0)
 
 
-def tensor_features(packed: np.ndarray) -> dict[str, np.ndarray]:
-    """For real 3×3 tensors (pixels, 6). Each is (values, pixels)."""
-    values, vectors = _decomposed(packed, Packing(3))
-    mean, principal = sum(values) / 3, vectors[:, 0]
-    fa = np.sqrt(1.5 * _ratio(sum((values - mean) ** 2), sum(values**2)))
-    # An axis has no sign. Choosing one makes it the same in any unit.
-    principal = principal * np.sign(np.take_along_axis(principal, np.abs(principal).argmax(axis=0)[None], axis=0))
-    scalars = {"fa": fa, "md": mean, "ad": values[0], "rd": (values[1] + values[2]) / 2}
-    return {name: value[None] for name, value in scalars.items()} | {
-        "direction": principal,
-        "color": fa * np.abs(principal),
-    }
+def fractional_anisotropy(deviation: Value, whole: Value) -> np.ndarray:
+    """From the squared norms of a tensor's traceless part and of all of it."""
+    return np.sqrt(1.5 * _ratio(np.maximum(deviation, 0), whole))
 
 
-def radar_features(packed: np.ndarray, packing: Packing) -> dict[str, np.ndarray]:
-    """For coherency matrices, or dual-pol covariances (Cloude and Pottier, 1997). Each is (values, pixels)."""
-    values, (first,) = _decomposed(packed, packing)
-    shares, power = _ratio(values, sum(values)), packed[:, packing.diagonal].T.astype(float)
-    larger, smaller = values[1:3] if packing.n > 2 else values
-    scalars = {
-        "entropy": sum(-shares * np.log(np.where(shares > 0, shares, 1))) / np.log(packing.n),
-        "anisotropy": _ratio(larger - smaller, larger + smaller),
-        "alpha": sum(shares * np.degrees(np.arccos(np.sqrt(np.minimum(first, 1))))),
-        "span": sum(power),
-    }
-    return {name: value[None] for name, value in scalars.items()} | (
-        {"pauli": power[[1, 2, 0]]} if packing.n > 2 else {}
+def _direction(of: Eigensystem) -> np.ndarray:
+    """An axis has no sign. Choosing one makes it the same in any unit."""
+    axis = of.vectors[:, 0]
+    return axis * np.sign(np.take_along_axis(axis, np.abs(axis).argmax(axis=0)[None], axis=0))
+
+
+def _entropy(of: Eigensystem) -> np.ndarray:
+    return sum(-of.shares * np.log(np.where(of.shares > 0, of.shares, 1))) / np.log(of.n)
+
+
+def _anisotropy(of: Eigensystem) -> np.ndarray:
+    larger, smaller = of.values[1:3] if of.n > 2 else of.values
+    return _ratio(larger - smaller, larger + smaller)
+
+
+def _alpha(of: Eigensystem) -> Value:
+    return sum(of.shares * np.degrees(np.arccos(np.sqrt(np.minimum(of.vectors[0], 1)))))
+
+
+class Feature(NamedTuple):
+    """`scale` is how a plot shows it: from 0 to that number or to a high percentile, or by its logarithm."""
+
+    name: str
+    family: Literal["diffusion", "radar"]
+    long_name: str
+    compute: Callable[[Eigensystem], Value]
+    scale: float | Literal["percentile", "log"] = "percentile"
+    colors: str | None = None  # For one of three values, what they are as red, green and blue.
+    least_size: int = 2  # Of the matrices.
+
+    @property
+    def width(self) -> int:
+        return 3 if self.colors else 1
+
+
+_AXES, _PAULI = "Direction: x red, y green, z blue", "Pauli: T22 red, T33 green, T11 blue (dB)"
+FEATURES = {
+    feature.name: feature
+    for feature in (
+        Feature("fa", "diffusion", "fractional anisotropy", lambda of: of.fa, 1),
+        Feature("md", "diffusion", "mean diffusivity", lambda of: sum(of.values) / 3),
+        Feature("ad", "diffusion", "axial diffusivity", lambda of: of.values[0]),
+        Feature("rd", "diffusion", "radial diffusivity", lambda of: (of.values[1] + of.values[2]) / 2),
+        Feature("direction", "diffusion", "principal direction", _direction, 1, _AXES),
+        Feature("color", "diffusion", "direction colors", lambda of: of.fa * np.abs(of.vectors[:, 0]), 1 / 1.3, _AXES),
+        Feature("entropy", "radar", "entropy", _entropy, 1),
+        Feature("anisotropy", "radar", "anisotropy", _anisotropy, 1),
+        Feature("alpha", "radar", "mean α (degrees)", _alpha, 90),
+        Feature("span", "radar", "span", lambda of: sum(of.diagonal), "log"),
+        Feature(
+            "pauli",
+            "radar",
+            "Pauli powers: double bounce, volume, surface",
+            lambda of: of.diagonal[[1, 2, 0]],
+            "log",
+            _PAULI,
+            3,
+        ),
     )
+}
+
+
+def features_of(packing: Packing) -> list[Feature]:
+    family = "radar" if packing.complex else "diffusion"
+    return [feature for feature in FEATURES.values() if feature.family == family and feature.least_size <= packing.n]

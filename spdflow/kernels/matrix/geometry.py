@@ -1,15 +1,14 @@
-"""How one sample pulls on an iterative average, in the coordinates where the current estimate is the identity."""
+"""One sample's gradient and curvature in an iterative average, where the current estimate is the identity."""
 
 import functools
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from spdflow.kernels.backend.flow import Value, where
-from spdflow.kernels.backend.launch import Matrix
+from spdflow.kernels.backend.matrices import Matrix, Vectors, Whitener
 from spdflow.kernels.backend.vector.entries import Entry, dot
 
 
@@ -25,7 +24,7 @@ class Geometry:
     curvature_bound: Value = 1.0  # At least the largest second derivative.
     needs_guard = False  # Whether a Newton step of bounded length can raise the objective of a mean.
 
-    def __init__(self, whitener: Any, sample: Matrix) -> None:
+    def __init__(self, whitener: Whitener, sample: Matrix) -> None:
         self.sample = whitener.whiten(sample)
 
     def sandwiches(self) -> Iterator[tuple[Value, Matrix]]:
@@ -38,7 +37,7 @@ class Geometry:
 class Bhattacharyya(Geometry):
     """Twice the squared Bhattacharyya distance: 8 Σ log cosh(l/2) over the sample's log-eigenvalues l."""
 
-    def __init__(self, whitener: Any, sample: Matrix) -> None:
+    def __init__(self, whitener: Whitener, sample: Matrix) -> None:
         super().__init__(whitener, sample)
         self.neg_gradient = (self.sample + 1.0).inverse() * -4.0 + 2.0  # 2 tanh(l/2)
         self._whitener, self._unwhitened = whitener, sample
@@ -47,7 +46,7 @@ class Bhattacharyya(Geometry):
     def square(self) -> Value:
         # Whitening can square the condition number, so the sample's own determinant is taken before it.
         far = 8.0 * ((self.sample + 1.0) * 0.5).logdet() - 4.0 * (self._unwhitened.logdet() - self._whitener.logdet)
-        # Close by, those two cancel, so the series of −4 log(1 − pull²/4) takes over.
+        # Close by, those two cancel, so the series of −4 log(1 − gradient²/4) takes over.
         second = self.neg_gradient.square()
         near = second.trace() + 0.125 * second.dot(second)
         return where(near < 4e-5, near, far)
@@ -59,7 +58,7 @@ class Bhattacharyya(Geometry):
 class Riemann(Geometry):
     """The squared affine-invariant distance: Σ l² over the sample's log-eigenvalues l."""
 
-    def __init__(self, whitener: Any, sample: Matrix) -> None:
+    def __init__(self, whitener: Whitener, sample: Matrix) -> None:
         self.sample = sample
         self._values, self._vectors = whitener.eigen(sample)
         self._logs = [np.log(value) for value in self._values]
@@ -69,7 +68,7 @@ class Riemann(Geometry):
         self.curvature_bound = np.sqrt(1.0 + half_range * half_range)
 
     def outers(self) -> Iterator[tuple[Value, Matrix]]:
-        """Curved space stiffens the direction that mixes two eigenvectors by h coth h, for h half their log ratio."""
+        """The direction that mixes two eigenvectors has curvature h coth h, for h half their log ratio."""
         v, values = self._vectors, self._values
         for p, q in itertools.combinations(range(self.sample.n), 2):
             half = 0.5 * (self._logs[p] - self._logs[q])
@@ -87,7 +86,7 @@ class Tyler(Geometry):
 
     needs_guard = True
 
-    def __init__(self, whitener: Any, sample: Matrix) -> None:
+    def __init__(self, whitener: Whitener, sample: Matrix) -> None:
         super().__init__(whitener, sample)
         n, power = sample.n, self.sample.trace()
         self.square = 2.0 * (n * np.log(power / sample.trace()) + whitener.logdet)
@@ -97,7 +96,7 @@ class Tyler(Geometry):
         yield -1.0 / self.sample.n, self.neg_gradient
 
 
-def positive_eigen(matrix: Matrix, vectors: bool = True) -> tuple[list[Value], Matrix]:
+def positive_eigen(matrix: Matrix, vectors: bool = True) -> tuple[list[Value], Vectors]:
     """The eigenvalues of a positive-definite matrix. One that rounding took below zero becomes tiny instead."""
     values, columns = matrix.eigen(vectors)
     tiny = math.ulp(1.0) * matrix.trace()

@@ -8,8 +8,10 @@ import numpy as np
 
 from spdflow.kernels.backend.arguments import Array
 from spdflow.kernels.backend.flow import Value
-from spdflow.kernels.backend.launch import Matrix, Pixels, launch
+from spdflow.kernels.backend.launch import Pixels, launch
+from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.matrix.averages import as_it_is
 from spdflow.kernels.matrix.geometry import Bhattacharyya, Riemann, bhattacharyya_square, logarithm
 
 
@@ -36,10 +38,6 @@ def _logeuclid(a: Matrix, b: Matrix) -> Value:
 
 
 Cost = Callable[[Matrix, Value], Value]
-
-
-def _as_it_is(center: Matrix) -> Matrix:
-    return center
 
 
 def _inverse(center: Matrix) -> Matrix:
@@ -80,7 +78,7 @@ class Metric:
     distance: Callable[[Matrix, Matrix], Value] = field(repr=False)
     center: str = field(repr=False)  # The average that minimizes the cost.
     cost_from: Callable[[Matrix], Cost] = field(repr=False)
-    prepare: Callable[[Matrix], Matrix] = field(default=_as_it_is, repr=False)
+    prepare: Callable[[Matrix], Matrix] = field(default=as_it_is, repr=False)
     needs_definite: tuple[bool, bool] = field(default=(True, True), repr=False)  # For a, and for b.
 
 

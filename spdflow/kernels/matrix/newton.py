@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from spdflow.kernels.backend.flow import Value
+from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.backend.vector.small import Small
 
-_FLATTEST = 1e-10  # Of the curvature_bound. A median can be flat along a line.
+_FLATTEST = 1e-10  # Of the curvature bound. A median can be flat along a line.
 
 
 class Curvature(NamedTuple):
@@ -24,7 +25,7 @@ class Curvature(NamedTuple):
     outer: tuple[Value, ...]
 
 
-def moments(packing: Packing, terms: Iterable[tuple[Value, Small]]) -> tuple[Value, ...]:
+def moments(packing: Packing, terms: Iterable[tuple[Value, Matrix]]) -> tuple[Value, ...]:
     """Σ c s sᵀ, or nothing where there is no term."""
     pairs = list(itertools.combinations_with_replacement(range(packing.size), 2))
     products = []

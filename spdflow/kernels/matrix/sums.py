@@ -8,7 +8,8 @@ import numpy as np
 from spdflow.kernels.backend.arguments import Array, Position
 from spdflow.kernels.backend.flow import Value, fold
 from spdflow.kernels.backend.large import Large
-from spdflow.kernels.backend.launch import Columns, Matrix, Pixels, launch
+from spdflow.kernels.backend.launch import Columns, Pixels, launch
+from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.matrix.averages import Average
 from spdflow.kernels.matrix.descent import Totals, term
@@ -77,7 +78,7 @@ def merge_totals(a: np.ndarray, b: np.ndarray, packing: Packing) -> np.ndarray:
     return merged
 
 
-def unpack_totals(rows: np.ndarray, packing: Packing, average: Average) -> Totals:
+def unpack_totals(rows: np.ndarray, packing: Packing, average: Average) -> Totals[Large]:
     """Rows of: objective, curvature_bound, coincident, gap, the packed neg_gradient, the packed nearest sample."""
     neg_gradient, nearest = (Large.unpack(packing, part) for part in np.split(rows[:, 4:], 2, axis=1))
     totals = Totals(rows[:, 0], neg_gradient, rows[:, 1], None)

@@ -8,7 +8,8 @@ import numpy as np
 
 from spdflow.kernels.backend.arguments import Array
 from spdflow.kernels.backend.flow import Value, when, where
-from spdflow.kernels.backend.launch import Matrix, Pixels, launch
+from spdflow.kernels.backend.launch import Pixels, launch
+from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.backend.packing import Packing
 
 MISSING, UNUSABLE, USABLE = 0, 1, 2

@@ -11,6 +11,7 @@ from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.backend.threads import one_blas_thread
 from spdflow.kernels.matrix.averages import TYLER
 from spdflow.kernels.matrix.descent import Totals, descend
+from spdflow.kernels.spectra.shrinkage import gaussian_noise_over_gap, noise_over_gap
 
 _BATCH_VALUES = 2**17
 
@@ -27,12 +28,10 @@ def _shrunk(y: np.ndarray, n: np.ndarray) -> np.ndarray:
     z2 = np.divide(y * y, variances[:, None], out=np.zeros_like(y), where=variances[:, None] > 0)
     filled = np.where(variances > 0, variances, 1e-3 * variances.max(axis=1, keepdims=True))
     gap = np.nansum(s**2 / (filled[:, :, None] * filled[:, None, :]) * (1 - np.eye(p)), axis=(1, 2))
-    noise = n / (n - 1) ** 3 * ((z2.sum(axis=2) ** 2).sum(axis=1) - (z2**2).sum(axis=(1, 2)) - gap * (n - 1) ** 2 / n)
-    intensity = np.where(noise < gap, noise / gap, 1.0)
-    intensity = np.where(intensity > 1e-10, intensity, np.minimum((gap + p + p * p) / ((n + 1) * gap), 1.0))[
-        :, None, None
-    ]
-    return np.where(np.eye(p), filled[:, None], (1 - intensity) * s)
+    fourth = (z2.sum(axis=2) ** 2).sum(axis=1) - (z2**2).sum(axis=(1, 2))
+    intensity = noise_over_gap(n, fourth - gap * (n - 1) ** 2 / n, gap)
+    intensity = np.where(intensity > 1e-10, intensity, gaussian_noise_over_gap(n, gap + p + p * p, gap))
+    return np.where(np.eye(p), filled[:, None], (1 - intensity[:, None, None]) * s)
 
 
 def _tyler(y: np.ndarray, n: np.ndarray) -> np.ndarray:

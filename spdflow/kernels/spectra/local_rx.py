@@ -4,8 +4,8 @@ Along a row, the ring's sums are updated by the pixels that enter and leave. The
 so a result does not depend on the chunks as long as those start at multiples of `RUN`.
 """
 
-import contextlib
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 import llvmlite.binding
 import numba
@@ -13,6 +13,8 @@ import numpy as np
 from numba.extending import get_cython_function_address
 
 from spdflow.kernels.backend.threads import one_blas_thread
+from spdflow.kernels.backend.vector.jit import compiled
+from spdflow.kernels.spectra.shrinkage import gaussian_noise_over_gap, noise_over_gap
 
 RUN = 32
 
@@ -27,15 +29,13 @@ _DSYRK, _DTRSV, _DPOTRF = _routine("blas", "dsyrk", 10), _routine("blas", "dtrsv
 _LOWER, _PLAIN = b"LN"  # Fortran's lower triangle is our upper one.
 
 
-def _compiled(function: Any) -> Any:
-    compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})(function)
-    with contextlib.suppress(RuntimeError):  # No folder can be written: compile in each process instead.
-        compiled.enable_caching()
-    return compiled
+_compiled = functools.partial(compiled, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
 @_compiled
-def _add_products(scatter: Any, rows: Any, count: int, sign: float, words: Any, numbers: Any) -> None:
+def _add_products(
+    scatter: np.ndarray, rows: np.ndarray, count: int, sign: float, words: np.ndarray, numbers: np.ndarray
+) -> None:
     """`words` and `numbers` hold Fortran's arguments, which go by address."""
     words[3], numbers[0], numbers[1] = count, sign, 1.0
     w, x = words.ctypes.data, numbers.ctypes.data
@@ -43,7 +43,16 @@ def _add_products(scatter: Any, rows: Any, count: int, sign: float, words: Any, 
 
 
 @_compiled
-def _gather(spectra: Any, valid: Any, at: int, offsets: Any, origin: Any, rows: Any, total: Any, sign: float) -> int:
+def _gather(
+    spectra: np.ndarray,
+    valid: np.ndarray,
+    at: int,
+    offsets: np.ndarray,
+    origin: np.ndarray,
+    rows: np.ndarray,
+    total: np.ndarray,
+    sign: float,
+) -> int:
     count = 0
     for offset in offsets:
         if valid[at + offset]:
@@ -55,7 +64,9 @@ def _gather(spectra: Any, valid: Any, at: int, offsets: Any, origin: Any, rows: 
 
 
 @_compiled
-def _fourth_sum(spectra: Any, valid: Any, at: int, ring: Any, mean: Any, weights: Any) -> float:
+def _fourth_sum(
+    spectra: np.ndarray, valid: np.ndarray, at: int, ring: np.ndarray, mean: np.ndarray, weights: np.ndarray
+) -> float:
     """Σ over the ring of Σ_{i≠j} z_i² z_j², for standardized z."""
     result = 0.0
     for offset in ring:
@@ -70,7 +81,7 @@ def _fourth_sum(spectra: Any, valid: Any, at: int, ring: Any, mean: Any, weights
 
 
 @_compiled
-def _correlate(scatter: Any, total: Any, n: int, scales: Any, out: Any) -> float:
+def _correlate(scatter: np.ndarray, total: np.ndarray, n: int, scales: np.ndarray, out: np.ndarray) -> float:
     """The upper triangle of the correlations, off the diagonal. Returns the sum of their squares, both triangles."""
     gap = 0.0
     for i in range(len(total)):
@@ -83,7 +94,7 @@ def _correlate(scatter: Any, total: Any, n: int, scales: Any, out: Any) -> float
 
 
 @_compiled
-def _factor(matrix: Any, intensity: float, words: Any) -> bool:
+def _factor(matrix: np.ndarray, intensity: float, words: np.ndarray) -> bool:
     """Factor R + λ/(1 − λ) I with a unit diagonal in R, which is the estimate over 1 − λ. False if it is singular."""
     for i in range(len(matrix)):
         matrix[i, i] = 1 / (1 - intensity)
@@ -97,8 +108,9 @@ def _factor(matrix: Any, intensity: float, words: Any) -> bool:
 
 @_compiled
 def _scan(
-    spectra: Any, valid: Any, places: Any, ring: Any, entering: Any, leaving: Any,
-    spare_variances: Any, signature: Any, additive: bool, given: float, out: Any,
+    spectra: np.ndarray, valid: np.ndarray, places: np.ndarray, ring: np.ndarray, entering: np.ndarray,
+    leaving: np.ndarray, spare_variances: np.ndarray, signature: np.ndarray, additive: bool, given: float,
+    out: np.ndarray,
 ) -> None:  # fmt: skip
     p = spectra.shape[1]
     words, numbers = np.zeros(6, np.int32), np.zeros(2)
@@ -144,14 +156,10 @@ def _scan(
                 pair[1, i] = (signature[i] - (0.0 if additive else mean[i])) * scales[i]
             gap, intensity = _correlate(scatter, total, n, scales, matrix), given
             if intensity < 0:
-                noise = (
-                    n / (n - 1) ** 3 * (_fourth_sum(spectra, valid, at, ring, mean, weights) - gap * (n - 1) ** 2 / n)
-                )
-                intensity = max(noise / gap, 0.0) if noise < gap and gap > 0 else 1.0
+                fourth = _fourth_sum(spectra, valid, at, ring, mean, weights)
+                intensity = noise_over_gap(n, fourth - gap * (n - 1) ** 2 / n, gap)
             if intensity < 1 and not _factor(matrix, intensity, words):
-                intensity = max(
-                    (gap + p + p * p) / ((n + 1) * gap), intensity, 1e-6
-                )  # As `targets.gaussian_intensity`.
+                intensity = max(gaussian_noise_over_gap(n, gap + p + p * p, gap), intensity, 1e-6)
                 _correlate(scatter, total, n, scales, matrix)
                 if intensity < 1:
                     _factor(matrix, intensity, words)
@@ -165,14 +173,19 @@ def _scan(
                 out[row, column, k] = product / (1 - intensity) if intensity < 1 else product
 
 
-def ring_products(
-    spectra: np.ndarray, valid: np.ndarray, core: tuple[slice, ...], radii: list[int], hole: list[int], along: int,
-    spare_variances: np.ndarray, signature: np.ndarray, additive: bool, intensity: float | None,
-) -> np.ndarray:  # fmt: skip
-    """yᵀΣ⁻¹y, sᵀΣ⁻¹y and sᵀΣ⁻¹s for each pixel in the core of a block (..., band). NaN with no pixel or no ring.
+class Ring(NamedTuple):
+    radii: list[int]
+    hole: list[int]
+    along: int  # The axis that the sums run along.
+    spare_variances: np.ndarray  # For a band that is constant in a ring.
+    signature: np.ndarray
+    additive: bool
+    intensity: float | None  # None for the analytic one.
 
-    `spare_variances` serve for a band that is constant in a ring. With no `intensity`, it is the analytic one.
-    """
+
+def ring_products(spectra: np.ndarray, valid: np.ndarray, core: tuple[slice, ...], spec: Ring) -> np.ndarray:
+    """yᵀΣ⁻¹y, sᵀΣ⁻¹y and sᵀΣ⁻¹s for each pixel in the core of a block (..., band). NaN with no pixel or no ring."""
+    radii, hole, along, spare_variances, signature, additive, intensity = spec
     pad = [(r + 1, r) for r in radii]
     is_valid = np.pad(valid, pad)
     grid = np.arange(is_valid.size).reshape(is_valid.shape)

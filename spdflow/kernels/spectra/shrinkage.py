@@ -6,6 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 import scipy.optimize
+from numba.extending import register_jitable
+
+from spdflow.kernels.backend.flow import Value
 
 LEAST_PIVOT = 1e-10  # At a unit diagonal. Below it, an estimate counts as singular.
 
@@ -54,6 +57,19 @@ TARGETS = {
 }
 
 
+@register_jitable
+def noise_over_gap(n: Value, noise: Value, gap: Value) -> Value:
+    """The analytic λ for n spectra, where `noise` is Σ over i, j and the spectra of (y_i y_j − its mean)²."""
+    variance = n / np.maximum(n - 1, 1) ** 3 * np.maximum(noise, 0.0)
+    return np.minimum(variance, gap) / np.maximum(gap, 1e-300) + (gap <= 0)
+
+
+@register_jitable
+def gaussian_noise_over_gap(n: Value, noise: Value, gap: Value) -> Value:
+    """λ for Gaussian data (after Chen et al., 2010), where `noise` is tr S² + (tr S)²."""
+    return np.minimum(noise / np.maximum(gap * (n + 1), noise), 1.0)
+
+
 def analytic_intensity(target: Target, s: np.ndarray, variances: np.ndarray, n: int, fourth: np.ndarray) -> float:
     """Σ Var(s_ij) / Σ (s_ij − t_ij)², from `moments.fourth_sums`. `variances` is S's diagonal with no zero."""
     roots = np.sqrt(target.weights(variances))
@@ -67,14 +83,13 @@ def analytic_intensity(target: Target, s: np.ndarray, variances: np.ndarray, n: 
         shared = fourth[2] - n * (w.diagonal() / deviations) @ w @ deviations - on_diagonal
         noise -= _mean_off_diagonal(filled / np.outer(deviations, deviations)) * shared
     gap = np.sum(((filled - target.matrix(filled)) * scale) ** 2)
-    return float(np.clip(n / max(n - 1, 1) ** 3 * noise / gap, 0, 1)) if gap > 0 else 1.0
+    return float(noise_over_gap(n, noise, gap))
 
 
 def gaussian_intensity(relative: np.ndarray, n: float) -> float:
-    """λ for Gaussian data (after Chen et al., 2010), given S whitened by its target. It is never 0."""
-    gap = np.sum((relative - np.eye(len(relative))) ** 2) * (n + 1)
-    noise = np.sum(relative**2) + relative.trace() ** 2
-    return float(noise / gap) if 0 < noise < gap else 1.0
+    """For S whitened by its target. It is never 0."""
+    noise, gap = np.sum(relative**2) + relative.trace() ** 2, np.sum((relative - np.eye(len(relative))) ** 2)
+    return float(gaussian_noise_over_gap(n, noise, gap)) if noise > 0 else 1.0
 
 
 def correlation(s: np.ndarray) -> np.ndarray:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from spdflow.kernels.backend.flow import Value, when, where
-from spdflow.kernels.backend.launch import Columns, Matrix, Pixels, batch_size, launch, spare
+from spdflow.kernels.backend.launch import Columns, Pixels, batch_size, launch, spare
+from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.backend.vector.lanes import DOUBLE, SINGLE
 from spdflow.kernels.matrix.averages import Average
 from spdflow.kernels.matrix.geometry import Bhattacharyya

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from spdflow.kernels.backend.arguments import Array, Position
 from spdflow.kernels.backend.flow import Value, each, fold, where
-from spdflow.kernels.backend.launch import Matrix
+from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.matrix.averages import Average
 from spdflow.kernels.matrix.descent import Totals, descend, term

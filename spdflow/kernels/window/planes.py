@@ -12,7 +12,8 @@ from numpy.typing import DTypeLike
 
 from spdflow.kernels.backend.arguments import Array, Position
 from spdflow.kernels.backend.flow import Value, where
-from spdflow.kernels.backend.launch import Matrix, Pixels, launch, spare
+from spdflow.kernels.backend.launch import Pixels, launch, spare
+from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.matrix.validity import MISSING, Rule, validity_in
 

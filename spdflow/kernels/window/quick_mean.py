@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spdflow.kernels.backend.flow import Value, repeat, where
-from spdflow.kernels.backend.launch import Matrix
+from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.matrix.descent import move
 from spdflow.kernels.window.neighborhood import ELEMENTS, LOGDET, Neighborhood
 

@@ -76,11 +76,17 @@ def _compile(key: str, can_keep: bool) -> Any:
 
     # A name of its own gives each variant its own cache files, so processes that compile at once cannot mix them.
     entry.__name__ = entry.__qualname__ = key
-    compiled = numba.njit(nogil=True)(entry)
+    return compiled(entry, can_keep)
+
+
+def compiled(function: Callable[..., Any], can_keep: bool = True, **options: object) -> Any:
+    """`numba.njit`, without the GIL, and cached on disk under a name that changes with any of the kernels' files."""
+    function.__qualname__ += f"_{_source_digest()[:8]}"
+    result = numba.njit(nogil=True, **options)(function)
     if can_keep:
         with contextlib.suppress(RuntimeError):  # No folder can be written: compile in each process instead.
-            compiled.enable_caching()
-    return compiled
+            result.enable_caching()
+    return result
 
 
 @intrinsic(prefer_literal=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from spdflow.kernels.backend.arguments import Array, Position
 from spdflow.kernels.backend.flow import Value, fold, when, where
-from spdflow.kernels.backend.launch import Matrix
+from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.window.denoise.correlation import Correlation
 from spdflow.kernels.window.denoise.passes import DATA, WEIGHT, Around, Canvas, span
 from spdflow.kernels.window.planes import Site

@@ -7,7 +7,8 @@ import numpy as np
 
 from spdflow.kernels.backend.arguments import Array, Position
 from spdflow.kernels.backend.flow import Value, fold, when, where
-from spdflow.kernels.backend.launch import Matrix, Pixels, launch
+from spdflow.kernels.backend.launch import Pixels, launch
+from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.backend.vector.lanes import DOUBLE, SINGLE
 from spdflow.kernels.matrix.validity import MISSING, USABLE, Rule, clipped, is_definite
 from spdflow.kernels.window.average import Status

@@ -12,7 +12,7 @@ import numpy as np
 
 from spdflow.kernels.backend.arguments import Array, Position
 from spdflow.kernels.backend.flow import Value, when, where
-from spdflow.kernels.backend.launch import Matrix
+from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.matrix.validity import MISSING, USABLE, Rule, clipped, is_definite
 from spdflow.kernels.window.average import Status
 from spdflow.kernels.window.denoise import detail
@@ -161,7 +161,7 @@ class _Estimate(NamedTuple):
 
 
 def _start(site: Site, pixel: Pixel, unit: Array | Value, model: _Model, plane: Position, power: Position) -> None:
-    """A singular matrix is data like any other. Only one that its load cannot make definite is mended."""
+    """A singular matrix is data like any other. Only one that its load cannot make definite is clipped."""
     matrix = relative(site.pixels, pixel.matrix, unit)
     is_doubtful = (pixel.validity > MISSING) & (pixel.validity < USABLE)
     is_clipped = is_doubtful & ~is_definite(matrix + 0.5 * _Estimate.of(matrix, model.variance, model).load, 0.0)

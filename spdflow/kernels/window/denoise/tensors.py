@@ -18,7 +18,7 @@ import numpy as np
 
 from spdflow.kernels.backend.arguments import Position
 from spdflow.kernels.backend.flow import Value, when, where
-from spdflow.kernels.backend.launch import Matrix
+from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.backend.vector.small import Small
 from spdflow.kernels.matrix.validity import UNUSABLE, USABLE, Rule, clipped
@@ -150,6 +150,7 @@ class TensorDenoiser:
 
 def _second_order(matrix: Matrix) -> Small:
     """A tensor as it is. Of a fourth-order one's 6×6 matrix, its product with the identity."""
+    assert isinstance(matrix, Small)
     if matrix.n == 3:
         return matrix
     sums = [sum(row[e].re for e in _TENSOR.diagonal) for row in matrix.rows()]

@@ -1,0 +1,194 @@
+"""The table of verbs. From a row follow its command, its checks, its line of a dry run and its accessor method.
+
+The function is in `analysis/`, in a file of its name.
+"""
+
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from os.path import exists
+from typing import Any, Literal
+
+from spdflow.catalog.forms import Form, Sketch
+from spdflow.catalog.options import Check, Option, among, each, fraction, named_in, odd, parsed, positive, whole
+
+
+@dataclass(frozen=True)
+class Verb:
+    name: str
+    summary: str
+    takes: tuple[Form, ...]
+    gives: Form | None  # None: what it took.
+    options: tuple[Option, ...]
+    values: Callable[[Sketch, Mapping[str, Any]], int] = lambda before, _: before.values  # For each pixel.
+    itemsize: int | None = None  # By default, that of the input's floats.
+    work: Literal["none", "pixels", "windows"] = "pixels"  # What its lazy result costs to compute again.
+    many_passes: bool = False  # Over its input.
+    is_step: bool = True  # Whether it is a command and a pipeline step, besides a function.
+
+    @property
+    def identifier(self) -> str:
+        return self.name.replace("-", "_")
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        return pkgutil.resolve_name(f"spdflow.analysis.{self.identifier}:{self.identifier}")
+
+    def option(self, name: str) -> Option:
+        """One that only Python has is taken as it comes."""
+        return next((option for option in self.options if option.name == name), Option(name, None, ""))
+
+
+def _file(name: str, help: str, **more: Any) -> Option:
+    return Option(name, **{"metavar": "FILE", "help": help, "parse": str, "file": "image", **more})
+
+
+def _flag(name: str, help: str) -> Option:
+    return Option(name, None, help, among(True, False))
+
+
+def _sides(name: str, metavar: str, help: str, check: Check) -> Option:
+    return Option(name, metavar, help, each(check), is_per_dim=True)
+
+
+def _matrix_size(cube: Sketch, given: Mapping[str, Any]) -> int:
+    n = given.get("components") or cube.values
+    return min(n, 3) ** 2 if cube.is_complex else n * (n + 1) // 2
+
+
+def _intensity(value: object, name: str) -> object:
+    rule = named_in("spdflow.analysis.spectra.estimates:RULES")
+    return rule(value, f"{name} (or give a number)") if isinstance(value, str) else fraction(value, name)
+
+
+def _start(value: object, name: str) -> object:
+    return named_in("spdflow.analysis.classes.starts:STARTS")(value, name) if isinstance(value, str) else value
+
+
+_FIELD, _CUBE, _IMAGE = (Form.FIELD,), (Form.CUBE,), (Form.FIELD, Form.CUBE)
+_AVERAGE, _METRIC = (
+    named_in("spdflow.kernels.matrix.averages:AVERAGES"),
+    named_in("spdflow.kernels.matrix.metrics:METRICS"),
+)
+_AVERAGES = "bhattacharyya-mean, bhattacharyya-median, riemann-mean, riemann-median, logeuclid-mean or arithmetic-mean"
+_WIDTH, _COUNT = partial(positive, or_zero=True), partial(whole, least=0)
+
+CONVENTION = Option(
+    "convention",
+    "NAME",
+    "Write fsl, ants, mrtrix or nrrd tensors, or C3, T3, C4 or T4. By default it is kept.",
+    named_in("spdflow.model.conventions:CONVENTIONS"),
+)
+_MASK = _file("mask", "Use only the pixels where this map is not 0.")
+_DIMS = Option(
+    "dims", "NAMES", "The dims to work along: x,y. By default, the spatial ones.", parse=lambda text: text.split(",")
+)
+_METHOD = Option("method", "NAME", f"{_AVERAGES}. By default, the first.", _AVERAGE)
+_TOL = Option("tol", "DISTANCE", "The most that a result may lie from the exact one. By default 1e-5.", positive)
+_BY = _file("by", "A label map, or `material` for a spectral library.", is_word=str.isidentifier)
+_INTENSITY = Option("intensity", "RULE", "How far to shrink: analytic (the default), loo, or 0 to 1.", _intensity)
+_BACKGROUND = _file("background", "A result of shrinkage. By default, the cube's own.")
+_CLASSIFIER = (
+    Option("metric", "NAME", "For a field: bhattacharyya (default), wishart, riemann, logeuclid or euclid.", _METRIC),
+    Option("method", "NAME", f"The center: {_AVERAGES}. By default, the one that suits the metric.", _AVERAGE),
+    _flag("context", "Neighboring pixels prefer the same class."),
+    _file("truth", "A label map to score the result against."),
+    _MASK,
+)
+
+_ROWS = (
+    Verb(
+        "smooth", "Filter a field of matrices.\n\nWith no --window, --sigma or --fwhm, it removes what noise explains.",
+        _FIELD, Form.FIELD, work="windows",
+        options=(
+            _METHOD,
+            _sides("window", "SIDES", "A box of equal weights: 5, or 5,5,3.", odd),
+            _sides("sigma", "PIXELS", "Gaussian weights of this deviation.", _WIDTH),
+            _sides("fwhm", "WIDTH", "Gaussian weights of this width, in the coordinates' unit (mm).", _WIDTH),
+            Option("keep_power", "auto|true|false", "Keep speckle's mean power. By default, for radar.",
+                   among("auto", True, False), lambda text: parsed(text.lower()), bare="true"),
+            _TOL, _DIMS, _MASK,
+        ),
+    ),
+    Verb(
+        "covariance", "Make a field from radar channels or spectra.", _CUBE, Form.FIELD, values=_matrix_size,
+        work="windows",
+        options=(
+            _sides("window", "SIDES", "The pixels that each matrix is estimated from: 5, or 7,3.", odd),
+            _sides("step", "N", "Keep every N-th pixel (multi-looking).", whole),
+            Option("estimator", "NAME", "sample (the default), tyler or shrinkage.",
+                   named_in("spdflow.kernels.spectra.local_covariance:ESTIMATORS")),
+            Option("components", "N", "First project spectra on their N leading components.", whole),
+            _DIMS, _MASK,
+        ),
+    ),
+    Verb(
+        "fit-tensors", "Fit tensors to a diffusion-weighted series.", _CUBE, Form.FIELD,
+        values=lambda _, given: 15 if given.get("rank") == 4 else 6,
+        options=(
+            _file("bvals", "The b-values. By default, the input's name with .bval.", file="numbers", beside=".bval"),
+            _file("bvecs", "The directions. By default, the input's name with .bvec.", file="numbers", beside=".bvec"),
+            Option("rank", "2|4", "The tensors' order. By default 2.", among(2, 4)),
+            Option("shells", "B", "The b-values to use besides 0, such as 1000,2000. By default, all.", each(_WIDTH)),
+            _MASK,
+        ),
+    ),
+    Verb(
+        "features", "Map FA and diffusivities, or entropy, anisotropy and α.\n\nNIfTI gets one file for each map.",
+        _FIELD, Form.MAPS, (_MASK,),
+        values=lambda before, _: pkgutil.resolve_name("spdflow.analysis.features:width")(before.values),
+    ),
+    Verb(
+        "cluster", "Find classes in a field or a cube.", _IMAGE, Form.CLASSES, values=lambda *_: 1, itemsize=1,
+        many_passes=True,
+        options=(
+            Option("k", "N", "The number of classes.", partial(whole, most=1024)),
+            _file("init", "k-means++ (the default), h-alpha, random, a label map or an earlier result.", check=_start,
+                  metavar="RULE|FILE", is_word=lambda text: text == "random" or not ("." in text or exists(text))),
+            Option("max_iter", "N", "By default 20.", _COUNT),
+            Option("seed", "N", "By default 0.", _COUNT),
+            *_CLASSIFIER,
+        ),
+    ),
+    Verb(
+        "classify", "Label a field or a cube from training pixels.", _IMAGE, Form.CLASSES, values=lambda *_: 1,
+        itemsize=1, many_passes=True, options=(_file("training", "A label map, or an earlier result."), *_CLASSIFIER),
+    ),
+    Verb(
+        "shrinkage", "Estimate a cube's covariance, or each class's.", _CUBE, Form.BACKGROUND, itemsize=8, work="none",
+        values=lambda before, _: before.values**2, many_passes=True,
+        options=(
+            Option("target", "NAME",
+                   "standardized (the default), common-variance, diagonal, common-covariance or constant-correlation.",
+                   named_in("spdflow.kernels.spectra.shrinkage:TARGETS")),
+            _INTENSITY, _BY, _MASK,
+        ),
+    ),
+    Verb("whiten", "Remove a cube's background.", _CUBE, Form.CUBE, (_BACKGROUND, _INTENSITY, _MASK), many_passes=True),
+    Verb(
+        "detect", "Score anomalies or a known target in a cube.", _CUBE, Form.MAP, values=lambda *_: 1,
+        many_passes=True,
+        options=(
+            Option("method", "NAME", "rx (the default), mixture-rx, matched-filter or ace.",
+                   named_in("spdflow.analysis.detect:DETECTORS")),
+            _file("signature", "The target's spectrum: CSV, or an ENVI library."),
+            Option("signature_name", "NAME", "Which spectrum or material of a library.", parse=str),
+            _flag("additive", "The signature adds to the background, as a gas does."),
+            _sides("window", "SIDE", "Take the background from a ring round each pixel.", odd),
+            _sides("guard", "SIDE", "The ring's hole. By default, about a third of the window.", odd),
+            _BACKGROUND, _INTENSITY, _MASK,
+        ),
+    ),
+    Verb("convert", "Write a file in another format or convention.", tuple(Form), None, (CONVENTION,), work="none"),
+    Verb(
+        "average", "Average matrices.", _FIELD, Form.MATRICES, work="none", is_step=False,
+        options=(_METHOD, _file("weights", "One for each matrix."), _BY, _MASK, _TOL),
+    ),
+    Verb(
+        "distance", "Compare two fields.", _FIELD, Form.MAP, is_step=False,
+        options=(_file("b", "The other field."), Option("metric", "NAME", "The distance.", _METRIC), _MASK),
+    ),
+)  # fmt: skip
+VERBS = {verb.name: verb for verb in _ROWS}
+STEPS = {verb.name: verb for verb in _ROWS if verb.is_step}
