@@ -59,12 +59,42 @@ def _quadrant(shape: Sequence[int], region: Region, parts: int = 2) -> np.ndarra
 
 
 def quadrants(shape: Sequence[int] = (64, 64), *, chunks: Chunks = "auto") -> xr.DataArray:
-    """The true label map, 1 to 4, of `radar`, `tensors` and `spectra`."""
+    """The true label map of `radar`, `tensors` and `spectra`.
+
+    Parameters
+    ----------
+    shape, chunks
+        In pixels. Chunks are as for `open`.
+
+    Returns
+    -------
+    A lazy map of that shape, from 1 to 4.
+
+    Examples
+    --------
+    >>> quadrants((2, 2)).values.tolist()
+    [[1, 2], [3, 4]]
+    """
     return _lazy(functools.partial(_quadrant, shape), shape, {}, np.uint8, chunks) + np.uint8(1)
 
 
 def quarters(shape: Sequence[int] = (64, 64), *, chunks: Chunks = "auto") -> xr.DataArray:
-    """Each pixel's quarter within its quadrant, 0 to 3. In `radar`, the power is 3 to that number."""
+    """Each pixel's quarter within its quadrant. In `radar`, the power is 3 to that number.
+
+    Parameters
+    ----------
+    shape, chunks
+        In pixels. Chunks are as for `open`.
+
+    Returns
+    -------
+    A lazy map of that shape, from 0 to 3.
+
+    Examples
+    --------
+    >>> quarters((4, 4)).values[0].tolist()
+    [0, 1, 0, 1]
+    """
     return _lazy(functools.partial(_quadrant, shape, parts=4), shape, {}, np.uint8, chunks)
 
 
@@ -72,6 +102,17 @@ def radar(shape: Sequence[int] = (64, 64), *, seed: int = 0, chunks: Chunks = "a
     """Single-look channels of a K-distributed scene, in the style of Charfi et al. (2013).
 
     Each quadrant has one of `RADAR_COVARIANCES`, and its quarters the powers 1, 3, 9 and 27. The texture is Gamma(1).
+
+    Parameters
+    ----------
+    shape, chunks
+        In pixels. Chunks are as for `open`.
+    seed
+        Of the noise.
+
+    Returns
+    -------
+    A lazy complex cube (..., band) of HH, HV and VV.
 
     Examples
     --------
@@ -101,7 +142,26 @@ TENSORS = np.array([_fibre([1, 0, 0]), _fibre([0, 1, 0]), 8e-4 * np.eye(3), _fib
 def tensors(
     shape: Sequence[int] = (48, 48, 16), *, looks: int | None = 30, seed: int = 0, chunks: Chunks = "auto"
 ) -> xr.DataArray:
-    """A phantom of 2 mm voxels with one of `TENSORS` in each quadrant, and Wishart noise of so many looks, or none."""
+    """A phantom of 2 mm voxels, with one of `TENSORS` in each quadrant.
+
+    Parameters
+    ----------
+    shape, chunks
+        In pixels. Chunks are as for `open`.
+    looks
+        Of its Wishart noise, whose relative deviation is about 1/√looks. None for no noise.
+    seed
+        Of the noise.
+
+    Returns
+    -------
+    A lazy field (x, y, z, element) in mm²/s.
+
+    Examples
+    --------
+    >>> tensors((8, 8, 4)).shape
+    (8, 8, 4, 6)
+    """
     field = _lazy(functools.partial(_tensors, shape, looks, seed), shape, {"element": 6}, np.float32, chunks)
     field = field.rename(dict(zip(field.dims, "xyz"[: len(shape)], strict=False))).assign_coords(
         element=element_names(Packing(3))
@@ -126,7 +186,22 @@ def _tensors(shape: Sequence[int], looks: int | None, seed: int, region: Region)
 
 
 def gradients(count: int = 81, b: float = 1250.0) -> tuple[np.ndarray, np.ndarray]:
-    """bvals and bvecs: one volume at b = 0, and directions on a Fibonacci spiral over a hemisphere."""
+    """One volume at b = 0, and directions on a Fibonacci spiral over a hemisphere.
+
+    Parameters
+    ----------
+    count, b
+        How many directions, and their b-value in s/mm².
+
+    Returns
+    -------
+    bvals (count + 1) and bvecs (count + 1, 3).
+
+    Examples
+    --------
+    >>> gradients(2, 1000)[0].tolist()
+    [0, 1000, 1000]
+    """
     z, angle = (np.arange(count) + 0.5) / count, np.arange(count) * math.pi * (3 - math.sqrt(5))
     directions = np.column_stack([np.sqrt(1 - z**2) * np.cos(angle), np.sqrt(1 - z**2) * np.sin(angle), z])
     return np.array([0, *[b] * count]), np.vstack([np.zeros(3), directions])
@@ -135,8 +210,21 @@ def gradients(count: int = 81, b: float = 1250.0) -> tuple[np.ndarray, np.ndarra
 def crossing(size: int = 32, *, sigma: float = 0.1, seed: int = 0) -> xr.Dataset:
     """A straight and a curved bundle that cross, in the style of Charfi et al. (2013).
 
-    Returns the series `dwi`, with Rician noise of deviation `sigma` on a signal of 1; `bvals` and `bvecs`; and `truth`,
-    the fourth-order field that gives the signal.
+    Parameters
+    ----------
+    size
+        The side, in voxels.
+    sigma, seed
+        The deviation of the Rician noise on a signal of 1, and its seed.
+
+    Returns
+    -------
+    A Dataset of the series `dwi` (x, y, band), its `bvals` and `bvecs`, and the fourth-order field `truth` behind it.
+
+    Examples
+    --------
+    >>> crossing(8)["dwi"].shape
+    (8, 8, 82)
     """
     x, y = (np.indices((size, size)) + 0.5) / size
     radius = np.hypot(x, y)
@@ -160,12 +248,27 @@ def crossing(size: int = 32, *, sigma: float = 0.1, seed: int = 0) -> xr.Dataset
     )
 
 
-def wavelengths(bands: int) -> np.ndarray:
+def _wavelengths(bands: int) -> np.ndarray:
     return np.linspace(400.0, 2500.0, bands)
 
 
 def materials(bands: int = 100) -> xr.Dataset:
-    """The true `location` and `covariance` of each class of `spectra`, and the `signature` of its targets."""
+    """The truth behind `spectra`.
+
+    Parameters
+    ----------
+    bands
+        How many, from 400 to 2,500 nm.
+
+    Returns
+    -------
+    A Dataset of `location` (class, band), `covariance` (class, i, j) and the targets' `signature` (band).
+
+    Examples
+    --------
+    >>> materials(10)["location"].shape
+    (4, 10)
+    """
     t, c = np.linspace(0, 1, bands), np.arange(4)[:, None]
     location = 0.2 + 0.08 * c + 0.08 * np.sin((3 + 2 * c) * t + 2 * c)
     smooth = np.exp(-np.abs(t[:, None] - t) / (0.1 + 0.1 * c[..., None]))
@@ -177,12 +280,27 @@ def materials(bands: int = 100) -> xr.Dataset:
         "signature": ("band", signature),
     }
     return xr.Dataset(
-        variables, {"class": np.arange(1, 5), "wavelength": ("band", wavelengths(bands), {"units": "nm"})}
+        variables, {"class": np.arange(1, 5), "wavelength": ("band", _wavelengths(bands), {"units": "nm"})}
     )
 
 
 def targets(shape: Sequence[int] = (96, 96), *, chunks: Chunks = "auto") -> xr.DataArray:
-    """Where `spectra` has its targets: on a lattice, 24 pixels apart."""
+    """Where `spectra` has its targets: on a lattice, 24 pixels apart.
+
+    Parameters
+    ----------
+    shape, chunks
+        In pixels. Chunks are as for `open`.
+
+    Returns
+    -------
+    A lazy boolean map of that shape.
+
+    Examples
+    --------
+    >>> int(targets((48, 48)).sum())
+    4
+    """
     return _lazy(_is_target, shape, {}, bool, chunks)
 
 
@@ -193,9 +311,30 @@ def _is_target(region: Region) -> np.ndarray:
 def spectra(
     shape: Sequence[int] = (96, 96), bands: int = 100, *, share: float = 0.3, seed: int = 0, chunks: Chunks = "auto"
 ) -> xr.DataArray:
-    """A cube with one of the Gaussian `materials` in each quadrant. The signature fills a `share` of a target."""
+    """A cube with one of the Gaussian `materials` in each quadrant, and `targets` in it.
+
+    Parameters
+    ----------
+    shape, chunks
+        In pixels. Chunks are as for `open`.
+    bands
+        How many, from 400 to 2,500 nm.
+    share
+        How much of a target's pixel the signature fills.
+    seed
+        Of the noise.
+
+    Returns
+    -------
+    A lazy cube (..., band).
+
+    Examples
+    --------
+    >>> spectra((4, 4), 10).shape
+    (4, 4, 10)
+    """
     cube = _lazy(functools.partial(_spectra, shape, bands, share, seed), shape, {"band": bands}, np.float32, chunks)
-    return cube.assign_coords(wavelength=("band", wavelengths(bands), {"units": "nm"}))
+    return cube.assign_coords(wavelength=("band", _wavelengths(bands), {"units": "nm"}))
 
 
 def _spectra(shape: Sequence[int], bands: int, share: float, seed: int, region: Region) -> np.ndarray:

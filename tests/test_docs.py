@@ -76,5 +76,7 @@ def test_the_reference_has_every_function_option_and_command():
 
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.name)
 def test_notebooks(tmp_path, path):
+    assert "image/png" in path.read_text("utf-8"), "Run notebooks/refresh.py"
+    assert path.stat().st_size < 500_000
     notebook = nbclient.execute(nbformat.read(path, 4), cwd=tmp_path, timeout=600)
     assert any("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))

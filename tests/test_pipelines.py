@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -48,7 +50,7 @@ def test_a_pipeline_equals_its_calls_and_filters_once(cli, project, monkeypatch,
     xr.testing.assert_allclose(result, expected)
     assert len(blocks) == 4
     assert "smooth: Pixels: 256 fine" in summary
-    assert [step["verb"] for step in result.attrs["provenance"]["steps"]] == ["open", "smooth", "cluster"]
+    assert [step["verb"] for step in json.loads(result.attrs["provenance"])["steps"]] == ["open", "smooth", "cluster"]
     assert sorted(path.name for path in project.iterdir()) == ["classes.zarr", "p.toml"]
 
 

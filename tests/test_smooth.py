@@ -1,3 +1,5 @@
+import json
+
 import dask
 import numpy as np
 import oracles
@@ -73,7 +75,7 @@ def test_it_is_lazy_and_keeps_its_labels(rng, no_compute):
     with no_compute():
         result, status = spd.smooth(field, window=3, mask=np.ones((6, 7)), return_status=True)
     assert result.attrs["units"] == "m"
-    assert result.attrs["provenance"]["steps"] == [{"verb": "smooth", "window": 3, "mask": "ndarray"}]
+    assert json.loads(result.attrs["provenance"])["steps"] == [{"verb": "smooth", "window": 3, "mask": "ndarray"}]
     xr.testing.assert_equal(status["x"], field["x"])
 
 

@@ -50,12 +50,17 @@ def test_what_was_saved_comes_back(tmp_path, objects, name, suffix):
     xr.testing.assert_identical(spd.open(tmp_path / f"b{suffix}"), objects[name])
 
 
-@pytest.mark.parametrize("name", ["field", "classes", "library"])
-def test_stores_of_format_1_open_whole(objects, name):
-    """These were written by version 0.1.0, and must never be written again."""
-    stored = spd.open(ROOT / f"tests/stores/format1-{name}.zarr")
-    xr.testing.assert_allclose(stored, objects[name], rtol=1e-4, atol=1e-6)
-    assert stored.attrs["provenance"]["version"] == "0.1.0"
+@pytest.mark.parametrize("path", sorted((ROOT / "tests/stores").iterdir()), ids=lambda path: path.name)
+def test_stores_of_every_format_open_whole(tmp_path, objects, path):
+    """Each was written by the release that had its format, and must never be written again."""
+    stored, expected = spd.open(path), objects[path.stem.partition("-")[2]]
+    xr.testing.assert_allclose(stored, expected, rtol=1e-4, atol=1e-6)
+    assert stored.attrs.keys() == expected.attrs.keys()
+    assert all(stored.attrs[key] == value for key, value in expected.attrs.items() if key != "provenance")
+    assert json.loads(stored.attrs.get("provenance", "{}")).get("steps") == json.loads(
+        expected.attrs.get("provenance", "{}")
+    ).get("steps")
+    stored.to_netcdf(tmp_path / "again.nc")
 
 
 def test_plain_xarray_reads_a_store_and_opening_is_lazy(tmp_path, objects, no_compute):

@@ -17,7 +17,7 @@ from spdflow.verbs import verb
 
 
 @overload
-def average(
+def average(  # type: ignore[overload-overlap]
     matrices: np.ndarray, method: str = ..., *, weights: MapLike | None = ..., by: None = ...,
     mask: MapLike | None = ..., tol: float = ..., return_iterations: Literal[False] = ...,
 ) -> np.ndarray: ...  # fmt: skip

@@ -6,7 +6,6 @@ from typing import overload
 import dask.array as da
 import numpy as np
 import xarray as xr
-from numpy.typing import ArrayLike
 
 from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.packing import Packing
@@ -19,7 +18,7 @@ from spdflow.model.maps import reoriented
 from spdflow.model.placement import is_elsewhere
 from spdflow.model.scene import Scene
 from spdflow.model.schema import GRID_ATTRS, picked
-from spdflow.model.types import FieldLike, MapLike
+from spdflow.model.types import ArrayLike, FieldLike, MapLike
 from spdflow.verbs import verb
 
 

@@ -1,12 +1,12 @@
 """`fit_tensors`: diffusion tensors from a diffusion-weighted series."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import ArrayLike
 
 from spdflow.blocks.window import Mask, map_pixels
 from spdflow.errors import SpdflowError
@@ -19,7 +19,7 @@ from spdflow.model.cubes import Bands, Cube
 from spdflow.model.grids import on_grid
 from spdflow.model.placement import affine_of
 from spdflow.model.schema import DIFFUSION, QUARTIC, element_names
-from spdflow.model.types import CubeLike, FilePath, MapLike
+from spdflow.model.types import ArrayLike, CubeLike, FilePath, MapLike
 from spdflow.verbs import verb
 
 _UNWEIGHTED = 50.0  # s/mm². Scanners record b = 0 as 5 or 15.
@@ -33,7 +33,7 @@ def fit_tensors(
     bvecs: ArrayLike | FilePath,
     *,
     rank: int = 2,
-    shells: ArrayLike | None = None,
+    shells: float | Sequence[float] | None = None,
     mask: MapLike | None = None,
 ) -> xr.DataArray:
     """Fit a diffusion tensor in each voxel of a diffusion-weighted series, lazily.
@@ -106,7 +106,7 @@ def _table(bvals: object, bvecs: object, volumes: int) -> tuple[np.ndarray, np.n
     return b, g / np.where(b > 0, lengths, 1)[:, None]
 
 
-def _in_shells(b: np.ndarray, shells: ArrayLike | None) -> np.ndarray:
+def _in_shells(b: np.ndarray, shells: float | Sequence[float] | None) -> np.ndarray:
     if shells is None:
         return np.ones(len(b), bool)
     chosen = b == 0

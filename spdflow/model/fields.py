@@ -7,7 +7,6 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import xarray as xr
-from numpy.typing import ArrayLike
 
 from spdflow.blocks.window import map_pixels
 from spdflow.catalog.forms import Form
@@ -17,7 +16,7 @@ from spdflow.kernels.backend.packing import Packing
 from spdflow.model import quartic
 from spdflow.model.grids import default_dims, lazy
 from spdflow.model.schema import QUARTIC, element_names, float_type, is_a, kind_of, nodata_of, packing_of, stated_kind
-from spdflow.model.types import Chunks, Dims, FieldLike
+from spdflow.model.types import ArrayLike, Chunks, Dims, FieldLike
 
 LARGEST_MATRIX = 2048
 

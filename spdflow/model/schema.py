@@ -136,18 +136,11 @@ def notes_of(obj: Labeled) -> list[str]:
     return np.atleast_1d(obj.attrs.get("notes", [])).tolist()
 
 
-class Record(str):
-    """JSON text, which any file can hold, and which can also be read by key."""
-
-    def __getitem__(self, key: Any) -> Any:
-        return json.loads(self)[key] if isinstance(key, str) else super().__getitem__(key)
-
-
 def record_of(obj: Labeled, name: str) -> dict[str, Any]:
     """Empty if there is none, or if another program used the name for something else."""
     value = obj.attrs.get(name)
-    is_json = isinstance(value, str) and value.startswith('{"')
-    return json.loads(str(value)) if is_json else value if isinstance(value, dict) else {}
+    found = json.loads(value) if isinstance(value, str) and value.startswith('{"') else value
+    return found if isinstance(found, dict) else {}
 
 
 def picked(obj: Labeled, names: tuple[str, ...]) -> dict[str, Any]:
@@ -164,5 +157,5 @@ def settle(obj: Labeled) -> None:
     for part in parts_of(obj):
         matrices = {name: np.ravel(part.attrs[name]) for name in _MATRICES if name in part.attrs}
         part.attrs.update({name: flat.tolist() for name, flat in matrices.items() if flat.dtype.kind in "fi"})
-        part.attrs.update({name: Record(json.dumps(found)) for name in _RECORDS if (found := record_of(part, name))})
+        part.attrs.update({name: json.dumps(found) for name in _RECORDS if (found := record_of(part, name))})
         part.attrs.update({"notes": notes_of(part)} if "notes" in part.attrs else {})

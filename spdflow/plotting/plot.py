@@ -9,21 +9,20 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from numpy.typing import ArrayLike
 
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.kernels.matrix.features import FEATURES
 from spdflow.model.grids import pixel_dims
 from spdflow.model.schema import form_of, is_a, is_tensors
-from spdflow.model.types import Labeled
+from spdflow.model.types import ArrayLike
 from spdflow.plotting import charts, images
 from spdflow.plotting.glyphs import MOST_GLYPHS, draw_glyphs
 
 Panel = Callable[[Axes], None]
 
 
-def plot(obj: Labeled | ArrayLike, *, index: int | None = None, glyphs: bool = False, ax: Axes | None = None) -> Figure:
+def plot(obj: ArrayLike, *, index: int | None = None, glyphs: bool = False, ax: Axes | None = None) -> Figure:
     """Draw a field, a cube, a map or a result. A large image is decimated.
 
     Tensors show direction colors, radar shows Pauli colors, and a `shrinkage` result shows its covariance and
