@@ -54,10 +54,10 @@ def median_gradient(x, samples):
 
 
 def against_pyriemann(case, field, method, side, peer, target):
-    samples, found = (
-        spd.to_matrices(field).values,
-        spd.to_matrices(spd.smooth(field, method, window=side, tol=TOL)).values,
-    )
+    def smooth():  # The peer does not keep a radar's power.
+        return spd.smooth(field, method, window=side, tol=TOL, keep_power=False)
+
+    samples, found = spd.to_matrices(field).values, spd.to_matrices(smooth()).values
     corners = np.random.default_rng(1).integers(0, np.array(field.shape[:-1]) - side, (100, field.ndim - 1))
     wide = np.result_type(samples, float)
     windows = [samples[tuple(slice(c, c + side) for c in corner)].reshape(-1, 3, 3).astype(wide) for corner in corners]
@@ -68,7 +68,7 @@ def against_pyriemann(case, field, method, side, peer, target):
         else:
             assert distance_riemann(ours, peer(window, tol=1e-11, maxiter=5000)) < TOL
     ours, theirs = timed(
-        lambda: spd.smooth(field, method, window=side, tol=TOL).values,
+        lambda: smooth().values,
         lambda: [peer(window, tol=TOL, maxiter=500) for window in windows],
     )
     rate, peer_rate = np.prod(field.shape[:-1]) / ours, len(windows) / theirs
