@@ -1,6 +1,7 @@
 """A real `dask scheduler`, two `dask worker` processes and an S3 server, all on loopback."""
 
 import contextlib
+import itertools
 import os
 import signal
 import socket
@@ -116,6 +117,44 @@ def test_outputs_on_s3_are_guarded(cli, s3):
     assert np.array_equal(spd.open("s3://scenes/out.zarr"), spd.simulate.tensors((8, 8)))
     assert len(s3.find("scenes/out.zarr/data/c")) == 1
     assert "match" in cli("verify", "s3://scenes/out.zarr")
+
+
+@pytest.mark.parametrize("is_another_driver", [False, True])
+def test_every_change_to_the_bucket_may_be_the_last(tmp_path, monkeypatch, s3, is_another_driver):
+    old, new = (spd.simulate.tensors(shape, chunks=2).drop_vars(["x", "y"]) for shape in ((6, 2), (2, 4)))
+    folder, call, seen = f"scenes/{is_another_driver}", type(s3)._call_s3, set()
+    spd.save(new, tmp_path / "in.nc")
+    spd.save(old, f"s3://{folder}/run1.zarr")
+    steps, outputs = [{"verb": "convert"}], [{"step": "convert", "path": (path := f"s3://{folder}/run[1].zarr")}]
+    pipeline = {"input": {"path": str(tmp_path / "in.nc"), "chunks": 2}, "steps": steps, "outputs": outputs}
+    for n in itertools.count(1):
+        spd.save(old, path, overwrite=True)
+        changes = []
+
+        async def dying(self, method, *arguments, n=n, changes=changes, **options):
+            if not method.startswith(("get", "head", "list")):
+                changes.append(method)
+            if len(changes) >= n:
+                raise OSError("The network is gone")
+            return await call(self, method, *arguments, **options)
+
+        with monkeypatch.context() as patch, contextlib.suppress(OSError, spd.SpdflowError):
+            patch.setattr(type(s3), "_call_s3", dying)
+            spd.run(pipeline, overwrite=True)
+            assert len(changes) < n, "An error was hidden."
+        found = spd.open(path).values
+        assert np.array_equal(found, old) or np.array_equal(found, new)
+        if len(changes) < n:
+            break
+        seen.add(found.shape)
+        if is_another_driver:
+            monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / str(n)))
+        spd.run(pipeline, overwrite=True)
+        assert np.array_equal(spd.open(path), new)
+        assert len(s3.find(path)) == len(s3.find(f"{folder}/run1.zarr")) - 1
+        assert is_another_driver or not [key for key in s3.find(folder) if ".partial" in key]
+    assert len(seen) == 2
+    assert np.array_equal(spd.open(f"s3://{folder}/run1.zarr"), old)
 
 
 def test_a_killed_worker_changes_no_bit(cli, tmp_path, scheduler):

@@ -3,6 +3,7 @@
 import errno
 import os
 
+import dask
 import numpy as np
 import pytest
 from helpers import contents
@@ -67,7 +68,7 @@ def test_nor_is_a_mask_a_header_or_a_part_of_the_input(cli, tmp_path):
     before = contents(tmp_path)
     for arguments in (
         ["in.zarr", "mask.npy", "--mask", "mask.npy"],
-        ["in.bil", "in.img"],
+        ["in.bil", "in.bil"],
         ["in.zarr", "in.zarr/more.zarr"],
         ["C3", "C3/C11.bin.hdr"],
     ):
@@ -132,3 +133,96 @@ def test_a_file_that_changes_after_opening_is_not_read(tmp_path):
     np.save(tmp_path / "a.npy", np.ones((5, 5)))
     with pytest.raises(spd.SpdflowError, match="has changed"):
         opened.compute()
+
+
+@pytest.mark.parametrize(
+    ("name", "sidecars"),
+    [
+        ("a.tif", ["a.tif.ovr", "a.tif.aux.xml", "a.tif.MSK", "a.tfw"]),
+        ("a.img", ["a.img.aux.xml", "a.img.hdr", "a.HDR"]),
+    ],
+)
+def test_sidecars_go_with_their_file(tmp_path, name, sidecars):
+    spd.save(scene(name), tmp_path / "clean" / name)
+    spd.save(scene(name, 1), tmp_path / "used" / name)
+    for other in [*sidecars, "b.tif.ovr"]:
+        (tmp_path / "used" / other).write_text("stale")
+    spd.save(scene(name), tmp_path / "used" / name, overwrite=True)
+    (tmp_path / "used/b.tif.ovr").unlink()
+    assert contents(tmp_path / "used") == contents(tmp_path / "clean")
+
+
+@pytest.mark.parametrize(
+    ("data", "header", "name"),
+    [("s.dat", "s.hdr", "s.img"), ("S.IMG", "S.HDR", "S.dat"), ("s", "s.hdr", "s.bsq"), ("s.rfl", "s.hdr", "s.img")],
+)
+def test_another_images_header_is_neither_replaced_nor_shadowed(tmp_path, data, header, name):
+    spd.save(first := spd.simulate.spectra((6, 5)), tmp_path / "x.img")
+    (tmp_path / "x.img").rename(tmp_path / data)
+    (tmp_path / "x.hdr").rename(tmp_path / header)
+    for seed in 0, 1:
+        spd.save(scene(name, seed), tmp_path / name, overwrite=bool(seed))
+        assert np.array_equal(spd.open(tmp_path / name), scene(name, seed))
+        assert np.array_equal(spd.open(tmp_path / data), first)
+    with pytest.raises(spd.SpdflowError, match="would pass for"):
+        spd.save(first, tmp_path / header, overwrite=True)
+
+
+def test_two_outputs_of_one_stem_have_a_header_each(tmp_path):
+    steps = [{"verb": "convert"}, {"verb": "detect"}]
+    outputs = [{"step": "convert", "path": "r.img"}, {"step": "detect", "path": "r.dat"}]
+    pipeline = {"input": {"simulate": "spectra", "shape": [20, 20]}, "steps": steps, "outputs": outputs}
+    for overwrite in False, True:
+        spd.run(pipeline, output_dir=tmp_path, overwrite=overwrite)
+        assert [spd.open(tmp_path / name).ndim for name in ("r.img", "r.dat")] == [3, 2]
+
+
+def test_what_is_not_ours_to_replace(tmp_path):
+    for name in "kept.tif", "store.zarr", "in.tif":
+        spd.save(scene(name), tmp_path / name)
+    (tmp_path / "kept.tif").chmod(0o444)
+    (tmp_path / "store.zarr/data/c/notes.txt").write_text("mine")
+    for link, target in ("link.tif", "kept.tif"), ("loop.tif", "loop.tif"):
+        (tmp_path / link).symlink_to(target)
+    before, field = contents(tmp_path), (spd.open(tmp_path / "in.tif") * 2).persist()
+    for name, cause in {
+        "link.tif": "read-only",
+        "loop.tif": "link",
+        "store.zarr": "notes.txt",
+        "in.tif": "input",
+    }.items():
+        with pytest.raises(spd.SpdflowError, match=cause):
+            spd.save(field, tmp_path / name, overwrite=True)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    "name", ["a::b.zarr", "run[1].zarr", "r*.zarr", "a::b.tif", "a::b.nc", "50%#?.zarr", "r[1].img"]
+)
+def test_names_are_text(tmp_path, name):
+    spd.save(scene(name), tmp_path / "run1.zarr")
+    for seed in 1, 2:
+        spd.save(scene(name, seed), tmp_path / name, overwrite=True)
+    assert np.array_equal(spd.open(tmp_path / name), scene(name, 2))
+    assert np.array_equal(spd.open(tmp_path / "run1.zarr"), scene(name))
+
+
+@pytest.mark.parametrize("is_in_place", [False, True])
+def test_a_store_that_changes_during_a_run_is_noticed(cli, tmp_path, monkeypatch, is_in_place):
+    spd.save(scene("in"), "in.zarr")
+    spd.save(scene("in", 1), "other.zarr")
+    write = raw.RawFile.write
+
+    def change_and_write(*arguments):
+        monkeypatch.setattr(raw.RawFile, "write", write)
+        if is_in_place:
+            (tmp_path / "in.zarr/data/c/0/0/0").write_bytes((tmp_path / "other.zarr/data/c/0/0/0").read_bytes())
+        else:
+            (tmp_path / "in.zarr").rename("old.zarr")
+            (tmp_path / "other.zarr").rename("in.zarr")
+        return write(*arguments)
+
+    monkeypatch.setattr(raw.RawFile, "write", change_and_write)
+    with dask.config.set(scheduler="synchronous"):
+        assert "changed" in cli.refuses("convert", "in.zarr", "out.npy", "--chunks", "4")
+    assert not (tmp_path / "out.npy").exists()

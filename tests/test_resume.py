@@ -33,7 +33,7 @@ function, calls = getattr(owner, sys.argv[1]), itertools.count(1)
 
 def fatal(*arguments):
     result = function(*arguments)
-    is_counted = owner is not pathlib.Path or arguments[0].parent.name == "out"
+    is_counted = owner is not pathlib.Path or arguments[0].parent.name in ("out", "links")
     if is_counted and next(calls) == int(sys.argv[2]):
         os.kill(os.getpid(), int(sys.argv[3]))
     return result
@@ -87,7 +87,9 @@ def test_only_the_batch_in_flight_is_repeated(cli, tmp_path, batches, call):
     assert contents(tmp_path / "out") == expected
 
 
-@pytest.mark.parametrize(("function", "call"), [("mark_ready", 2), ("replace", 1), ("publish", 2), ("publish", 3)])
+@pytest.mark.parametrize(
+    ("function", "call"), [("mark_ready", 2), ("replace", 1), ("publish", 1), ("publish", 2), ("publish", 3)]
+)
 def test_a_kill_while_outputs_are_put_in_place(cli, tmp_path, batches, function, call):
     expected = reference(cli, tmp_path)
     cli("run", "p.toml", "--set", "cluster.k=2")

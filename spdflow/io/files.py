@@ -1,6 +1,7 @@
 """`open` and `save`."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import xarray as xr
@@ -9,7 +10,7 @@ from spdflow.blocks.workers import check_workers
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.io import formats
-from spdflow.io.sources import Request, is_remote, reading, sources_of
+from spdflow.io.sources import Request, check_unchanged, is_remote, reading, sources_of, states_of
 from spdflow.io.staging import Stage
 from spdflow.io.writing import Writer
 from spdflow.model.conventions import in_convention, in_plain_axes
@@ -52,6 +53,8 @@ def open(path: FilePath, *, order: str | None = None, chunks: Chunks = "auto") -
     obj.encoding = {"inputs": [str(path), *sources_of(obj)]}
     sign(obj, [obj], None)
     obj.encoding["source"] = str(path)
+    for name in obj.coords:  # xarray's arithmetic keeps their encoding, and drops the array's.
+        obj.coords[name].encoding["inputs"] = obj.encoding["inputs"]
     return obj
 
 
@@ -90,7 +93,10 @@ def save(obj: Labeled, path: FilePath, *, convention: str | None = None, overwri
     stage.inputs = sources_of(obj)
     with stage.claimed():
         check_workers([*stage.inputs, *stage.for_workers])
+        states = states_of(stage.inputs)
         write(obj, stage, convention, Writer(stage.scratch))
+        check_unchanged(states)
+        stage.mark_ready()
         stage.publish()
 
 
@@ -109,14 +115,29 @@ def write(obj: Labeled, stage: Stage, convention: str | None, writer: Writer) ->
     found, obj = formats.to_write(stage.path), in_convention(obj, convention)
     if convention is not None and (found.name, convention.lower() == "nrrd") in (("NIfTI", True), ("NRRD", False)):
         raise SpdflowError(f"A {found.name} file cannot hold the convention {convention}. Change it, or the extension.")
+    obj = _each(obj, _in_native_order)
     if "nodata" in found.lacks:
-        obj = obj.map(_with_nans, keep_attrs=True) if isinstance(obj, xr.Dataset) else _with_nans(obj)
+        obj = _each(obj, _with_nans)
     if is_a(obj, Form.FIELD) and ("frame" if is_tensors(obj) else "basis") in found.lacks and convention is None:
         obj = in_plain_axes(as_field(obj))
     paths = found.module.outputs(obj, stage.path) if found.writes == "files" else [stage.path]
     stage.check(paths)
     found.module.write(obj, stage.draft, writer)
-    return paths
+    return (
+        paths
+        if is_remote(stage.path)
+        else [at for at, name in formats.places(found, stage.path, [p.name for p in paths]).items() if name]
+    )
+
+
+def _each(obj: Labeled, change: Callable[[xr.DataArray], xr.DataArray]) -> Labeled:
+    return (
+        obj.assign({name: change(obj[name]).variable for name in obj}) if isinstance(obj, xr.Dataset) else change(obj)
+    )
+
+
+def _in_native_order(array: xr.DataArray) -> xr.DataArray:
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def _with_nans(array: xr.DataArray) -> xr.DataArray:

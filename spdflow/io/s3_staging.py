@@ -1,27 +1,37 @@
-"""Staging on S3, which cannot rename. The store is built under a prefix of its own, and then copied into place."""
+"""Staging on S3, which cannot rename. The store is built under a prefix of its own, and then copied into place.
+
+While it is copied, the root of the output is a pointer to that prefix, which `open` follows. So the change from the old
+store to the new is one request. There is no lock to outlive a run: a later one sets its own pointer and deletes the
+earlier one's prefix, which stops its copying.
+"""
 
 import hashlib
+import json
 import uuid
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import fsspec
 import platformdirs
 
+from spdflow.blocks.disk import record
 from spdflow.errors import OutputExistsError, SpdflowError
-from spdflow.io.formats.zarr_store import ROOT
-from spdflow.io.sources import reading
+from spdflow.io.formats import zarr_store
+from spdflow.io.formats.zarr_store import POINTER, ROOT
+from spdflow.io.sources import file_system, reading
 from spdflow.io.staging import Stage
+
+_AT_ONCE = 32
 
 
 class S3Stage(Stage):
-    """The lock and the journal are on the driver's disk. A second lock, in the bucket, guards the copy."""
+    """The lock and the journal are on the driver's disk. Every request is for one key: the others take patterns."""
 
     def _root(self) -> Path:
-        self._system = fsspec.filesystem("s3", use_listings_cache=False)
+        self._system = file_system(self.path)
         place = f"{self._system.s3.meta.endpoint_url} {self.path}"
-        return platformdirs.user_cache_path("spdflow") / hashlib.sha256(place.encode()).hexdigest()[:16]
+        return platformdirs.user_cache_path("spdflow") / f"{hashlib.sha256(place.encode()).hexdigest()[:16]}.partial"
 
     @property
     def draft(self) -> str:
@@ -31,18 +41,33 @@ class S3Stage(Stage):
     def for_workers(self) -> list[str]:
         return ["/".join(self.path.split("/")[:3])]
 
+    @property
+    def _id(self) -> str:
+        if not (self.folder / "id").exists():
+            record(self.folder / "id", uuid.uuid4().hex[:12])
+        return (self.folder / "id").read_text()
+
     def shared(self, name: str) -> str:
-        record = self.folder / "prefix"
-        if not record.exists() or not record.read_text():
-            record.write_text(f"{self.path}.partial-{uuid.uuid4().hex[:12]}")
-        return f"{record.read_text()}/{name}"
+        return f"{zarr_store.staging_prefix(self.path, self._id)}/{name}"
+
+    @property
+    def is_ready(self) -> bool:
+        """Not if another run has taken over since."""
+        is_marked = (self.folder / "ready").exists()
+        return is_marked and ((self.folder / "copied").exists() or self._system.exists(f"{self.draft}/{ROOT}"))
 
     def _discard(self, folders: list[Path]) -> None:
-        prefixes = [(folder / "prefix").read_text() for folder in folders if (folder / "prefix").exists()]
+        ids = {(folder / "id").read_text() for folder in folders if (folder / "id").exists()}
+        for folder in folders:
+            (folder / "started").unlink(missing_ok=True)
+        for id in ids and ids - {zarr_store.pointer_of(self.path).get("id")}:
+            self._delete(id)
         super()._discard(folders)
-        for prefix in filter(None, prefixes):
-            if self._system.exists(prefix):
-                self._system.rm(prefix, recursive=True)
+
+    def _delete(self, id: str) -> None:
+        prefix = zarr_store.staging_prefix(self.path, id)
+        self._system.rm_file(f"{prefix}/output/{ROOT}")
+        _for_each(self._system.rm_file, self._system.find(prefix))
 
     def check(self, paths: Collection[Any]) -> None:
         if any(f"{a}/".startswith(f"{b}/") for s in self.inputs for a, b in ((s, self.path), (self.path, s))):
@@ -52,23 +77,47 @@ class S3Stage(Stage):
             if not self._system.exists(bucket):
                 raise SpdflowError(f"The bucket {bucket} does not exist, or these credentials cannot see it.")
             if self._system.exists(self.path):
-                self._check_existing(self.path, True)
+                self._check_existing(self.path, True, is_finished=not zarr_store.pointer_of(self.path))
 
     def publish(self) -> None:
-        system, draft, lock = self._system, self.draft, f"{self.path}.lock"
-        if not system.exists(f"{draft}/{ROOT}"):  # It is in place already.
+        if (self.folder / "copied").exists() or not (self.folder / "ready").exists():
             return
-        if not system.exists(lock) or system.cat_file(lock).decode() != draft:  # Otherwise our own copy was cut off.
-            self.check([self.path])
-            try:
-                system.pipe_file(lock, draft.encode(), mode="create")
-            except FileExistsError as error:
-                raise OSError(f"Another run is putting {self.path} in place. If none is, delete {lock}") from error
-        if system.exists(self.path):
-            system.rm_file(f"{self.path}/{ROOT}")
-            if rest := system.find(self.path):
-                system.rm(rest)
-        names = [key[len(draft) - len("s3://") + 1 :] for key in system.find(draft)]
-        for batch in [name for name in names if name != ROOT], [ROOT]:
-            system.copy([f"{draft}/{name}" for name in batch], [f"{self.path}/{name}" for name in batch], batch_size=64)
-        system.rm([lock, f"{draft}/{ROOT}"])
+        system, draft, root = self._system, self.draft, f"{self.path}/{ROOT}"
+        tag, earlier = self._tag(), zarr_store.pointer_of(self.path)
+        new, old = zarr_store.files_in(draft), zarr_store.files_in(self.path)
+        if ROOT not in new:
+            raise OSError(f"Another run has written {self.path} meanwhile")
+        if old == new and self.is_resumable:  # A run was cut off just after its last request.
+            return
+        self.check([self.path])
+        variables = sorted({name.partition("/")[0] for name in {*new, *old} - {ROOT}})
+        pointer = {"zarr_format": 3, "node_type": POINTER, "id": self._id, "variables": variables}
+        tag = self._put(root, json.dumps(pointer).encode(), tag)
+        if earlier and earlier["id"] != self._id:
+            self._delete(earlier["id"])
+
+        def remove(name: str) -> None:
+            if self._tag() != tag:
+                raise OSError(f"Another run is writing {self.path}")
+            system.rm_file(f"{self.path}/{name}")
+
+        _for_each(remove, old.keys() - new)
+        _for_each(lambda name: system.cp_file(f"{draft}/{name}", f"{self.path}/{name}"), new.keys() - {ROOT})
+        self._put(root, system.cat_file(f"{draft}/{ROOT}"), tag)
+        record(self.folder / "copied", "")
+
+    def _tag(self) -> str | None:
+        try:
+            return self._system.info(f"{self.path}/{ROOT}")["ETag"]
+        except FileNotFoundError:
+            return None
+
+    def _put(self, key: str, content: bytes, tag: str | None) -> str:
+        """Only if the key still has this tag. Returns its new one."""
+        condition = {"IfMatch": tag} if tag else {"mode": "create"}
+        return self._system.pipe_file(key, content, **condition)["ETag"]
+
+
+def _for_each(request: Callable[[str], object], names: Iterable[str]) -> None:
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        list(pool.map(request, sorted(names)))

@@ -1,14 +1,16 @@
 """Lazy arrays over files, and the record of which files an array reads."""
 
+import hashlib
 import os
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import dask.array as da
+import fsspec
 import numpy as np
 import psutil
 import xarray as xr
@@ -22,6 +24,8 @@ from spdflow.model.types import Chunks, Labeled
 
 MOST_BANDS = 20_000
 LONGEST_AXIS = 100_000_000
+
+STORE_ROOTS = ("zarr.json", ".zgroup", ".zarray")
 
 _PATHS_BY_LAYER: dict[str, list[str]] = {}
 
@@ -50,10 +54,56 @@ def reading(path: Any) -> Iterator[None]:
         raise kind(f"Cannot read {path}: {cause}") from error
 
 
-def stamp(path: Any) -> tuple[int, int]:
-    """Changes when a file does."""
-    status = os.stat(path)
+def file_system(location: Any, **options: bool) -> Any:
+    """Chosen here, since fsspec would read `::` in a name as a chain of URLs."""
+    if is_remote(location):
+        return fsspec.filesystem("s3", use_listings_cache=False, **options)
+    return fsspec.filesystem("file", auto_mkdir=True)
+
+
+def stamp(path: Any) -> tuple[object, ...] | None:
+    """Changes when a file does. None if there is none."""
+    try:
+        if is_remote(path):
+            found = file_system(path).info(path)
+            return found.get("ETag"), found.get("LastModified")
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
     return status.st_size, status.st_mtime_ns
+
+
+def states_of(inputs: Iterable[str]) -> dict[str, str]:
+    """A digest for each input, which changes with any chunk of a store, or any file directly in another folder."""
+    states = {}
+    for name in inputs:
+        stamps: Iterable[object]
+        if name.startswith("s3://"):
+            listing = file_system(name).find(name, detail=True)
+            stamps = sorted((key, found.get("ETag")) for key, found in listing.items())
+        elif any(os.path.exists(f"{name}/{root}") for root in STORE_ROOTS):
+            stamps = (_times(f"{folder}/{f}") for folder, _, files in sorted(os.walk(name)) for f in sorted(files))
+        elif not is_remote(name):
+            files = sorted(Path(name).iterdir()) if os.path.isdir(name) else [Path(name)]
+            stamps = (_times(file) for file in files if file.is_file())
+        else:
+            continue
+        digest = hashlib.sha256()
+        for each in stamps:
+            digest.update(repr(each).encode())
+        states[name] = digest.hexdigest()
+    return states
+
+
+def _times(path: Any) -> tuple[int, int, int]:
+    """With the time that a program cannot set back."""
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def check_unchanged(states: Mapping[str, str]) -> None:
+    if changed := [name for name, state in states_of(states).items() if state != states[name]]:
+        raise SpdflowError(f"{changed[0]} changed while it was being read, so nothing was written. Try again.")
 
 
 def check_sizes(path: Any, sizes: Mapping[Any, int]) -> None:
@@ -76,7 +126,7 @@ class _Source:
     shape: tuple[int, ...]
     dtype: np.dtype
     path: str
-    stamps: dict[str, tuple[int, int]]
+    stamps: dict[str, object]
 
     @property
     def ndim(self) -> int:
@@ -90,9 +140,11 @@ class _Source:
         ]
         box = tuple(slice(min(s[0], s[-1]), max(s[0], s[-1]) + 1) if s else slice(0, 1) for s in spans)
         with reading(self.path):
-            if changed := [path for path, before in self.stamps.items() if stamp(path) != before]:
-                raise SpdflowError(f"{changed[0]} has changed since it was opened. Open it again.")
-            block = np.asarray(self.read(box), self.dtype, order="C")
+            try:
+                block = np.asarray(self.read(box), self.dtype, order="C")
+            finally:  # Afterwards, so that a change in mid-read counts.
+                if changed := [path for path, before in self.stamps.items() if stamp(path) != before]:
+                    raise SpdflowError(f"{changed[0]} has changed since it was opened. Open it again.")
         inner = (
             slice(None if s else 0, None if s else 0, s.step) if isinstance(k, slice) else 0
             for k, s in zip(key, spans, strict=True)
@@ -111,7 +163,8 @@ def lazy_array(
     """An array whose boxes `read` fetches from `paths`. `stored` is the shape of the file's own chunks."""
     check_sizes(paths[0], sizes)
     dtype, names = np.dtype(dtype).newbyteorder("="), [str(path) for path in paths]
-    stamps = {name: stamp(name) for name in names if not is_remote(name) and Path(name).is_file()}
+    files = [f for name in names for f in ([name] if os.path.isfile(name) else [f"{name}/{r}" for r in STORE_ROOTS])]
+    stamps: dict[str, object] = {file: found for file in files if (found := stamp(file))}
     source = _Source(read, tuple(sizes.values()), dtype, names[0], stamps)
     layer = f"open-{uuid.uuid4().hex}"
     _PATHS_BY_LAYER[layer] = names

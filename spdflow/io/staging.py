@@ -1,15 +1,16 @@
 """Outputs are built in a hidden folder beside their place, and moved there only when whole.
 
     .NAME.partial/lock          held by the one run that may write NAME
-                 /old/          what is being replaced, until the new is in place
+                 /links/, old/  what is being replaced, until the new is in place
                  /JOB/out/      the new output
                  /JOB/scratch/  the writer's own files
-                 /JOB/ready     all is written, and only the moves remain
+                 /JOB/ready     all is on the disk, and only the moves remain
 
 JOB names the input and the options, so a run can take up only its own work.
 """
 
 import contextlib
+import json
 import os
 import shutil
 import uuid
@@ -19,7 +20,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from spdflow.blocks.disk import flush, flush_tree, record
 from spdflow.errors import OutputExistsError, SpdflowError
+from spdflow.io import formats, replacing
 from spdflow.io.formats import Format
 from spdflow.io.sources import is_remote
 
@@ -28,6 +31,7 @@ class Stage:
     def __init__(self, path: Any, format: Format | None, overwrite: bool, job: str | None = None) -> None:
         """A picture has no `format`. Without a `job`, nothing is kept for another try."""
         self.path, self.overwrite, self.is_resumable = path, overwrite, job is not None
+        self._format = format
         self._foreign_files = format.module.foreign_files if format and format.writes == "folder" else None
         self.root = self._root()
         self.folder = self.root / (job or uuid.uuid4().hex)
@@ -35,7 +39,10 @@ class Stage:
         self.inputs: Collection[str] = ()
 
     def _root(self) -> Path:
-        self.path = self.path.resolve()
+        is_followed = replacing.is_users_link(self.path) and not (self._format and self._format.has_header)
+        folder = Path(os.path.realpath(self.path.parent))
+        is_named = self.path.name != ".." and not is_followed
+        self.path = folder / self.path.name if is_named else Path(os.path.realpath(self.path))
         return self.path.with_name(f".{self.path.name}.partial")
 
     @property
@@ -54,29 +61,38 @@ class Stage:
 
     @property
     def is_ready(self) -> bool:
-        return (self.folder / "ready").exists()
+        """Whether the whole output is on the disk, as a draft or in its place."""
+        return self._lies_in(self.folder / "out") == {True} or True in self._lies_in(self.path.parent)
+
+    def _lies_in(self, folder: Path) -> set[bool]:
+        """By identity, since an exchange leaves the old output under the draft's name."""
+        drafts = json.loads(mark.read_text()) if (mark := self.folder / "ready").exists() else {}
+        return {replacing.identity(folder / name) == known for name, known in drafts.items()}
 
     def mark_ready(self) -> None:
-        (self.folder / "ready").touch()
+        flush_tree(self.folder / "out")
+        drafts = {draft.name: replacing.identity(draft) for draft in (self.folder / "out").iterdir()}
+        record(self.folder / "ready", json.dumps(drafts))
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         try:
+            made = [folder for folder in (self.root, *self.root.parents) if not folder.exists()]
             self.root.mkdir(parents=True, exist_ok=True)
+            flush(*(folder.parent for folder in made))
             lock = FileLock(self.root / "lock", blocking=False).acquire()
         except Timeout as error:
             raise SpdflowError(f"Another run is writing {self.path}. Wait for it, or choose another output.") from error
         except OSError as error:
             raise SpdflowError(f"Cannot write {self.path}: {error.strerror}.") from error
         with lock:
-            if not self.is_ready:
-                self._restore()
-            self._discard([f for f in self.root.iterdir() if f.is_dir() and f.name not in (self.folder.name, "old")])
+            replacing.settle(self.root)
+            self._discard([f for f in self.root.iterdir() if f.is_dir() and f != self.folder])
             self._make()
             try:
                 yield
             except BaseException as error:
-                self._restore()
+                replacing.settle(self.root)
                 # Bad input must change before the next try, so the work so far is of no use.
                 if isinstance(error, SpdflowError) or not self.is_resumable:
                     self._clear()
@@ -96,19 +112,15 @@ class Stage:
         shutil.rmtree(self.root, ignore_errors=True)
 
     def _discard(self, folders: list[Path]) -> None:
-        for folder in folders:  # Renamed first: half a job, left by a kill, must not be taken up.
-            shutil.rmtree(folder.rename(self.root / f"discarded-{uuid.uuid4().hex}"), ignore_errors=True)
-
-    def _restore(self) -> None:
-        """Put back what was moved aside, unless the new output has taken its place."""
-        for old in self.root.glob("old/*"):
-            if not os.path.lexists(self.path.with_name(old.name)):
-                old.rename(self.path.with_name(old.name))
+        for folder in folders:
+            replacing.discard(self.root, folder)
 
     def check(self, paths: Collection[Any]) -> None:
         """Refuse to replace what must be kept."""
         sources = [Path(source) for source in self.inputs if not is_remote(source) and os.path.exists(source)]
-        for path in paths:
+        for path in formats.places(self._format, self.path, [path.name for path in paths]):
+            if replacing.is_users_link(path):
+                raise OutputExistsError(f"{path} is a link that cannot be written through. Choose another output.")
             for source in sources:
                 # An earlier result may lie in the input's folder.
                 is_part = _is_within(path, source) and (path.exists() or (source / "zarr.json").exists())
@@ -119,41 +131,40 @@ class Stage:
             if path.is_dir() and self._foreign_files and not any(path.iterdir()):
                 continue
             if path.exists():
+                if not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
+                    raise OutputExistsError(f"{path} is read-only, so it is never replaced. Choose another output.")
                 self._check_existing(path, path.is_dir())
 
     def _extra(self, path: Any) -> list[str] | None:
         """What a folder holds besides our result. None if it is no such folder."""
         return self._foreign_files(path) if self._foreign_files and (is_remote(path) or path.is_dir()) else None
 
-    def _check_existing(self, path: Any, is_folder: bool) -> None:
+    def _check_existing(self, path: Any, is_folder: bool, is_finished: bool = True) -> None:
         if is_folder or self._foreign_files:
             if (extra := self._extra(path)) is None:
                 raise OutputExistsError(
                     f"{path} exists and is not a spdflow result, so it is never replaced. Choose another output."
                 )
-            if extra := [name for name in extra if name != ".DS_Store"]:
+            if extra := [name for name in extra if not name.endswith(".DS_Store")]:
                 raise OutputExistsError(
                     f"{path} also holds {', '.join(extra[:3])}, which would be lost. "
                     "Move that, or choose another output."
                 )
-        if not self.overwrite:
+        if is_finished and not self.overwrite:
             raise OutputExistsError(f"{path} exists. To replace it, give --overwrite (overwrite=True).")
 
     def publish(self) -> None:
-        drafts = sorted((self.folder / "out").iterdir())
-        self.check([self.path.with_name(draft.name) for draft in drafts])
-        aside = self.root / "old"
-        aside.mkdir(exist_ok=True)
-        for draft in drafts:
-            place = self.path.with_name(draft.name)
-            # One file replaces another in a single step. A folder cannot, nor a header together with its data.
-            if place.exists() and (place.is_dir() or len(drafts) > 1):
-                shutil.rmtree(aside / draft.name, ignore_errors=True)
-                place.replace(aside / draft.name)
-        for draft in drafts:
-            draft.replace(self.path.with_name(draft.name))
+        """After `mark_ready`."""
+        if self._lies_in(self.folder / "out") == {True} and True not in self._lies_in(self.path.parent):
+            drafts = sorted((self.folder / "out").iterdir())
+            self.check(drafts)
+            places = formats.places(self._format, self.path, [draft.name for draft in drafts])
+            replacing.replace(
+                self.root, {at: self.folder / "out" / name if name else None for at, name in places.items()}
+            )
 
 
 def _is_within(inner: Path, outer: Path) -> bool:
     """By identity, so that links and letter case cannot hide it."""
-    return outer.exists() and any(p.exists() and p.samefile(outer) for p in (inner.resolve(), *inner.resolve().parents))
+    real = Path(os.path.realpath(inner))
+    return outer.exists() and any(p.exists() and p.samefile(outer) for p in (real, *real.parents))

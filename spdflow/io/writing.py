@@ -13,6 +13,8 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from spdflow.blocks import run
+from spdflow.blocks.disk import flush_staged
 from spdflow.blocks.journal import State
 from spdflow.blocks.reduction import Region, reduce
 from spdflow.catalog.forms import Form
@@ -24,7 +26,7 @@ from spdflow.model.types import Labeled
 
 FORMAT_VERSION = 2
 
-Sink = Callable[[Region, np.ndarray], None]
+Sink = Callable[[Region, np.ndarray], Sequence[Path]]  # It writes a block, and says to which local files.
 
 
 @dataclass
@@ -44,17 +46,20 @@ class Writer:
         self.tally = ()
         for chunks, group in groups.items():
             arrays, sinks = zip(*group, strict=True)
-            sums = reduce("Writing", functools.partial(_write, sinks), arrays, axes=len(chunks))
+            write = functools.partial(_write, sinks, run.current().journal is not None)
+            sums = reduce("Writing", write, arrays, axes=len(chunks))
             self.sums |= zip([array.name for array, sink in group if sink is None], sums, strict=True)
 
 
-def _write(sinks: Sequence[Sink | None], region: Region, *blocks: np.ndarray) -> State:
-    sums = []
+def _write(sinks: Sequence[Sink | None], is_journaled: bool, region: Region, *blocks: np.ndarray) -> State:
+    sums, files = [], list[Path]()
     for sink, block in zip(sinks, blocks, strict=True):
         if sink is None:
             sums.append(np.array([plane.sum(dtype=float) for plane in np.moveaxis(block, -1, 0)]))
         else:
-            sink((*region, *(slice(0, n) for n in block.shape[len(region) :])), block)
+            files += sink((*region, *(slice(0, n) for n in block.shape[len(region) :])), block)
+    if is_journaled:  # The journal is about to say that this is done.
+        flush_staged(files)
     return tuple(sums)
 
 
@@ -89,6 +94,9 @@ def one_array(obj: Labeled, format_name: str) -> xr.DataArray:
                 f"{format_name} cannot hold this result ({', '.join(map(str, obj))}). Save it as .zarr or .nc."
             )
         obj = obj["labels"].assign_attrs(picked(obj, ("provenance",)))
+    if not obj.size or not obj.ndim or obj.dtype.kind not in "biufc" or obj.dtype.char in "gG":
+        raise SpdflowError(f"{format_name} holds an image of numbers, not {obj.dtype} of shape {obj.shape}.")
+    obj = obj.astype(np.float32) if obj.dtype == np.float16 else obj
     return as_field(obj) if is_a(obj, Form.FIELD) else obj.transpose(*pixel_dims(obj), ...)
 
 

@@ -18,7 +18,7 @@ VERSION = version("spdflow")
 
 def files_of(obj: object) -> set[str]:
     """xarray's own readers give a `source`."""
-    encodings = [part.encoding for part in parts_of(obj)]
+    encodings = [holder.encoding for part in parts_of(obj) for holder in (part, *part.coords.variables.values())]
     return {name for own in encodings for name in (own.get("source"), *own.get("inputs", ())) if isinstance(name, str)}
 
 

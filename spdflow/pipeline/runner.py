@@ -16,7 +16,7 @@ from spdflow.blocks.workers import check_workers, computing_on
 from spdflow.errors import SpdflowWarning
 from spdflow.io import files, formats
 from spdflow.io.formats import zarr_store
-from spdflow.io.sources import is_remote, sources_of
+from spdflow.io.sources import check_unchanged, is_remote, sources_of, states_of
 from spdflow.io.staging import Stage
 from spdflow.io.writing import Writer
 from spdflow.model.provenance import sign
@@ -87,8 +87,8 @@ def run(
     ):
         if (workers, memory_limit, scheduler) != (None, None, None):  # Their memory decides the chunks.
             source = _opened(checked.input)
-        inputs = _inputs(checked, source)
-        stages = _stages(checked, overwrite, resume.job_name(checked, source, inputs), inputs)
+        inputs = states_of(_inputs(checked, source))
+        stages = _stages(checked, overwrite, resume.job_name(checked, source, inputs), set(inputs))
         if dry_run:
             return Report(lines=plan.describe(checked, source, plan.sketches(checked, source)))
         report = _staged(checked, source, stages, inputs)
@@ -129,18 +129,19 @@ def _stages(pipeline: spec.Pipeline, overwrite: bool, job: str, inputs: set[str]
     return stages
 
 
-def _staged(pipeline: spec.Pipeline, source: Labeled, stages: Sequence[Stage], inputs: set[str]) -> Report:
+def _staged(pipeline: spec.Pipeline, source: Labeled, stages: Sequence[Stage], inputs: dict[str, str]) -> Report:
     """No output is put in place until all are whole. The first stage keeps the journal, and is cleared last."""
     with contextlib.ExitStack() as stack:
         for stage in stages:
             stack.enter_context(stage.claimed())
-        report = Report(lines=["Went on from an interrupted run."] if resume.resume(stages, inputs) else [])
+        report = Report(lines=["Went on from an interrupted run."] if resume.resume(stages) else [])
         if stages[0].is_ready:
             report.outputs = [str(stage.path) for stage in stages]
         else:
             shared = [s for s, output in zip(stages, pipeline.outputs, strict=True) if not output.is_picture]
             check_workers([*inputs, *(path for stage in shared for path in stage.for_workers)])
             _work(pipeline, source, stages, (shared or stages)[0], report)
+            check_unchanged(inputs)
             for stage in reversed(stages):
                 stage.mark_ready()
         for stage in stages:

@@ -1,12 +1,14 @@
 """The table of formats. Each is a module in this folder that follows `FormatModule`."""
 
 import importlib
+import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, cast
 
 from spdflow.errors import MissingFileError, SpdflowError
-from spdflow.io.sources import Request, is_remote
+from spdflow.io.sources import STORE_ROOTS, Request, is_remote
 from spdflow.io.writing import Writer
 from spdflow.model.types import Labeled
 
@@ -33,6 +35,12 @@ class Format(NamedTuple):
         "file"  # Several files have `outputs`, a folder `foreign_files`.
     )
     lacks: tuple[Literal["nodata", "frame", "basis"], ...] = ()  # Meaning that it has no place for.
+    sidecars: tuple[str, ...] = ()  # What other programs keep beside a file, and believe over it.
+
+    @property
+    def has_header(self) -> bool:
+        """Whether it may be a header and a data file, which find each other by name."""
+        return any(suffix.endswith("hdr") for suffix in self.suffixes)
 
     @property
     def module(self) -> FormatModule:
@@ -40,16 +48,24 @@ class Format(NamedTuple):
         return cast(FormatModule, importlib.import_module(f"spdflow.io.formats.{self.module_name}"))
 
 
+_GDAL = ("{name}.aux.xml", "{name}.aux", "{name}.ovr", "{name}.ovr.aux.xml", "{name}.msk", "{name}.msk.ovr")
+_TIFF = (*_GDAL, "{name}.vat.dbf", "{name}.enp", "{name}w", "{stem}.tfw")
+
 FORMATS = (
     ZARR := Format("Zarr", "zarr_store", (".zarr",), "folder"),
     POLSARPRO := Format("PolSARpro", "polsarpro", (), "folder"),
     ENVI := Format(
-        "ENVI", "envi", (".hdr", ".img", ".dat", ".bsq", ".bil", ".bip", ".raw", ".sli"), "files", ("frame",)
+        "ENVI",
+        "envi",
+        (".hdr", ".img", ".dat", ".bsq", ".bil", ".bip", ".raw", ".sli"),
+        "files",
+        ("frame",),
+        (*_GDAL, "{name}.sta", "{name}.enp"),
     ),
     Format("NIfTI", "nifti", (".nii", ".nii.gz"), "files", ("nodata",)),
     Format("NRRD", "nrrd_file", (".nrrd", ".nhdr"), "files", ("nodata",)),
-    Format("GeoTIFF", "geotiff", (".tif", ".tiff")),
-    Format("NetCDF", "netcdf", (".nc", ".nc4")),
+    Format("GeoTIFF", "geotiff", (".tif", ".tiff"), sidecars=_TIFF),
+    Format("NetCDF", "netcdf", (".nc", ".nc4"), sidecars=_GDAL),
     Format("NumPy", "npy", (".npy",), "file", ("nodata", "frame", "basis")),
     Format("NISAR", "nisar", (".h5", ".hdf5"), None),
     Format("SNAP DIMAP", "polsarpro", (".dim",), None),
@@ -77,7 +93,7 @@ def _by_suffix(path: Any) -> Format | None:
 
 
 def is_store(path: Any) -> bool:
-    marks = (Path(path, name).exists() for name in ("zarr.json", ".zgroup"))
+    marks = (Path(path, name).exists() for name in STORE_ROOTS)
     return is_remote(path) or (Path(path).is_dir() and (str(path).lower().endswith(".zarr") or any(marks)))
 
 
@@ -95,6 +111,22 @@ def to_read(path: Any) -> Format:
     if header_beside(path):
         return ENVI
     raise SpdflowError(f"{path} is in no format that spdflow reads. It reads {', '.join(f.name for f in FORMATS)}.")
+
+
+def places(found: Format | None, path: Path, names: Sequence[str]) -> dict[Path, str | None]:
+    """Where each file of the output `path` goes. The sidecars of what it replaces get None: they go with it."""
+    result: dict[Path, str | None] = {path.with_name(name): name for name in names}
+    if found == ENVI:
+        from spdflow.io.formats.envi_header import data_and_header, header_places
+
+        data, header = data_and_header(path)
+        result, path = {data: data.name} | header_places(path, header.name), data
+    for pattern in found.sidecars if found else ():
+        for own in pattern, pattern[:6] + pattern[6:].upper():
+            sidecar = path.with_name(own.format(name=path.name, stem=path.stem))
+            if os.path.lexists(sidecar) and not any(p.exists() and p.samefile(sidecar) for p in result):
+                result[sidecar] = None
+    return result
 
 
 def to_write(path: Any) -> Format:

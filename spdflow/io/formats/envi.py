@@ -9,7 +9,7 @@ import numpy as np
 from spdflow.blocks.window import with_last_axis
 from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.io.formats import envi_header
-from spdflow.io.formats.envi_header import INTERLEAVES, TYPES
+from spdflow.io.formats.envi_header import DATA_SUFFIXES, INTERLEAVES, TYPES
 from spdflow.io.formats.layers import from_layers, to_layers
 from spdflow.io.formats.raw import RawFile
 from spdflow.io.sources import Request, check_sizes, lazy_array
@@ -18,8 +18,6 @@ from spdflow.model.grids import lazy
 from spdflow.model.placement import crs_of, on_map, transform_of
 from spdflow.model.provenance import summary_of
 from spdflow.model.types import Labeled
-
-DATA_SUFFIXES = (".img", ".dat", ".bsq", ".bil", ".bip", ".raw", ".bin", ".sli")
 
 
 def _pair(path: Path) -> tuple[Path, Path]:
@@ -30,6 +28,7 @@ def _pair(path: Path) -> tuple[Path, Path]:
         return header, path
     files = {file.name.lower(): file for file in path.parent.iterdir() if file.is_file()}
     found = [files[name] for suffix in ("", *DATA_SUFFIXES) if (name := path.stem.lower() + suffix) in files]
+    found = [file for file in found if len(found) == 1 or envi_header.header_beside(file) == path]
     if len(found) != 1:
         listed = ", ".join(file.name for file in found) or "none"
         raise MissingFileError(
@@ -84,8 +83,7 @@ def _band_coords(path: Path, header: dict[str, Any], count: int, is_library: boo
 
 
 def outputs(_: Labeled, path: Path) -> list[Path]:
-    """The data, then the header."""
-    return [path.with_suffix(".img"), path] if path.suffix.lower() == ".hdr" else [path, path.with_suffix(".hdr")]
+    return list(envi_header.data_and_header(path))
 
 
 def write(obj: Labeled, path: Path, writer: Writer) -> None:

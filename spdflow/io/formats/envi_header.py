@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from spectral.io import envi
 
-from spdflow.errors import SpdflowError
+from spdflow.errors import OutputExistsError, SpdflowError
 from spdflow.io.formats.raw import RawFile
 from spdflow.io.sources import check_sizes, reading
 
 TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 6: "c8", 9: "c16", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}
 INTERLEAVES = {"bsq": (2, 0, 1), "bil": (0, 2, 1), "bip": (0, 1, 2)}
+DATA_SUFFIXES = (".img", ".dat", ".bsq", ".bil", ".bip", ".raw", ".bin", ".sli")
 _GEO_KEYS = ("map info", "projection info", "coordinate system string")
 _ONE_PIXEL = {"samples": 1, "lines": 1, "bands": 1, "data type": 1, "interleave": "bsq", "byte order": 0}
 _LARGEST_HEADER = 2**26
@@ -22,8 +23,33 @@ _LARGEST_HEADER = 2**26
 
 def header_beside(data: Path) -> Path | None:
     """X.bin.hdr or X.hdr, in any letter case."""
-    names = {path.name.lower(): path for path in data.parent.iterdir()}
+    files = sorted(filter(Path.is_file, data.parent.iterdir()), key=lambda file: file.name.startswith(data.stem))
+    names = {path.name.lower(): path for path in files}
     return names.get(f"{data.name}.hdr".lower()) or names.get(f"{data.stem}.hdr".lower())
+
+
+def data_and_header(path: Path) -> tuple[Path, Path]:
+    """The usual names for an output that is given by either."""
+    return (path.with_suffix(".img"), path) if path.suffix.lower() == ".hdr" else (path, path.with_suffix(".hdr"))
+
+
+def header_places(path: Path, draft: str) -> dict[Path, str | None]:
+    """Where an output's header goes, and None for its old ones: X.hdr, or X.img.hdr if X.hdr may be another's."""
+    data, usual = data_and_header(path)
+    stem, files = data.stem.lower(), [file for file in data.parent.glob("*") if file.is_file()]
+    short, long = ([f for f in files if f.name.lower() == f"{name}.hdr"] for name in (stem, data.name.lower()))
+    rivals = [
+        file
+        for file in files
+        if stem in (file.stem.lower(), file.name.lower()) and file not in short
+        and not (data.exists() and file.samefile(data))
+        and (file.suffix.lower() in DATA_SUFFIXES or file.name.lower() == stem or (short and (long or not data.exists())))
+    ]  # fmt: skip
+    if rivals and (path == usual or any(file.name.lower() == data.name.lower() for file in rivals)):
+        raise OutputExistsError(f"The header of {data} would pass for that of {rivals[0].name}. Choose another name.")
+    own = data.with_name(f"{data.name}.hdr") if path != usual and (rivals or (long and not short)) else usual
+    stale = [old for old in (long if rivals else long + short) if not (own.exists() and old.samefile(own))]
+    return {own: draft} | dict.fromkeys(stale)
 
 
 def read_header(path: Path) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """GeoTIFF: cubes, fields, maps and labels. It is written tiled, with its CRS, no-data value and color table."""
 
 import functools
+import io
 import json
 import math
+import uuid
 import warnings
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ import rasterio
 import xarray as xr
 from rasterio.windows import Window
 
+from spdflow.blocks.disk import for_library
 from spdflow.blocks.reduction import Region
 from spdflow.io.formats.layers import from_layers, to_layers
 from spdflow.io.formats.raw import RawFile
@@ -82,7 +85,7 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
     rows, columns = image_axes(array, "GeoTIFF")
     transform = transform_of(array, array.dims[rows], array.dims[columns])
     data = lazy(array)
-    dtype = np.dtype({"bool": "uint8", "float16": "float32"}.get(data.dtype.name, data.dtype))
+    dtype = np.dtype(np.uint8 if data.dtype == bool else data.dtype)
     raw = RawFile(writer.scratch / "image.raw", data.shape, dtype, 0, (rows, columns, 2))
     raw.create()
     writer.store([(data, raw.write)])
@@ -97,8 +100,11 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
         "tiled": True, "blockxsize": _TILE, "blockysize": _TILE, "interleave": "band", "bigtiff": "if_safer",
         "compress": "deflate", "zlevel": 1, "photometric": "palette" if is_labels else "minisblack",
     }  # fmt: skip
-    path.unlink(missing_ok=True)
-    with rasterio.Env(GDAL_CACHEMAX=2**26), rasterio.open(path, "w", **profile) as file:
+    with (
+        for_library(path) as target,
+        rasterio.Env(GDAL_CACHEMAX=2**26),
+        rasterio.open(f"{uuid.uuid4().hex}.tif", "w", opener=functools.partial(_only, target), **profile) as file,
+    ):
         file.update_tags(SPDFLOW=json.dumps({"format_version": FORMAT_VERSION, "marks": marks, "attrs": attrs}))
         _describe_bands(file, array)
         if is_labels:
@@ -106,6 +112,13 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
             file.write_colormap(1, dict(enumerate(map(tuple, colors.tolist()))))
         for _, window in file.block_windows(1):
             file.write(np.moveaxis(upright.read((*window.toslices(), slice(None))), -1, 0), window=window)
+
+
+def _only(file: io.FileIO, name: str, mode: str = "r") -> io.FileIO:
+    """All that GDAL gets to see. So there is nothing for it to delete, and no sidecar to write."""
+    if "w" not in mode or not name.endswith(".tif"):
+        raise FileNotFoundError(name)
+    return file
 
 
 def _describe_bands(file: rasterio.io.DatasetReader, array: xr.DataArray) -> None:

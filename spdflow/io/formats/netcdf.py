@@ -7,6 +7,7 @@ from typing import Any
 import dask
 import xarray as xr
 
+from spdflow.blocks.disk import for_library
 from spdflow.io.formats import zarr_store
 from spdflow.io.formats.datasets import PACKED, as_dataset, from_dataset, holders
 from spdflow.io.sources import Request
@@ -26,8 +27,8 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
         holder.attrs = _packed(holder.attrs)
     dataset.attrs["spdflow"] = json.dumps(record)
     encoding = {name: {"_FillValue": None} for name in dataset.variables}
-    with dask.config.set(scheduler="synchronous"):
-        dataset.to_netcdf(path, engine="h5netcdf", encoding=encoding)
+    with dask.config.set(scheduler="synchronous"), for_library(path) as file:
+        dataset.to_netcdf(file, engine="h5netcdf", encoding=encoding)
 
 
 def _packed(attrs: dict[Any, Any]) -> dict[Any, Any]:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -139,6 +140,10 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
     writer.store([(data, raw.write)])
     stored = np.memmap(raw.path, dtype, "r", shape=tuple(data.shape[axis] for axis in axes))
     nrrd.write(str(path), stored.T, header, compression_level=1)
+    with path.open("r+b") as file:  # pynrrd notes the time, so no two runs would give the same bits.
+        start = re.sub(rb"(?<=\n#) on \d.*", lambda found: b" " * len(found[0]), file.read(128))
+        file.seek(0)
+        file.write(start)
 
 
 def _components(field: xr.DataArray, data: da.Array, kind: str) -> da.Array:

@@ -64,7 +64,7 @@ class RawFile:
             file.write(header)
             file.truncate(max(self.end, self.path.stat().st_size))
 
-    def write(self, region: Region, block: np.ndarray) -> None:
+    def write(self, region: Region, block: np.ndarray) -> list[Path]:
         """Plain writes, since a memory map would crash on a full disk and clobber its neighbors over NFS."""
         block = np.ascontiguousarray(block.transpose(self._in_file(range(block.ndim))), self.dtype)
         shape, corner = self._in_file(self.shape), self._in_file([part.start for part in region])
@@ -76,6 +76,7 @@ class RawFile:
             for start, run in zip(starts.tolist(), block.reshape(len(starts), -1), strict=True):
                 file.seek(start)
                 file.write(run.data)
+        return [self.path]
 
 
 @dataclass(frozen=True)
@@ -100,9 +101,8 @@ def read_planes(planes: Sequence[Plane], dtype: DTypeLike, region: Region) -> np
     return block
 
 
-def write_planes(files: Sequence[RawFile], region: Region, block: np.ndarray) -> None:
-    for e, file in enumerate(files[region[-1]]):
-        file.write(region[:-1], block[..., e])
+def write_planes(files: Sequence[RawFile], region: Region, block: np.ndarray) -> list[Path]:
+    return [path for e, file in enumerate(files[region[-1]]) for path in file.write(region[:-1], block[..., e])]
 
 
 def whole(load: Callable[[Path], Any], path: Path) -> Any:

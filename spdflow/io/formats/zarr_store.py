@@ -1,12 +1,14 @@
 """Zarr, format 3: checksummed, versioned, and readable by `xarray.open_zarr`."""
 
 import functools
+import itertools
 import json
+import re
 import warnings
+from pathlib import Path
 from typing import Any, cast
 
 import dask.array as da
-import fsspec
 import numpy as np
 import xarray as xr
 import zarr
@@ -18,11 +20,12 @@ from spdflow.blocks.journal import State
 from spdflow.blocks.reduction import Region, reduce
 from spdflow.errors import SpdflowError
 from spdflow.io.formats.datasets import as_dataset, from_dataset
-from spdflow.io.sources import Request, is_remote, reading
+from spdflow.io.sources import Request, file_system, is_remote, reading
 from spdflow.io.writing import Writer, check_version
 from spdflow.model.types import Labeled
 
 ROOT = "zarr.json"
+POINTER = "unfinished copy, which spdflow can open"  # A type of node that other readers refuse.
 
 
 class _Complete(WrapperStore):
@@ -37,8 +40,36 @@ class _Complete(WrapperStore):
 
 def _store(location: Any, read_only: bool) -> Any:
     if is_remote(location):
-        return FsspecStore.from_url(str(location), read_only=read_only)
+        return FsspecStore(file_system(location, asynchronous=True), read_only, location.removeprefix("s3://"))
     return LocalStore(location, read_only=read_only)
+
+
+def _root_of(location: Any) -> Any:
+    try:
+        return json.loads(file_system(location).cat_file(f"{location}/{ROOT}"))
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return {}
+
+
+def pointer_of(location: Any) -> dict[str, Any]:
+    """What stands for the root of a store on S3 while it is copied into place. Otherwise empty."""
+    root = _root_of(location) if is_remote(location) else {}
+    return root if root.get("node_type") == POINTER and str(root.get("id")).isalnum() else {}
+
+
+def staging_prefix(location: str, id: str) -> str:
+    return f"{location}.partial-{id}"
+
+
+def _whole(location: Any) -> Any:
+    return f"{staging_prefix(location, pointer['id'])}/output" if (pointer := pointer_of(location)) else location
+
+
+def files_in(location: Any) -> dict[str, str | None]:
+    """Every file under a store, by its name there, with its tag on S3."""
+    start = len(str(location).removeprefix("s3://")) + 1
+    found = file_system(location).find(str(location), detail=True)
+    return {key[start:]: entry.get("ETag") for key, entry in found.items() if not key.endswith("/")}
 
 
 def _record_of(location: Any) -> dict[str, Any] | None:
@@ -46,27 +77,27 @@ def _record_of(location: Any) -> dict[str, Any] | None:
 
     Such a copy keeps the note, but leaves out empty chunks. It shows by its variables, or by their fill values.
     """
-    system, path = fsspec.url_to_fs(str(location))
+    root = _root_of(location)
     try:
-        root = json.loads(system.cat_file(f"{path}/{ROOT}"))
         record, arrays = root["attributes"]["spdflow"], root["consolidated_metadata"]["metadata"]
         is_copy = set(record["variables"]) - set(arrays) or any(
             "_FillValue" in a["attributes"] for a in arrays.values()
         )
-    except (FileNotFoundError, NotADirectoryError, KeyError, ValueError, TypeError):
+    except (KeyError, TypeError):
         return None
     return None if is_copy else record
 
 
 def foreign_files(location: Any) -> list[str] | None:
     """What a finished store holds besides what we wrote. None if it is not ours."""
-    record = _record_of(location)
-    system, path = fsspec.url_to_fs(str(location))
-    names = {name.rstrip("/").rpartition("/")[2] for name in system.ls(path, detail=False, refresh=True)}
-    return None if record is None else sorted(names - {ROOT, *record["variables"]})
+    if not (record := pointer_of(location) or _record_of(location)):
+        return None
+    ours = re.compile(rf"zarr\.json|({'|'.join(map(re.escape, record['variables']))})/(zarr\.json|c(/\d+)*)")
+    return sorted(name for name in files_in(location) if not ours.fullmatch(name))
 
 
 def read(location: Any, request: Request) -> Labeled:
+    location = _whole(location)
     record, store = _record_of(location), _store(location, True)
     check_version(location, record or {})
     options: dict[str, Any] = {"chunks": None, "cache": False, "decode_timedelta": False, "consolidated": bool(record)}
@@ -103,14 +134,22 @@ def write(obj: Labeled, location: Any, writer: Writer) -> None:
             safe_chunks=False,
             write_empty_chunks=True,
         )  # type: ignore[call-overload]
-    system, path = fsspec.url_to_fs(str(location), **({} if is_remote(location) else {"auto_mkdir": True}))
-    root = draft.pop(ROOT)
-    system.pipe({f"{path}/{key}": value.to_bytes() for key, value in draft.items()})
+    system, root = file_system(location), draft.pop(ROOT)
+    system.pipe({f"{location}/{key}": value.to_bytes() for key, value in draft.items()})
     store = _store(location, False)
     with zarr.config.set({"array.write_empty_chunks": True}):
         targets = {name: zarr.open_array(store, path=str(name), mode="r+", zarr_format=3) for name in large}
-    writer.store([(array, targets[name].__setitem__) for name, array in large.items()])
-    system.pipe_file(f"{path}/{ROOT}", root.to_bytes())
+    writer.store([(data, functools.partial(_put, targets[name], location)) for name, data in large.items()])
+    for half in [] if is_remote(location) else list(location.glob("*/c/**/*.partial")):  # Left by a kill.
+        half.unlink()
+    system.pipe_file(f"{location}/{ROOT}", root.to_bytes())
+
+
+def _put(array: zarr.Array, location: Any, region: Region, block: np.ndarray) -> list[Path]:
+    array[region] = block
+    spans = (range(part.start // n, -(-part.stop // n)) for part, n in zip(region, array.chunks, strict=True))
+    indices = () if is_remote(location) else itertools.product(*spans)
+    return [Path(location, array.path, "c", *map(str, index)) for index in indices]
 
 
 def _storable(array: da.Array) -> da.Array:
@@ -122,7 +161,7 @@ def _storable(array: da.Array) -> da.Array:
 
 def verify(location: Any) -> tuple[int, list[str]]:
     """How many chunks a store has, and the names of those that are missing or fail their checksum."""
-    record = _record_of(location)
+    record = _record_of(location := _whole(location))
     if record is None:
         raise SpdflowError(f"{location} is not a finished spdflow store, so it has no checksums to verify.")
     check_version(location, record)
