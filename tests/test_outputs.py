@@ -70,9 +70,9 @@ def test_nor_is_a_mask_a_header_or_a_part_of_the_input(cli, tmp_path):
         ["in.zarr", "mask.npy", "--mask", "mask.npy"],
         ["in.bil", "in.bil"],
         ["in.zarr", "in.zarr/more.zarr"],
-        ["C3", "C3/C11.bin.hdr"],
     ):
         assert "input" in cli.refuses("smooth", *arguments, "--window", "3", "--overwrite")
+    assert "C11.bin" in cli.refuses("convert", "C3", "C3/C11.bin.hdr", "--overwrite")
     assert contents(tmp_path) == before
     for _ in range(2):
         cli("smooth", "C3", "C3/filtered", "--window", "3", "--overwrite")

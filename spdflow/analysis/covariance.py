@@ -18,7 +18,7 @@ from spdflow.kernels.matrix.validity import Rule
 from spdflow.kernels.spectra.local_covariance import centered_covariances
 from spdflow.kernels.window.average import Filter, filter_block
 from spdflow.kernels.window.taps import make_taps
-from spdflow.model.channels import scattering_vector
+from spdflow.model.channels import CHANNELS, channel_attrs, in_matrix_order, scattering_vector
 from spdflow.model.cubes import Bands, Cube
 from spdflow.model.fields import mix
 from spdflow.model.grids import on_grid, per_dim
@@ -88,6 +88,10 @@ def covariance(
     result = map_window(function, data, scene.mask, reach, packing.size, scene.dtype, scene.spread(steps, 1))
     grid = scene.array.isel({dim: slice(None, None, s) for dim, s in zip(scene.dims, steps, strict=True) if s > 1})
     attrs = scene.note_attrs | ({"kind": COVARIANCE.name} if is_radar else {})
+    if is_radar and set(names := [str(b).upper() for b in scene.array["band"].values[scene.bands.used]]) <= set(
+        CHANNELS
+    ):
+        attrs |= channel_attrs(in_matrix_order(names))
     return on_grid(grid, result, None, {"element": element_names(packing)}, **attrs)
 
 

@@ -13,12 +13,19 @@ def option(names: str, metavar: str | None, help: str, **more: Any) -> click.Opt
     return click.Option(names.split(), metavar=metavar, help=help, default=None, **more)
 
 
-ORDER = option(
-    "--order", "NAME", "A NIfTI tensor file's component order: fsl, ants or mrtrix. By default the data decides."
-)
-CHUNKS = option(
-    "--chunks", "SIDES", "Chunk sides in pixels: 256, or 64,64,32. By default from the memory limit.", type=parsed
-)
+OPENING = [
+    option(
+        "--order", "NAME", "A NIfTI tensor file's component order: fsl, ants or mrtrix. By default the data decides."
+    ),
+    option("--kind", "NAME", "What the input's matrices are, such as radar-coherency."),
+    option("--frame", "NAME", "The axes of the input's tensors: voxel, fsl or world."),
+    option("--variable", "NAME", "One of several images in the input, or a NISAR frequency."),
+    option("--nodata", "VALUE", "The stored value that marks a missing pixel.", type=float),
+    option("--wavelengths", "LEAST,MOST", "Use only the bands between these, in nm.", type=parsed),
+    option(
+        "--chunks", "SIDES", "Chunk sides in pixels: 256, or 64,64,32. By default from the memory limit.", type=parsed
+    ),
+]
 OVERWRITE = click.Option(["--overwrite"], is_flag=True, help="Replace an earlier output.")
 DRY_RUN = click.Option(
     ["--dry-run"], is_flag=True, help="Print the steps, chunks, memory and sizes, and write nothing."
@@ -28,6 +35,11 @@ CLUSTER = [
     option("--memory-limit", "SIZE", "For each process, such as 1GB."),
     option("--scheduler", "ADDRESS", "Use the Dask cluster there."),
 ]
+
+
+def opening(given: dict[str, Any]) -> dict[str, Any]:
+    """Take the options of `open` out of a command's."""
+    return {str(o.name): value for o in OPENING if (value := given.pop(str(o.name))) is not None}
 
 
 def with_progress() -> AbstractContextManager[None]:

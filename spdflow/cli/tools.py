@@ -5,24 +5,25 @@ from typing import Any
 import click
 
 from spdflow.catalog.options import parsed
-from spdflow.cli.options import CHUNKS, CLUSTER, DRY_RUN, ORDER, OVERWRITE, option, run_and_report, with_progress
+from spdflow.cli.options import CLUSTER, DRY_RUN, OPENING, OVERWRITE, opening, option, run_and_report, with_progress
 from spdflow.errors import SpdflowError
 
 
-def _run(pipeline: str, settings: tuple[str, ...], order: str | None, chunks: Any, **options: Any) -> None:
+def _run(pipeline: str, settings: tuple[str, ...], **options: Any) -> None:
     if wrong := [setting for setting in settings if "=" not in setting]:
         raise click.UsageError(f"--set takes STEP.OPTION=VALUE, not {wrong[0]!r}.")
     changes = {key: parsed(value) for key, _, value in (setting.partition("=") for setting in settings)}
-    changes |= {f"input.{key}": value for key, value in (("order", order), ("chunks", chunks)) if value is not None}
+    changes |= {f"input.{key}": value for key, value in opening(options).items()}
     run_and_report(pipeline, settings=changes, **options)
 
 
-def _info(path: str, order: str | None, chunks: Any, **cluster: Any) -> None:
+def _info(path: str, **given: Any) -> None:
     from spdflow.blocks.workers import computing_on
     from spdflow.pipeline.info import info
 
-    with with_progress(), computing_on(**cluster):
-        click.echo("\n".join(info(path, order, "auto" if chunks is None else chunks)))
+    options = opening(given)
+    with with_progress(), computing_on(**given):
+        click.echo("\n".join(info(path, **options)))
 
 
 def _verify(store: str, **cluster: Any) -> None:
@@ -62,8 +63,7 @@ COMMANDS = [
                 multiple=True,
                 help="Change an option, or with STEP.output a path.",
             ),
-            ORDER,
-            CHUNKS,
+            *OPENING,
             OVERWRITE,
             DRY_RUN,
             *CLUSTER,
@@ -73,7 +73,7 @@ COMMANDS = [
         "info",
         help="Say what a file is, and count its bad pixels.",
         callback=_info,
-        params=[click.Argument(["path"]), ORDER, CHUNKS, *CLUSTER],
+        params=[click.Argument(["path"]), *OPENING, *CLUSTER],
     ),
     click.Command(
         "verify",

@@ -10,7 +10,7 @@ import click
 from spdflow.catalog.forms import Form
 from spdflow.catalog.options import PICTURES, Option
 from spdflow.catalog.verbs import CONVENTION, STEPS, Verb
-from spdflow.cli.options import CHUNKS, CLUSTER, DRY_RUN, ORDER, OVERWRITE, option, run_and_report
+from spdflow.cli.options import CLUSTER, DRY_RUN, OPENING, OVERWRITE, opening, option, run_and_report
 
 _RUN_OPTIONS = [OVERWRITE, DRY_RUN, *CLUSTER]
 _PICTURE_OPTIONS = (
@@ -19,7 +19,8 @@ _PICTURE_OPTIONS = (
 )
 
 
-def _run(verb: Verb, is_plot: bool, input: str, output: str, order: str | None, chunks: object, **given: Any) -> None:
+def _run(verb: Verb, is_plot: bool, input: str, output: str, **given: Any) -> None:
+    source = {"path": input, **opening(given)}
     run_options = {str(parameter.name): given.pop(str(parameter.name)) for parameter in _RUN_OPTIONS}
     given = {key: value for key, value in given.items() if value is not None}
     written = {o.name: given.pop(o.name) for o in (CONVENTION, *_PICTURE_OPTIONS) if o.name in given}
@@ -31,7 +32,7 @@ def _run(verb: Verb, is_plot: bool, input: str, output: str, order: str | None, 
         if each.file and given.get(each.name, "").startswith("@"):  # In a pipeline file, that names a step.
             given[each.name] = os.path.abspath(given[each.name])
     pipeline = {
-        "input": {"path": input, "order": order, "chunks": "auto" if chunks is None else chunks},
+        "input": source,
         "steps": [{"verb": verb.name, "name": "_", **given}],
         "outputs": [{"step": "_", "path": output, **written}],
     }
@@ -48,7 +49,7 @@ def _typed(of: Option) -> click.Option:
 
 
 def _command(name: str, summary: str, verb: Verb, options: tuple[Option, ...]) -> click.Command:
-    parameters = [click.Argument(["input"]), click.Argument(["output"]), *map(_typed, options), ORDER, CHUNKS]
+    parameters = [click.Argument(["input"]), click.Argument(["output"]), *map(_typed, options), *OPENING]
     callback = functools.partial(_run, verb, name == "plot")
     return click.Command(name, params=[*parameters, *_RUN_OPTIONS], callback=callback, help=summary)
 

@@ -3,7 +3,7 @@
 xarray imports this file whenever it looks for its engines, so the readers are imported only on use.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,15 +35,28 @@ class SpdflowBackend(xr.backends.BackendEntrypoint):
         *,
         drop_variables: str | Iterable[str] | None = None,
         order: str | None = None,
+        kind: str | None = None,
+        frame: str | None = None,
+        variable: str | None = None,
+        nodata: float | None = None,
+        wavelengths: Sequence[float] | None = None,
     ) -> xr.Dataset:
         from spdflow.io.files import open
 
-        obj = open(filename_or_obj, order=order)
+        obj = open(
+            filename_or_obj,
+            order=order,
+            kind=kind,
+            frame=frame,
+            variable=variable,
+            nodata=nodata,
+            wavelengths=wavelengths,
+        )
         dataset = obj if isinstance(obj, xr.Dataset) else obj.to_dataset(name=obj.name or _UNNAMED)
         dataset = dataset.drop_vars(drop_variables or [], errors="ignore")
-        for name, variable in dataset.variables.items():
-            if variable.chunks is not None:
-                encoding = variable.encoding | {"preferred_chunks": dict(variable.chunksizes)}
-                values = indexing.LazilyIndexedArray(_Values(variable))
-                dataset = dataset.assign({name: xr.Variable(variable.dims, values, variable.attrs, encoding)})
+        for name, each in dataset.variables.items():
+            if each.chunks is not None:
+                encoding = each.encoding | {"preferred_chunks": dict(each.chunksizes)}
+                values = indexing.LazilyIndexedArray(_Values(each))
+                dataset = dataset.assign({name: xr.Variable(each.dims, values, each.attrs, encoding)})
         return dataset

@@ -1,7 +1,8 @@
 """`open` and `save`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any
 
 import xarray as xr
@@ -9,7 +10,7 @@ import xarray as xr
 from spdflow.blocks.workers import check_workers
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
-from spdflow.io import formats
+from spdflow.io import formats, stated
 from spdflow.io.sources import Request, check_unchanged, is_remote, reading, sources_of, states_of
 from spdflow.io.staging import Stage
 from spdflow.io.writing import Writer
@@ -20,7 +21,17 @@ from spdflow.model.schema import is_a, is_tensors, nodata_of
 from spdflow.model.types import Chunks, FilePath, Labeled
 
 
-def open(path: FilePath, *, order: str | None = None, chunks: Chunks = "auto") -> Labeled:
+def open(
+    path: FilePath,
+    *,
+    order: str | None = None,
+    chunks: Chunks = "auto",
+    kind: str | None = None,
+    frame: str | None = None,
+    variable: str | None = None,
+    nodata: float | None = None,
+    wavelengths: Sequence[float] | None = None,
+) -> Labeled:
     """Open a field, a cube, a map or a saved result, lazily.
 
     Parameters
@@ -31,6 +42,13 @@ def open(path: FilePath, *, order: str | None = None, chunks: Chunks = "auto") -
         The component order of a NIfTI tensor file: `fsl`, `ants` or `mrtrix`. By default the data decides.
     chunks
         "auto", a side in pixels, one side for each spatial dim, or sides by dim name.
+    kind, frame, nodata
+        State what the file does not, or overrule it: what its matrices are, the tensors' axes (`voxel`, `fsl` or
+        `world`), and the stored value that marks a missing pixel.
+    variable
+        One of several in a NetCDF, HDF5, Zarr or MATLAB file, a scene of a SNAP stack, or a NISAR frequency.
+    wavelengths
+        Keep only the bands from the least to the most, in nm.
 
     Returns
     -------
@@ -48,11 +66,19 @@ def open(path: FilePath, *, order: str | None = None, chunks: Chunks = "auto") -
     found = formats.to_read(path)
     if order is not None and found.name != "NIfTI":
         raise SpdflowError(f"order is for NIfTI tensor files. {found.name} states its own, so leave it out.")
+    if not isinstance(nodata, Real | None):
+        raise SpdflowError(f"nodata must be a number, not {nodata!r}.")
     with reading(path):
-        obj = found.module.read(path, Request(chunks, order))
+        obj = found.module.read(path, request := Request(chunks, order, variable, nodata))
+    if request.variable is not None:
+        raise SpdflowError(f"variable chooses among several images, but {path} has one. Leave it out.")
+    obj = obj if kind is None else stated.with_kind(obj, kind)
+    obj = obj if frame is None else stated.with_frame(obj, frame)
+    obj = obj if nodata is None else stated.with_nodata(obj, float(nodata))
+    obj = obj if wavelengths is None else stated.within(obj, wavelengths)
     obj.encoding = {"inputs": [str(path), *sources_of(obj)]}
     sign(obj, [obj], None)
-    obj.encoding["source"] = str(path)
+    obj.encoding |= {"source": str(path), "applied": sorted(request.applied)}
     for name in obj.coords:  # xarray's arithmetic keeps their encoding, and drops the array's.
         obj.coords[name].encoding["inputs"] = obj.encoding["inputs"]
     return obj
@@ -96,7 +122,6 @@ def save(obj: Labeled, path: FilePath, *, convention: str | None = None, overwri
         states = states_of(stage.inputs)
         write(obj, stage, convention, Writer(stage.scratch))
         check_unchanged(states)
-        stage.mark_ready()
         stage.publish()
 
 

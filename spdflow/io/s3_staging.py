@@ -80,7 +80,7 @@ class S3Stage(Stage):
                 self._check_existing(self.path, True, is_finished=not zarr_store.pointer_of(self.path))
 
     def publish(self) -> None:
-        if (self.folder / "copied").exists() or not (self.folder / "ready").exists():
+        if (self.folder / "copied").exists() or not (self.folder / "id").exists():  # It is in place already.
             return
         system, draft, root = self._system, self.draft, f"{self.path}/{ROOT}"
         tag, earlier = self._tag(), zarr_store.pointer_of(self.path)

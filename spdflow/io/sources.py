@@ -1,13 +1,14 @@
 """Lazy arrays over files, and the record of which files an array reads."""
 
 import hashlib
+import math
 import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import dask.array as da
 import fsspec
@@ -30,11 +31,24 @@ STORE_ROOTS = ("zarr.json", ".zgroup", ".zarray")
 _PATHS_BY_LAYER: dict[str, list[str]] = {}
 
 
-class Request(NamedTuple):
-    """The options of `open`."""
+@dataclass
+class Request:
+    """The options of `open` that a reader needs, and what it did with the file's values."""
 
     chunks: Chunks = "auto"
     order: str | None = None
+    variable: str | None = None
+    nodata: float | None = None
+    applied: set[str] = field(default_factory=set)
+
+    def take_variable(self) -> str | None:
+        """One that no reader takes is refused."""
+        name, self.variable = self.variable, None
+        return name
+
+    def missing(self, stated: float | None) -> float:
+        """The stored value that marks a missing pixel: the user's, or else the file's."""
+        return next(value for value in (self.nodata, stated, math.nan) if value is not None)
 
 
 def is_remote(path: Any) -> bool:

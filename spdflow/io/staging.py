@@ -154,7 +154,8 @@ class Stage:
             raise OutputExistsError(f"{path} exists. To replace it, give --overwrite (overwrite=True).")
 
     def publish(self) -> None:
-        """After `mark_ready`."""
+        if not (self.folder / "ready").exists():
+            self.mark_ready()
         if self._lies_in(self.folder / "out") == {True} and True not in self._lies_in(self.path.parent):
             drafts = sorted((self.folder / "out").iterdir())
             self.check(drafts)

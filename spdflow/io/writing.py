@@ -25,6 +25,7 @@ from spdflow.model.schema import is_a, picked
 from spdflow.model.types import Labeled
 
 FORMAT_VERSION = 2
+PLACE_AND_NODATA = ("transform", "crs", "gcps", "gcp_crs", "nodata")  # A map format has fields of its own for these.
 
 Sink = Callable[[Region, np.ndarray], Sequence[Path]]  # It writes a block, and says to which local files.
 

@@ -16,6 +16,13 @@ def in_matrix_order(names: Sequence[str]) -> list[str]:
     return ordered[::-1] if ordered in (["VH", "VV"], ["HV", "VV"]) else ordered
 
 
+def channel_attrs(names: Sequence[str]) -> dict[str, str]:
+    """For the covariance of two channels in this order: their names, and PolSARpro's word for the pair."""
+    if len(names) != 2 or not set(names) <= set(CHANNELS):
+        return {}
+    return {"channels": " ".join(names), "polartype": "pp1" if "VV" not in names else "pp3" if "HH" in names else "pp2"}
+
+
 def scattering_vector(names: Sequence[str]) -> np.ndarray:
     """The matrix M for which `channels @ M` is the vector. Quad-pol gives (HH, √2 × the mean of HV and VH, VV)."""
     names = [name.upper() for name in names]

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,17 +22,12 @@ from spdflow.model.provenance import is_costly
 from spdflow.model.schema import float_type, form_of, is_a, nodata_of
 from spdflow.model.types import CubeLike, Dims, MapLike
 
-_NANOMETERS = {
-    "nanomet": 1.0,
-    "nm": 1.0,
-    "micro": 1e3,
-    "um": 1e3,
-    "µm": 1e3,
-    "μm": 1e3,
-    "millimet": 1e6,
-    "mm": 1e6,
-    "met": 1e9,
-}
+# How a unit is written, and its length in nm. A frequency's is the wavelength at one of it.
+LENGTHS = {
+    r"nm|nanomet.*": 1.0, r"[uµμ]m|micro.*": 1e3, r"mm|millimet.*": 1e6, r"cm|centimet.*": 1e7, r"m|met(er|re)s?": 1e9,
+    r"å|[aå]ngstr.*": 0.1,
+}  # fmt: skip
+_FREQUENCIES = {r"wavenumbers?|cm\^?-1|1/cm": 1e7, "thz": 299792.458, "ghz": 299792458.0, "mhz": 299792458e3}
 
 
 def as_cube(obj: Any) -> xr.DataArray:
@@ -62,11 +58,9 @@ def nanometers(obj: Any) -> np.ndarray | None:
     values, unit = obj["wavelength"].values.astype(float), str(obj["wavelength"].attrs.get("units", "")).lower().strip()
     if unit == "index":
         return None
-    if unit in ("wavenumber", "cm-1", "cm^-1", "1/cm"):
-        return 1e7 / values
-    stated = next(
-        (factor for name, factor in _NANOMETERS.items() if unit.startswith(name)), 1e9 if unit == "m" else None
-    )
+    if light := next((factor for name, factor in _FREQUENCIES.items() if re.fullmatch(name, unit)), None):
+        return light / values
+    stated = next((factor for name, factor in LENGTHS.items() if re.fullmatch(name, unit)), None)
     return values * (stated or (1e3 if np.nanmax(values) < 100 else 1.0))
 
 

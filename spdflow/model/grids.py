@@ -29,6 +29,11 @@ def default_dims(count: int) -> tuple[str, ...]:
     return (*(f"axis{i}" for i in range(count - 4)), *"wzyx"[max(4 - count, 0) :])
 
 
+def is_known_dim(dim: Hashable) -> bool:
+    """As a direction in space, or as a time, a subject or the like."""
+    return str(dim).lower() in _SPATIAL or str(dim).lower().removesuffix("s") in _NOT_SPATIAL
+
+
 def pixel_dims(array: xr.DataArray) -> tuple[Hashable, ...]:
     return tuple(dim for dim in array.dims if dim not in VALUE_DIMS)
 

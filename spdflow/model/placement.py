@@ -28,6 +28,7 @@ def on_map(array: xr.DataArray, attrs: dict[str, Any]) -> xr.DataArray:
     grid, the coordinates are distances from the first corner along the grid's own axes.
     """
     axes = zip("xy", _axes(attrs["transform"]), strict=True) if "transform" in attrs else ()
+    axes = zip("xy", [(0.5, 1.0)] * 2, strict=True) if "gcps" in attrs else axes
     coords = {dim: first + step * np.arange(array.sizes[dim]) for dim, (first, step) in axes}
     return array.assign_coords(coords).assign_attrs(attrs)
 
@@ -93,6 +94,21 @@ def transform_of(array: Labeled, y: Hashable, x: Hashable) -> list[float] | None
         first, stride = _kept(array, dim, origin, spacing)
         crop[axis, axis], crop[axis, 2] = stride, first + (1 - stride) / 2
     return (np.reshape(base, (2, 3)) @ crop).ravel().tolist()
+
+
+def gcps_of(array: Labeled, y: Hashable, x: Hashable) -> np.ndarray:
+    """Control points as rows of (row, column, x, y, z), on the pixels that an array now has."""
+    points = np.array(array.attrs.get("gcps", []), float).reshape(-1, 5)
+    for axis, dim in enumerate((y, x) if points.size else ()):
+        first, stride = _kept(array, dim, 0.5, 1.0)
+        points[:, axis] = (points[:, axis] - first - 0.5) / stride + 0.5
+    return points
+
+
+def length_unit(array: Labeled) -> str:
+    """Of a volume's affine."""
+    units = (array[dim].attrs.get("units") for dim in "xyz" if dim in array.coords and "affine" in array.attrs)
+    return next((unit for unit in units if unit in ("m", "µm")), "mm")
 
 
 def is_elsewhere(a: Labeled, b: Labeled) -> bool:

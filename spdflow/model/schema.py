@@ -45,7 +45,14 @@ _ROWS = (
 KINDS = {str(kind.name): kind for kind in _ROWS}
 BY_LETTER = {kind.letter: kind for kind in KINDS.values() if kind.letter}
 
-GRID_ATTRS = ("affine", "nifti", "crs", "transform")  # They place the pixels, whatever the pixels hold.
+GRID_ATTRS = (
+    "affine",
+    "nifti",
+    "crs",
+    "transform",
+    "gcps",
+    "gcp_crs",
+)  # They place the pixels, whatever the pixels hold.
 MATRIX_ATTRS = ("kind", "units", "frame")  # They hold for any average of a field's matrices too.
 _MATRICES = {"affine": 4, "frame": 3}
 _RECORDS = ("provenance", "nifti", "layout", "nrrd")

@@ -1,5 +1,7 @@
 """What `spdflow info` says about a file."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from dask.utils import format_bytes
@@ -7,16 +9,16 @@ from dask.utils import format_bytes
 from spdflow.catalog.forms import Form
 from spdflow.io import files, formats
 from spdflow.model.cubes import Cube, nanometers
-from spdflow.model.placement import affine_of, crs_of
+from spdflow.model.placement import affine_of, crs_of, length_unit
 from spdflow.model.provenance import summary_of
 from spdflow.model.scene import Scene
 from spdflow.model.schema import is_a
-from spdflow.model.types import Chunks, Labeled
+from spdflow.model.types import Labeled
 from spdflow.pipeline.summary import VALIDITY_NAMES, counted, facts
 
 
-def info(path: str, order: str | None, chunks: Chunks) -> list[str]:
-    obj = files.open(path, order=order, chunks=chunks)
+def info(path: str, **options: Any) -> list[str]:
+    obj = files.open(path, **options)
     sizes = ", ".join(f"{dim} {size:,}" for dim, size in obj.sizes.items())
     lines = [f"Format: {formats.to_read(formats.located(path)).name}", f"Sizes: {sizes} ({format_bytes(obj.nbytes)})"]
     if isinstance(obj, xr.Dataset):
@@ -29,9 +31,10 @@ def info(path: str, order: str | None, chunks: Chunks) -> list[str]:
         names = [*VALIDITY_NAMES]
         names[1] += " or barely so" * scene.rule.strict
         lines.append(counted(names[::-1], scene.count()[::-1]))
+    elif is_a(obj, Form.CUBE) and set(obj.dims) <= {"spectrum", "band"}:
+        lines.append(f"Holds: spectra of {obj.sizes['band']} bands, {obj.dtype}{_span(obj)}")
     elif is_a(obj, Form.CUBE):
-        cube, wavelengths = Cube.of(obj, is_real=False), nanometers(obj)
-        span = "" if wavelengths is None else f", from {wavelengths.min():.0f} to {wavelengths.max():.0f} nm"
+        cube, span = Cube.of(obj, is_real=False), _span(obj)
         channels = f" ({', '.join(map(str, obj['band'].values))})" if obj.dtype.kind == "c" else ""
         lines.append(f"Holds: a cube of {obj.sizes['band']} bands{channels}, {obj.dtype}{span}")
         if not (counts := cube.count())[1]:
@@ -40,14 +43,22 @@ def info(path: str, order: str | None, chunks: Chunks) -> list[str]:
         lines.append(counted(["valid", "missing"], counts[::-1]))
     else:
         lines.append(f"Holds: a map, {obj.dtype}")
+    applied = obj.encoding["applied"] + ([f"the no-data value {obj.attrs['nodata']}"] if "nodata" in obj.attrs else [])
+    lines += [f"Applied: {'; '.join(applied)}"] if applied else []
     made = [f"Made by: {summary}"] if (summary := summary_of(obj)) else []
     return lines + _placement(obj) + made + facts(obj)
+
+
+def _span(obj: Labeled) -> str:
+    return "" if (own := nanometers(obj)) is None else f", from {own.min():.0f} to {own.max():.0f} nm"
 
 
 def _placement(obj: Labeled) -> list[str]:
     if "affine" in obj.attrs:
         sizes = np.linalg.norm(affine_of(obj, ())[:3, :3], axis=0)
-        return ["Voxel size: " + " × ".join(f"{size:.4g}" for size in sizes)]
+        return ["Voxel size: " + " × ".join(f"{size:.4g}" for size in sizes) + f" {length_unit(obj)}"]
+    if "gcps" in obj.attrs:
+        return [f"Grid: {len(obj.attrs['gcps']) // 5} control points"]
     if "transform" not in obj.attrs:
         return []
     from rasterio.crs import CRS

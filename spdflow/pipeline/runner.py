@@ -102,7 +102,7 @@ def _shown(path: str) -> str:
 
 def _opened(given: spec.Input) -> Labeled:
     if given.path is not None:
-        source = files.open(given.path, order=given.order, chunks=given.chunks)
+        source = files.open(given.path, **given.options)
     else:
         source = getattr(simulate, str(given.simulate))(*[given.shape] if given.shape else [], chunks=given.chunks)
     step = {"verb": "open", "path": given.path} if given.path else {"verb": "simulate", "scene": given.simulate}

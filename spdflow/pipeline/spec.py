@@ -28,6 +28,16 @@ class Input(_Strict):
     shape: list[PositiveInt] | None = Field(None, min_length=2, max_length=3)
     order: str | None = None
     chunks: Any = "auto"
+    kind: str | None = None
+    frame: str | None = None
+    variable: str | None = None
+    nodata: float | None = None
+    wavelengths: list[float] | None = None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those of `open`."""
+        return {key: value for key, value in self if key not in ("path", "simulate", "shape")}
 
     @model_validator(mode="before")
     @classmethod
@@ -148,7 +158,7 @@ def override(
         written = [output for output in pipeline.outputs if output.step == name]
         if key == "output" and written:
             written[0].path = os.fspath(value)
-        elif name == INPUT and key in ("order", "chunks", "shape"):
+        elif name == INPUT and key in ("shape", *pipeline.input.options):
             try:
                 pipeline.input = Input.model_validate(pipeline.input.model_dump() | {key: value})
             except ValidationError as error:

@@ -1,5 +1,6 @@
 """A target's spectrum, brought onto a cube's bands."""
 
+import difflib
 import math
 from dataclasses import replace
 from typing import Any
@@ -54,10 +55,17 @@ def _one(signature: Any, name: str | None) -> Any:
             chosen = signature.isel(spectrum=found).compute()
             return chosen.where(chosen != nodata_of(signature)).mean("spectrum")
     if name is not None or sum(n > 1 for n in np.shape(signature)) > 1:
-        listed = ", ".join(list(dict.fromkeys(signature[keys[-1]].values.astype(str)))[:12]) if keys else "none"
+        names = list(dict.fromkeys(signature[keys[-1]].values.astype(str))) if keys else ["none"]
+        listed = ", ".join((names if name is None else sorted(names, key=lambda own: _unlikeness(own, name)))[:12])
         cause = "The signature holds several spectra" if name is None else f"The signature has no spectrum {name!r}"
         raise SpdflowError(f"{cause}. Choose one with signature_name; the names include: {listed}.")
     return signature
+
+
+def _unlikeness(own: str, name: str) -> float:
+    """A library adds a sample's number and more to a material's name, so each word counts alone too."""
+    words = [own.lower(), *own.lower().replace("_", " ").split()]
+    return -max(difflib.SequenceMatcher(None, word, str(name).lower()).ratio() for word in words)
 
 
 def _widths(array: xr.DataArray, centers: np.ndarray) -> np.ndarray:

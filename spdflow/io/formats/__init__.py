@@ -1,5 +1,6 @@
 """The table of formats. Each is a module in this folder that follows `FormatModule`."""
 
+import gzip
 import importlib
 import os
 import re
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, cast
 
 from spdflow.errors import MissingFileError, SpdflowError
-from spdflow.io.sources import STORE_ROOTS, Request, is_remote
+from spdflow.io.sources import STORE_ROOTS, Request, is_remote, reading
 from spdflow.io.writing import Writer
 from spdflow.model.types import Labeled
 
@@ -62,15 +63,27 @@ FORMATS = (
         ("frame",),
         (*_GDAL, "{name}.sta", "{name}.enp"),
     ),
-    Format("NIfTI", "nifti", (".nii", ".nii.gz"), "files", ("nodata",)),
+    NIFTI := Format("NIfTI", "nifti", (".nii", ".nii.gz"), "files", ("nodata",)),
     Format("NRRD", "nrrd_file", (".nrrd", ".nhdr"), "files", ("nodata",)),
     Format("GeoTIFF", "geotiff", (".tif", ".tiff"), sidecars=_TIFF),
     Format("NetCDF", "netcdf", (".nc", ".nc4"), sidecars=_GDAL),
     Format("NumPy", "npy", (".npy",), "file", ("nodata", "frame", "basis")),
-    Format("NISAR", "nisar", (".h5", ".hdf5"), None),
-    Format("SNAP DIMAP", "polsarpro", (".dim",), None),
-    Format("CSV", "tables", (".csv", ".tsv", ".txt"), None),
+    Format("HDF5", "netcdf", (".h5", ".hdf5", ".he5"), None),
+    Format("NISAR", "nisar", (), None),
+    Format("EMIT", "emit", (), None),
+    Format("NEON", "neon", (), None),
+    Format("MATLAB", "matlab", (".mat",), None),
+    SNAP := Format("SNAP DIMAP", "snap", (".dim",), None),
+    Format("CSV", "tables", (".csv", ".tsv", ".txt", ".asc", ".sed"), None),
 )
+_CONVERSIONS = {
+    (".mif", ".mif.gz", ".mih", ".mgz", ".mgh"): "Convert it to NIfTI: mrconvert IN OUT.nii.gz",
+    (".dcm", ".ima", ".par", ".rec"): "Convert it to NIfTI with dcm2niix.",
+    (".jp2", ".hdf", ".vrt", ".ntf", ".pix", ".ers"): "Convert it to GeoTIFF: gdal_translate IN OUT.tif",
+    (".safe", ".ann", ".mlc", ".grd"): "Import it in SNAP or PolSARpro, and open what that writes.",
+    (".xls", ".xlsx", ".ods", ".asd"): "Export it as CSV.",
+    (".npz", ".zip", ".tar", ".tar.gz"): "Unpack it first.",
+}
 
 
 def located(path: Any) -> Any:
@@ -102,15 +115,38 @@ def to_read(path: Any) -> Format:
         return ZARR
     if not path.exists():
         raise MissingFileError(f"{path} does not exist.")
-    if path.is_dir():
-        return POLSARPRO
-    if found := _by_suffix(path):
+    advice = next((text for suffixes, text in _CONVERSIONS.items() if path.name.lower().endswith(suffixes)), "")
+    if path.is_dir() and not advice:
+        return SNAP if path.suffix.lower() == ".data" and path.with_suffix(".dim").is_file() else POLSARPRO
+    found = _by_suffix(path)
+    if found and found.module_name == "netcdf":
+        from spdflow.io.formats.hdf5 import product_in
+
+        with reading(path):
+            name = product_in(path)
+        return next((row for row in FORMATS if row.name == name), found)
+    if found and found != ENVI:
         return found
+    if _is_nifti_pair(path):
+        return NIFTI
     from spdflow.io.formats.envi_header import header_beside
 
-    if header_beside(path):
+    if found or header_beside(path):
         return ENVI
-    raise SpdflowError(f"{path} is in no format that spdflow reads. It reads {', '.join(f.name for f in FORMATS)}.")
+    advice = advice or f"It reads {', '.join(f.name for f in FORMATS)}."
+    raise SpdflowError(f"{path} is in no format that spdflow reads. {advice}")
+
+
+def _is_nifti_pair(path: Path) -> bool:
+    """Its names are ENVI's too, but its header starts with its own size."""
+    if not (match := re.fullmatch(r"(.*)\.(hdr|img)(\.gz)?", path.name, re.IGNORECASE)):
+        return False
+    header = path.with_name(f"{match[1]}.{'HDR' if match[2].isupper() else 'hdr'}{match[3] or ''}")
+    if not header.is_file():
+        return False
+    with reading(header), (gzip.open if match[3] else open)(header, "rb") as file:
+        start = file.read(4)
+    return bool({348, 540} & {int.from_bytes(start, "little"), int.from_bytes(start, "big")})
 
 
 def places(found: Format | None, path: Path, names: Sequence[str]) -> dict[Path, str | None]:

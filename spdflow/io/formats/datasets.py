@@ -2,29 +2,28 @@
 
 import functools
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks.reduction import Region
 from spdflow.catalog.forms import Form
-from spdflow.errors import SpdflowError
+from spdflow.errors import SpdflowError, lookup
+from spdflow.io.formats import cf
 from spdflow.io.sources import Request, lazy_array
 from spdflow.io.writing import FORMAT_VERSION, check_version, plain
 from spdflow.model.grids import VALUE_DIMS, lazy
-from spdflow.model.placement import crs_of
-from spdflow.model.schema import form_of, record_of
+from spdflow.model.schema import GRID_ATTRS, form_of, parts_of, picked, record_of
 from spdflow.model.types import Labeled
 
 _UNNAMED = "data"
 PACKED = "spdflow_attributes"  # Those that NetCDF cannot hold, as JSON.
-_SPECTRAL_DIMS = ("band", "bands", "wavelength", "wavelengths", "wl", "wvl", "channel", "channels")
 
 
 def as_dataset(obj: Labeled) -> tuple[xr.Dataset, dict[str, Any]]:
-    """A dataset that is safe to write, and the record from which `from_dataset` restores the object."""
+    """A dataset that is safe to write, and the record from which `from_groups` restores the object."""
     record: dict[str, Any] = {"format_version": FORMAT_VERSION, "type": type(obj).__name__}
     if isinstance(obj, xr.DataArray):
         # xarray names an array after its Dask graph if it is given no name.
@@ -59,17 +58,25 @@ def as_dataset(obj: Labeled) -> tuple[xr.Dataset, dict[str, Any]]:
     return dataset, record | {"variables": list(variables)}
 
 
-def from_dataset(dataset: xr.Dataset, path: Any, request: Request) -> Labeled:
-    """An open dataset, made lazy. Another program may have written it, or saved ours again with changes."""
+def from_groups(groups: Mapping[str, xr.Dataset], path: Any, request: Request) -> Labeled:
+    """Open groups, not yet decoded, made lazy. Another program may have written them, or saved ours with changes."""
+    groups = {key: cf.decoded(group, request) for key, group in groups.items()}
+    dataset = groups["/"] = cf.without_gis(groups["/"])
     record = record_of(dataset, "spdflow")
     check_version(path, record)
     dataset.attrs.pop("spdflow", None)
     for holder in holders(dataset):
         holder.attrs.update(json.loads(holder.attrs.pop(PACKED, "{}")))
-    if "variable" in record and list(dataset) != [record["variable"]]:
-        record = {}
-    if not record and not record_of(dataset, "provenance") and form_of(dataset) == Form.MAPS:
-        dataset, record = _foreign(dataset)
+    is_ours = any(record_of(part, "provenance") for part in parts_of(dataset)) or form_of(dataset) != Form.MAPS
+    if not record and not is_ours:
+        return cf.image_in(groups, path, request)
+    if request.variable is not None or (list(dataset) != [record.get("variable")] and record.get("type") != "Dataset"):
+        only = next(iter(dataset)) if len(dataset) == 1 and not record_of(dataset, "provenance") else None
+        name = request.take_variable() or only
+        name = name and lookup({str(key): key for key in dataset}, name, "variable")
+        record = {"variable": name, "name": None if str(name).startswith("__") else name} if name else {}
+        if name:
+            dataset[name].attrs = picked(dataset, (*GRID_ATTRS, "provenance")) | dataset[name].attrs
     # All variables of an image share the chunks of the widest one.
     widest = max(dataset.data_vars.values(), key=lambda v: ("class" not in v.dims, v.nbytes), default=None)
     chunks = {} if widest is None else _lazy(widest.variable, path, request.chunks).chunksizes
@@ -103,32 +110,5 @@ def _lazy(variable: xr.Variable, path: Any, chunks: Any) -> xr.DataArray:
     stored = variable.encoding.get("chunks") or variable.encoding.get("chunksizes")
     if not variable.size or not _is_image(variable, False):
         return xr.DataArray()
-    read = functools.partial(_read, variable.copy(deep=False))
+    read = functools.partial(cf.read_variable, variable.copy(deep=False), None)
     return lazy_array(read, variable.sizes, variable.dtype, [path], chunks, stored)
-
-
-def _read(variable: xr.Variable, region: Region) -> np.ndarray:
-    return variable[region].values
-
-
-def _foreign(dataset: xr.Dataset) -> tuple[xr.Dataset, dict[str, Any]]:
-    """Call the spectral dim `band`, and pick out the image if there is only one."""
-    dataset = dataset.set_coords(
-        [name for name in ("spatial_ref", "wavelength", "wavelengths", "fwhm") if name in dataset]
-    )
-    spectral = next((dim for known in _SPECTRAL_DIMS for dim in dataset.dims if str(dim).lower() == known), None)
-    if spectral is not None:
-        named = [c for c in dataset.coords if str(c).lower() in _SPECTRAL_DIMS[2:6] and dataset[c].dims == (spectral,)]
-        wavelengths = {"wavelength": dataset[named[0]].variable.to_base_variable()} if named else {}
-        dataset = dataset.drop_vars(named[:1]).assign_coords(wavelengths if spectral not in named else {})
-        dataset = dataset.rename({spectral: "band"}) if spectral != "band" else dataset
-        dataset = dataset.assign_coords({key: ("band", v.values, v.attrs) for key, v in wavelengths.items()})
-    images = [name for name, v in dataset.data_vars.items() if v.ndim > 1 and set(v.dims) & set(VALUE_DIMS)]
-    images = images or [name for name, v in dataset.data_vars.items() if v.ndim]
-    if len(images) != 1:
-        return dataset, {}
-    image = dataset[images[0]]
-    mapping = dataset.get(image.attrs.get("grid_mapping", ""), xr.DataArray()).attrs
-    if crs := crs_of(image) or mapping.get("crs_wkt") or mapping.get("spatial_ref"):
-        dataset[images[0]].attrs["crs"] = crs
-    return dataset[images], {"variable": images[0], "name": None if str(images[0]).startswith("__") else images[0]}

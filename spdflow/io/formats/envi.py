@@ -1,5 +1,7 @@
 """ENVI images (BSQ, BIL, BIP) and spectral libraries."""
 
+import functools
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -11,12 +13,14 @@ from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.io.formats import envi_header
 from spdflow.io.formats.envi_header import DATA_SUFFIXES, INTERLEAVES, TYPES
 from spdflow.io.formats.layers import from_layers, to_layers
+from spdflow.io.formats.planes import read_scaled
 from spdflow.io.formats.raw import RawFile
 from spdflow.io.sources import Request, check_sizes, lazy_array
 from spdflow.io.writing import Writer, image_axes
 from spdflow.model.grids import lazy
-from spdflow.model.placement import crs_of, on_map, transform_of
+from spdflow.model.placement import on_map
 from spdflow.model.provenance import summary_of
+from spdflow.model.schema import float_type
 from spdflow.model.types import Labeled
 
 
@@ -41,18 +45,25 @@ def read(path: Path, request: Request) -> Labeled:
     header_path, data = _pair(path)
     header = envi_header.read_header(header_path)
     file = envi_header.raw_file(header_path, header, data)
-    file.check()
+    file.check(exact=False)
     is_library = "library" in header.get("file type", "").lower()
     if is_library:
         check_sizes(header_path, {"band": file.shape[1]})
         file = RawFile(data, file.shape[:2], file.dtype, file.offset)
     sizes = dict(zip(("spectrum", "band") if is_library else ("y", "x", "band"), file.shape, strict=True))
-    array = lazy_array(file.read_copy, sizes, file.dtype, [data, header_path], request.chunks)
+    nodata = request.missing(envi_header.number(header_path, header, "data ignore value", math.nan))
+    scales, shifts = _calibration(header_path, header, sizes["band"], request).astype(float_type(file.dtype))
+    if is_scaled := (scales != 1).any() or shifts.any():
+        reader, dtype = (
+            functools.partial(read_scaled, file.read, scales, shifts, nodata),
+            np.result_type(scales, np.complex64 if file.dtype.kind == "c" else np.float32),
+        )
+    else:
+        reader, dtype = functools.partial(file.read_copy), file.dtype
+    array = lazy_array(reader, sizes, dtype, [data, header_path], request.chunks)
     array = array.assign_coords(_band_coords(header_path, header, sizes["band"], is_library))
-    if "data ignore value" in header:
-        array.attrs["nodata"] = envi_header.number(header_path, header, "data ignore value")
-    if "reflectance scale factor" in header:
-        array.attrs["reflectance_scale"] = envi_header.number(header_path, header, "reflectance scale factor")
+    if not is_scaled and not math.isnan(nodata):
+        array.attrs["nodata"] = nodata
     if is_library:
         names = header.get("spectra names", [])
         materials = [re.sub(r"[\s_-]*\d+$", "", name) or name for name in names]
@@ -61,6 +72,24 @@ def read(path: Path, request: Request) -> Labeled:
     array.attrs |= {"interleave": str(header.get("interleave", "bsq")).lower()}
     marks = {key: header[f"spdflow {key}"] for key in ("kind", "type") if f"spdflow {key}" in header}
     return from_layers(on_map(array, envi_header.georeference(header)), marks)
+
+
+def _calibration(path: Path, header: dict[str, Any], count: int, request: Request) -> np.ndarray:
+    """Each band's scale and offset. ENVI's reflectance gains are another calibration of the same stored values."""
+
+    def listed(key: str, default: float) -> np.ndarray:
+        values = np.array([v for v in np.atleast_1d(header.get(key, str(default))) if v], float)
+        if len(values) not in (1, count):
+            raise SpdflowError(f"{path} lists {len(values)} values of `{key}`, but there are {count} bands.")
+        request.applied |= {f"the {key}"} if (values != default).any() else set()
+        return np.broadcast_to(values, count)
+
+    gains, offsets = listed("data gain values", 1), listed("data offset values", 0)
+    if (gains == 1).all() and not offsets.any():
+        gains, offsets = listed("data reflectance gain values", 1), listed("data reflectance offset values", 0)
+    factor = listed("reflectance scale factor", 1)
+    # Some programs state one scale in both ways, and some write 0 for none.
+    return np.array([gains, offsets]) / (1 if np.allclose(gains * factor, 1) or not factor.all() else factor)
 
 
 def _band_coords(path: Path, header: dict[str, Any], count: int, is_library: bool) -> dict[str, Any]:
@@ -106,15 +135,14 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
             path.suffix.lower()[1:] if path.suffix.lower()[1:] in INTERLEAVES else array.attrs.get("interleave", "bsq")
         )
         axes = tuple((rows, columns, 2)[axis] for axis in INTERLEAVES[interleave])  # type: ignore[assignment]
-        fields = envi_header.georeference_fields(
-            transform_of(array, array.dims[rows], array.dims[columns]), crs_of(array)
-        )
+        fields = envi_header.georeference_fields(array, array.dims[rows], array.dims[columns])
         fields |= {"band names": _names(array["band"])} if "band" in array.coords else {}
     file = RawFile(data_path, data.shape, dtype, 0, axes)
     for key in {"wavelength", "fwhm", "bbl"} & set(array.coords):
         fields[key] = array[key].values.astype(int if key == "bbl" else float).tolist()
     if "wavelength" in fields:
         fields["wavelength units"] = array["wavelength"].attrs.get("units", "Unknown")
+    # A store of format 1 may hold unscaled values with their factor.
     for key, name in ("data ignore value", "nodata"), ("reflectance scale factor", "reflectance_scale"):
         fields |= {key: array.attrs[name]} if name in array.attrs else {}
     fields |= {f"spdflow {key}": value for key, value in marks.items()}

@@ -2,16 +2,18 @@
 
 import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from spectral.io import envi
 
 from spdflow.errors import OutputExistsError, SpdflowError
 from spdflow.io.formats.raw import RawFile
 from spdflow.io.sources import check_sizes, reading
+from spdflow.model.placement import crs_of, gcps_of, transform_of
 
 TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 6: "c8", 9: "c16", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}
 INTERLEAVES = {"bsq": (2, 0, 1), "bil": (0, 2, 1), "bip": (0, 1, 2)}
@@ -34,7 +36,7 @@ def data_and_header(path: Path) -> tuple[Path, Path]:
 
 
 def header_places(path: Path, draft: str) -> dict[Path, str | None]:
-    """Where an output's header goes, and None for its old ones: X.hdr, or X.img.hdr if X.hdr may be another's."""
+    """An output's header goes to X.hdr, or X.img.hdr if that may be another's. Its old ones get None."""
     data, usual = data_and_header(path)
     stem, files = data.stem.lower(), [file for file in data.parent.glob("*") if file.is_file()]
     short, long = ([f for f in files if f.name.lower() == f"{name}.hdr"] for name in (stem, data.name.lower()))
@@ -84,7 +86,10 @@ def raw_file(path: Path, header: Mapping[str, Any], data: Path) -> RawFile:
         raise SpdflowError(f"{data} is compressed. Unpack it, and remove `file compression` from its header.")
     dtype = np.dtype((">" if number(path, header, "byte order", 0) else "<") + TYPES[code])
     offset = int(number(path, header, "header offset", 0))
-    return RawFile(data, tuple(sizes.values()), dtype, offset, INTERLEAVES.get(interleave))
+    # Bytes before and after each step along the file's slowest axis, and along the next.
+    frames = [[int(n) for n in header.get(f"{size} frame offsets", (0, 0))] for size in ("major", "minor")]
+    offset, gaps = offset + frames[0][0] + frames[1][0], tuple(map(sum, frames))
+    return RawFile(data, tuple(sizes.values()), dtype, offset, INTERLEAVES.get(interleave), gaps)
 
 
 def write_header(path: Path, header: Mapping[str, Any]) -> None:
@@ -106,10 +111,12 @@ def describing(file: RawFile, interleave: str = "bsq") -> dict[str, Any]:
 
 
 def georeference(header: Mapping[str, Any]) -> dict[str, Any]:
-    """The attributes `transform` and `crs`, or none."""
+    """The attributes that place the image, or none."""
     fields = {key: [",".join(header[key])] for key in _GEO_KEYS if isinstance(header.get(key), list)}
     if "map info" not in fields or _is_placeholder(header["map info"]):
-        return {}
+        column, row, lat, lon = np.array(header.get("geo points", []), float).reshape(-1, 4).T
+        points = np.stack([row - 1, column - 1, lon, lat, 0 * lat], axis=1).ravel().tolist()
+        return {"gcps": points, "gcp_crs": "EPSG:4326"} if points else {}
     import rasterio
 
     with tempfile.TemporaryDirectory() as folder:
@@ -125,9 +132,17 @@ def _is_placeholder(info: list[str]) -> bool:
     return info[0].upper() == "UTM" and [float(value) for value in info[3:7]] == [0, 0, 1, 1]
 
 
-def georeference_fields(transform: list[float] | None, crs: str | None) -> dict[str, Any]:
+def georeference_fields(array: xr.DataArray, y: Hashable, x: Hashable) -> dict[str, Any]:
+    transform, crs = transform_of(array, y, x), crs_of(array)
     if transform is None:
-        return {}
+        if not (points := gcps_of(array, y, x)).size or "gcp_crs" not in array.attrs:
+            return {}
+        import pyproj
+
+        lat, lon = pyproj.Transformer.from_crs(array.attrs["gcp_crs"], 4326, always_xy=True).transform(*points.T[2:4])[
+            ::-1
+        ]
+        return {"geo points": np.stack([points[:, 1] + 1, points[:, 0] + 1, lat, lon], axis=1).ravel().tolist()}
     import rasterio
 
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):

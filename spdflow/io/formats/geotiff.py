@@ -12,18 +12,22 @@ from typing import Any
 import numpy as np
 import rasterio
 import xarray as xr
+from rasterio.control import GroundControlPoint
+from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.windows import Window
 
 from spdflow.blocks.disk import for_library
 from spdflow.blocks.reduction import Region
+from spdflow.io.formats import snap
 from spdflow.io.formats.layers import from_layers, to_layers
+from spdflow.io.formats.planes import Plane, Planes, Read, read_masked, read_scaled
 from spdflow.io.formats.raw import RawFile
 from spdflow.io.sources import Request, lazy_array
-from spdflow.io.writing import FORMAT_VERSION, Writer, check_version, image_axes, plain
+from spdflow.io.writing import FORMAT_VERSION, PLACE_AND_NODATA, Writer, check_version, image_axes, plain
 from spdflow.model.colors import class_colors
 from spdflow.model.grids import lazy
 from spdflow.model.maps import MOST_CLASSES
-from spdflow.model.placement import crs_of, on_map, transform_of
+from spdflow.model.placement import crs_of, gcps_of, on_map, transform_of
 from spdflow.model.types import Labeled
 
 _TILE = 256
@@ -32,46 +36,73 @@ _BAND_COORDS = ("wavelength", "fwhm", "bbl")
 warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning, module="rasterio")
 
 
-def read_box(path: Path, scaling: Any, region: Region) -> np.ndarray:
+def read_box(path: Path, bands: list[int], region: Region) -> np.ndarray:
     with rasterio.open(path, driver="GTiff") as file:
-        block = np.moveaxis(file.read(file.indexes[region[2]], window=Window.from_slices(*region[:2])), 0, -1)
-        if scaling is None:
-            return block
-        return np.where(block == file.nodata, np.nan, block * scaling[0][region[2]] + scaling[1][region[2]])
+        return np.moveaxis(file.read(bands[region[2]], window=Window.from_slices(*region[:2])), 0, -1)
+
+
+def _is_valid(path: Path, alpha: int | None, region: Region) -> np.ndarray:
+    with rasterio.open(path, driver="GTiff") as file:
+        return (file.read if alpha else file.read_masks)(alpha or 1, window=Window.from_slices(*region)) > 0
 
 
 def placed(file: rasterio.io.DatasetReader) -> dict[str, Any]:
+    points, crs = file.gcps
+    if file.transform.is_identity and points:
+        flat = [float(value) for p in points for value in (p.row, p.col, p.x, p.y, p.z or 0)]
+        return {"gcps": flat} | ({"gcp_crs": crs.to_wkt()} if crs else {})
     if file.transform.is_identity and not file.crs:
         return {}
     return {"transform": list(file.transform)[:6]} | ({"crs": file.crs.to_wkt()} if file.crs else {})
+
+
+def values_of(path: Path, file: rasterio.io.DatasetReader, request: Request) -> tuple[Read, list[int], np.dtype, float]:
+    """What reads the values with their scaling and mask, the bands that hold values, their type, and no-data."""
+    alpha = next((i for i, c in zip(file.indexes, file.colorinterp, strict=True) if c == ColorInterp.alpha), None)
+    bands, nodata = [i for i in file.indexes if i != alpha], request.missing(file.nodata)
+    dtype = np.dtype(np.complex64 if file.dtypes[0] == "complex_int16" else file.dtypes[0])
+    inexact = dtype if dtype.kind == "c" else np.result_type(dtype, np.float32)
+    reader: Read = functools.partial(read_box, path, bands)
+    scales, shifts = (np.array(values)[np.array(bands) - 1] for values in (file.scales, file.offsets))
+    if (scales != 1).any() or shifts.any():
+        request.applied.add("the bands' scales and offsets")
+        reader, dtype, nodata = functools.partial(read_scaled, reader, scales, shifts, nodata), inexact, math.nan
+    if alpha or MaskFlags.per_dataset in file.mask_flag_enums[0]:
+        request.applied.add("the alpha band, as a mask" if alpha else "the mask")
+        reader, dtype = functools.partial(read_masked, reader, functools.partial(_is_valid, path, alpha)), inexact
+    return reader, bands, dtype, nodata
+
+
+def read_band(reader: Read, band: int, region: Region) -> np.ndarray:
+    return reader((*region, slice(band, band + 1)))[..., 0]
 
 
 def read(path: Path, request: Request) -> Labeled:
     with rasterio.open(path, driver="GTiff") as file:
         record = json.loads(file.tags().get("SPDFLOW", "{}"))
         check_version(path, record)
-        is_scaled = set(file.scales) != {1} or set(file.offsets) != {0}
-        dtype = np.complex64 if file.dtypes[0] == "complex_int16" else np.dtype(file.dtypes[0])
-        reader = functools.partial(
-            read_box, path, (np.array(file.scales), np.array(file.offsets)) if is_scaled else None
-        )
-        sizes, stored = {"y": file.height, "x": file.width, "band": file.count}, (*file.block_shapes[0], 1)
-        array = lazy_array(
-            reader, sizes, np.result_type(dtype, np.float32) if is_scaled else dtype, [path], request.chunks, stored
-        )
-        array.attrs = record.get("attrs", {})
-        if file.nodata is not None and not is_scaled and not math.isnan(file.nodata):
-            array.attrs["nodata"] = file.nodata
-        array = on_map(array.assign_coords(_band_coords(file)), placed(file))
+        reader, bands, dtype, nodata = values_of(path, file, request)
+        root = None if record else snap.embedded_in(path)
+        if root is not None and len(names := snap.stored_names(root, len(bands))) == len(bands):
+            planes = {name: Plane(functools.partial(read_band, reader, i)) for i, name in enumerate(names)}
+            return on_map(snap.product(root, Planes(planes, file.shape, dtype, [path]), request), placed(file))
+        sizes, stored = {"y": file.height, "x": file.width, "band": len(bands)}, (*file.block_shapes[0], 1)
+        array = lazy_array(reader, sizes, dtype, file.files, request.chunks, stored)
+        units = {file.units[band - 1] for band in bands}
+        array.attrs = ({"units": units.pop()} if len(units) == 1 and all(units) else {}) | record.get("attrs", {})
+        if not math.isnan(nodata):
+            array.attrs["nodata"] = nodata
+        array = on_map(array.assign_coords(_band_coords(file, bands)), placed(file))
     return from_layers(array, record.get("marks", {}))
 
 
-def _band_coords(file: rasterio.io.DatasetReader) -> dict[str, Any]:
-    tags = [{key.lower(): value for key, value in file.tags(band).items()} for band in file.indexes]
-    coords: dict[str, Any] = {"band": list(file.descriptions)} if all(file.descriptions) else {}
-    imagery = [file.tags(band, "IMAGERY").get("CENTRAL_WAVELENGTH_UM") for band in file.indexes]
-    if all(imagery):
-        coords["wavelength"] = ("band", np.array(imagery, float), {"units": "Micrometers"})
+def _band_coords(file: rasterio.io.DatasetReader, bands: list[int]) -> dict[str, Any]:
+    tags = [{key.lower(): value for key, value in file.tags(band).items()} for band in bands]
+    names = [file.descriptions[band - 1] for band in bands]
+    coords: dict[str, Any] = {"band": names} if all(names) else {}
+    for key, name in ("wavelength", "CENTRAL_WAVELENGTH_UM"), ("fwhm", "FWHM_UM"):
+        if all(imagery := [file.tags(band, "IMAGERY").get(name) for band in bands]) and "wavelength" not in tags[0]:
+            coords[key] = ("band", np.array(imagery, float), {"units": "Micrometers"})
     for key in _BAND_COORDS:
         if all(key in tag for tag in tags):
             values, unit = np.array([tag[key] for tag in tags], float), tags[0].get("wavelength_units", "Unknown")
@@ -92,7 +123,7 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
 
     upright = RawFile(raw.path, (data.shape[rows], data.shape[columns], data.shape[2]), dtype)
     is_labels = not marks and dtype.name in ("uint8", "uint16") and "flag_values" not in array.attrs
-    attrs = {key: value for key, value in plain(array.attrs).items() if key not in ("transform", "crs", "nodata")}
+    attrs = {key: value for key, value in plain(array.attrs).items() if key not in PLACE_AND_NODATA}
     profile = {
         "driver": "GTiff", "height": upright.shape[0], "width": upright.shape[1], "count": upright.shape[2],
         "dtype": dtype, "crs": crs_of(array), "transform": transform and rasterio.Affine(*transform),
@@ -100,6 +131,9 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
         "tiled": True, "blockxsize": _TILE, "blockysize": _TILE, "interleave": "band", "bigtiff": "if_safer",
         "compress": "deflate", "zlevel": 1, "photometric": "palette" if is_labels else "minisblack",
     }  # fmt: skip
+    if points := gcps_of(array, array.dims[rows], array.dims[columns]).tolist():
+        gcps = [GroundControlPoint(*point, id=str(i)) for i, point in enumerate(points, 1)]
+        profile |= {"gcps": gcps, "crs": array.attrs.get("gcp_crs", rasterio.CRS())}
     with (
         for_library(path) as target,
         rasterio.Env(GDAL_CACHEMAX=2**26),

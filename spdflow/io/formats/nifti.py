@@ -17,7 +17,8 @@ import xarray as xr
 from spdflow.blocks.window import columns, with_last_axis
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError, lookup
-from spdflow.io.formats.raw import Plane, RawFile, check_inflated, read_planes, write_planes
+from spdflow.io.formats.planes import Plane, read_planes
+from spdflow.io.formats.raw import RawFile, check_inflated, write_planes
 from spdflow.io.formats.tensor_order import find_order
 from spdflow.io.sources import Request, check_sizes, lazy_array
 from spdflow.io.writing import Sink, Writer, one_array
@@ -25,12 +26,13 @@ from spdflow.kernels.backend.packing import Packing
 from spdflow.model import quartic
 from spdflow.model.conventions import TENSOR_CONVENTIONS, in_frame
 from spdflow.model.grids import lazy, pixel_dims
-from spdflow.model.placement import affine_of, volume_coords
+from spdflow.model.placement import affine_of, length_unit, volume_coords
 from spdflow.model.provenance import summary_of
 from spdflow.model.schema import DIFFUSION, QUARTIC, element_names, float_type, is_a, kind_of, packing_of, record_of
 from spdflow.model.types import Labeled
 
 _SYMMETRIC = 1005  # The intent code of a symmetric matrix: its lower triangle, row by row, on the fifth axis.
+_UNITS = {"m": 1, "mm": 2, "µm": 3}
 _OURS, _QUARTIC = "spdflow ", "spdflow4 "  # Intent names, followed by the convention.
 
 
@@ -40,6 +42,11 @@ def _lower_order(n: int) -> list[int]:
 
 def read(path: Path, request: Request) -> xr.DataArray:
     image = nib.load(path)
+    if not isinstance(image, nib.Nifti1Pair):
+        raise SpdflowError(f"{path} is ANALYZE, which does not say left from right. Convert it to NIfTI.")
+    paths = list(
+        dict.fromkeys(Path(image.file_map[key].filename) for key in ("image", "header") if key in image.file_map)
+    )
     header, stored, affine = image.header, image.dataobj, image.affine
     if len(image.shape) > 5 or stored.dtype.kind not in "iufc" or not abs(np.linalg.det(affine)) > 0:
         raise SpdflowError(
@@ -50,17 +57,19 @@ def read(path: Path, request: Request) -> xr.DataArray:
     sizes = dict(zip(("x", "y", "z", "time")[: 3 + is_series], shape, strict=False))
     count = shape[4] if is_series else shape[3] * shape[4]
     check_sizes(path, {**sizes, "band": count})
-    first = RawFile(path, tuple(sizes.values()), stored.dtype, stored.offset, tuple(range(len(sizes)))[::-1])
-    everything = RawFile(path, image.shape, stored.dtype, stored.offset)
-    check_inflated(everything) if path.suffix.lower() == ".gz" else everything.check()
-    planes = [Plane(file.read, float(stored.slope), float(stored.inter)) for file in _volumes(first, count)]
-    is_scaled = (stored.slope, stored.inter) != (1, 0)
+    first = RawFile(paths[0], tuple(sizes.values()), stored.dtype, stored.offset, tuple(range(len(sizes)))[::-1])
+    everything = RawFile(paths[0], image.shape, stored.dtype, stored.offset)
+    check_inflated(everything) if paths[0].suffix.lower() == ".gz" else everything.check()
+    if is_scaled := (stored.slope, stored.inter) != (1, 0):
+        request.applied.add("the slope and intercept")
+    nodata = request.missing(None) if is_scaled else math.nan
+    planes = [Plane(file.read, float(stored.slope), float(stored.inter), nodata) for file in _volumes(first, count)]
     dtype = np.result_type(float_type(stored.dtype), np.complex64 if stored.dtype.kind == "c" else np.float32)
     dtype = dtype if is_scaled else stored.dtype
 
     def stack(order: Sequence[int], dim: str) -> xr.DataArray:
         reader = functools.partial(read_planes, [planes[k] for k in order], dtype)
-        return lazy_array(reader, {**sizes, dim: len(order)}, dtype, [path], request.chunks)
+        return lazy_array(reader, {**sizes, dim: len(order)}, dtype, paths, request.chunks)
 
     intent, n = header["intent_name"].item().decode("latin-1"), math.isqrt(2 * count)
     is_symmetric = header["intent_code"] == _SYMMETRIC and Packing(n).size == count
@@ -85,7 +94,7 @@ def read(path: Path, request: Request) -> xr.DataArray:
         array = array if count > 1 else xr.DataArray(columns(array.data, 0), dims=list(sizes)).rename(None)
     if "convention" in array.attrs:
         array.attrs["frame"] = TENSOR_CONVENTIONS[array.attrs["convention"]].frame(affine)
-    unit = {1: "m", 3: "µm"}.get(int(header["xyzt_units"]) % 8, "mm")
+    unit = {code: unit for unit, code in _UNITS.items()}.get(int(header["xyzt_units"]) % 8, "mm")
     return array.assign_coords(volume_coords(affine, shape, unit)).assign_attrs(
         affine=affine.tolist(), nifti=_kept(header)
     )
@@ -97,7 +106,8 @@ def _volumes(first: RawFile, count: int) -> list[RawFile]:
 
 def _kept(header: nib.Nifti1Header) -> dict[str, Any]:
     """What other programs look for in a header, besides the affine."""
-    kept = {name: int(header[name]) for name in ("sform_code", "qform_code", "xyzt_units")}
+    kept: dict[str, Any] = {name: int(header[name]) for name in ("sform_code", "qform_code", "xyzt_units")}
+    kept |= {"timing": [float(header["pixdim"][4]), float(header["toffset"])]} if header["dim"][0] > 3 else {}
     return kept | ({"qform": header.get_qform().tolist()} if kept["qform_code"] else {})
 
 
@@ -175,7 +185,7 @@ def _arranged(array: xr.DataArray, affine: np.ndarray) -> tuple[xr.DataArray, Se
 
 def _header(shape: list[int], dtype: np.dtype, affine: np.ndarray, array: xr.DataArray) -> nib.Nifti1Header:
     header = nib.Nifti1Header() if max(shape) < 2**15 else nib.Nifti2Header()
-    kept = record_of(array, "nifti") or {"sform_code": 1, "qform_code": 1, "xyzt_units": 2}
+    kept = record_of(array, "nifti") or {"sform_code": 1, "qform_code": 1, "xyzt_units": _UNITS[length_unit(array)]}
     header.set_data_shape(shape)
     header.set_data_dtype(dtype)
     has_moved = not np.allclose(affine, before := affine_of(array, ()))
@@ -183,5 +193,6 @@ def _header(shape: list[int], dtype: np.dtype, affine: np.ndarray, array: xr.Dat
     header.set_qform(qform, kept["qform_code"])
     header.set_sform(affine, kept["sform_code"] or 2 * (has_moved and not kept["qform_code"]))
     header["xyzt_units"], header["vox_offset"] = kept["xyzt_units"], header.sizeof_hdr + 4
+    header["pixdim"][4], header["toffset"] = kept.get("timing", (1, 0))
     header["descrip"] = summary_of(array).encode()[:79]
     return header

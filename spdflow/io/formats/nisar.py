@@ -1,4 +1,4 @@
-"""NISAR's HDF5 products: RSLC, which is a cube of channels, and GCOV, which is a covariance field."""
+"""NISAR's HDF5 products: RSLC and GSLC, which are cubes of channels, and GCOV, which is a covariance field."""
 
 import functools
 import math
@@ -11,47 +11,56 @@ import xarray as xr
 from numpy.typing import DTypeLike
 
 from spdflow.blocks.reduction import Region
-from spdflow.errors import SpdflowError
-from spdflow.io.formats.raw import Plane, read_planes
+from spdflow.errors import SpdflowError, lookup
+from spdflow.io.formats.hdf5 import read_box
+from spdflow.io.formats.planes import Plane, Read, read_masked, read_planes
 from spdflow.io.sources import Request, lazy_array
 from spdflow.kernels.backend.packing import Packing
-from spdflow.model.channels import CHANNELS, in_matrix_order
+from spdflow.model.channels import CHANNELS, channel_attrs, in_matrix_order
 from spdflow.model.placement import on_map
 from spdflow.model.schema import COVARIANCE, element_names
 
-_GROUPS = [
-    f"science/{band}/{product}/frequency{frequency}"
+_PRODUCTS = [
+    f"science/{band}/{product}"
     for band in ("LSAR", "SSAR")
-    for product in ("RSLC/swaths", "SLC/swaths", "GCOV/grids")
-    for frequency in "AB"
+    for product in ("RSLC/swaths", "SLC/swaths", "GSLC/grids", "GCOV/grids")
 ]
 
 
-def _read(path: Path, name: str, part: str | None, region: Region) -> np.ndarray:
-    with h5py.File(path) as file:
-        values = file[name][region]
-    if values.dtype.names:  # Pairs of float16, whose squares would overflow.
-        values = values["r"].astype(np.float32) + 1j * values["i"].astype(np.float32)
-    return getattr(values, part) if part else values
+def _read(path: Path, name: str, part: str, region: Region) -> np.ndarray:
+    return getattr(read_box(path, name, region), part)
 
 
 def _zero(_: Region) -> np.ndarray:
     return np.zeros((), np.float32)
 
 
+def _is_valid(path: Path, name: str, region: Region) -> np.ndarray:
+    """The mask gives a valid sample's subswath, 0 for an invalid one, and 255 outside the scene."""
+    mask = read_box(path, name, region)
+    return (mask != 0) & (mask != 255)
+
+
 def read(path: Path, request: Request) -> xr.DataArray:
     with h5py.File(path) as file:
-        name = next((name for name in _GROUPS if name in file), None)
-        if name is None:
-            raise SpdflowError(f"{path} is HDF5, but not a NISAR RSLC or GCOV product. If it is NetCDF, name it .nc.")
-        return (_covariances if "GCOV" in name else _channels)(path, file[name], request)
+        name = next((name for name in _PRODUCTS if name in file), None)
+        groups = {key: file[group] for key in "AB" if (group := f"{name}/frequency{key}") in file}
+        if not groups:
+            raise SpdflowError(f"{path} is from NISAR, but is no RSLC, GSLC or GCOV product.")
+        key = (request.take_variable() or next(iter(groups))).upper().removeprefix("FREQUENCY")
+        group = lookup(groups, key, "frequency")
+        request.applied |= {f"frequency {key}, of A and B"} if len(groups) > 1 else set()
+        return on_map((_covariances if "GCOV" in group.name else _channels)(path, group, request), _place(group))
 
 
 def _stack(
     path: Path, planes: list[Plane], like: h5py.Dataset, dim: str, dtype: DTypeLike, request: Request
 ) -> xr.DataArray:
     sizes = {"y": like.shape[0], "x": like.shape[1], dim: len(planes)}
-    reader = functools.partial(read_planes, planes, dtype)
+    reader: Read = functools.partial(read_planes, planes, dtype)
+    if mask := like.parent.get("mask"):
+        reader = functools.partial(read_masked, reader, functools.partial(_is_valid, path, mask.name))
+        request.applied.add("the mask")
     return lazy_array(reader, sizes, dtype, [path], request.chunks, like.chunks and (*like.chunks, 1))
 
 
@@ -59,7 +68,7 @@ def _channels(path: Path, group: h5py.Group, request: Request) -> xr.DataArray:
     names = [name for name in CHANNELS if name in group]
     if not names:
         raise SpdflowError(f"{path} has no polarization channel under {group.name}.")
-    planes = [Plane(functools.partial(_read, path, group[name].name, None)) for name in names]
+    planes = [Plane(functools.partial(read_box, path, group[name].name)) for name in names]
     array = _stack(path, planes, group[names[0]], "band", np.complex64, request).assign_coords(band=names)
     for dim, key, holder in ("y", "zeroDopplerTime", group.parent), ("x", "slantRange", group):
         if key in holder and holder[key].shape == (array.sizes[dim],):
@@ -82,9 +91,12 @@ def _covariances(path: Path, group: h5py.Group, request: Request) -> xr.DataArra
         )
         planes.append(Plane(read, sign * gains[i] * gains[j]))
     array = _stack(path, planes, group[names[0] * 2], "element", np.float32, request)
-    array = array.assign_coords(element=element_names(packing)).assign_attrs(kind=COVARIANCE.name)
+    return array.assign_coords(element=element_names(packing)).assign_attrs(channel_attrs(names), kind=COVARIANCE.name)
+
+
+def _place(group: h5py.Group) -> dict[str, Any]:
     if "xCoordinates" not in group:
-        return array
+        return {}
     x, y = group["xCoordinates"][()], group["yCoordinates"][()]
     dx, dy = (
         float(group[key][()] if len(v) < 2 else (v[-1] - v[0]) / (len(v) - 1))
@@ -93,4 +105,4 @@ def _covariances(path: Path, group: h5py.Group, request: Request) -> xr.DataArra
     place: dict[str, Any] = {"transform": [dx, 0.0, float(x[0]) - dx / 2, 0.0, dy, float(y[0]) - dy / 2]}
     if "projection" in group:
         place["crs"] = f"EPSG:{int(group['projection'].attrs.get('epsg_code', group['projection'][()]))}"
-    return on_map(array, place)
+    return place

@@ -20,9 +20,10 @@ from spdflow.io.sources import Request, check_fits, lazy_array
 from spdflow.io.writing import Writer, one_array
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model.conventions import nearest_rotation
+from spdflow.model.cubes import LENGTHS
 from spdflow.model.fields import from_matrices, mixed
 from spdflow.model.grids import lazy, pixel_dims
-from spdflow.model.placement import affine_of, volume_coords
+from spdflow.model.placement import affine_of, length_unit, volume_coords
 from spdflow.model.provenance import summary_of
 from spdflow.model.schema import DIFFUSION, element_names, float_type, is_a, matrix_of, nodata_of, packing_of, record_of
 from spdflow.model.types import Labeled
@@ -69,6 +70,15 @@ def _read(path: Path, picks: list[int], region: Region) -> np.ndarray:
     return whole(_load, path)[region[:-1]][..., picks[region[-1]]]
 
 
+def _millimeters(path: Path, header: dict[str, Any]) -> np.ndarray:
+    """The unit of each axis of space."""
+    units = header.get("space units") or [unit for unit in header.get("units", ()) if unit][-3:] or ["mm"] * 3
+    found = (next((nm for name, nm in LENGTHS.items() if re.fullmatch(name, (u or "mm").lower())), None) for u in units)
+    if None in (sizes := list(found)):
+        raise SpdflowError(f"{path} gives its space in {' '.join(units)}, which is no unit of length.")
+    return np.array(sizes) / 1e6
+
+
 def read(path: Path, request: Request) -> xr.DataArray:
     header = _header(path)[0]
     if header["dimension"] not in (3, 4):
@@ -79,6 +89,7 @@ def read(path: Path, request: Request) -> xr.DataArray:
     directions = np.array(header.get("space directions", np.diag(spacings[np.isfinite(spacings)])), float)
     affine[:3, :3] = directions[np.isfinite(directions).all(axis=1)].T * signs[:, None]
     affine[:3, 3] = header.get("space origin", 0) * signs
+    affine[:3] *= _millimeters(path, header)[:, None]
     detached = header.get("data file") or header.get("datafile")
 
     def stack(picks: list[int], dim: str) -> xr.DataArray:
@@ -118,12 +129,18 @@ def outputs(_: Labeled, path: Path) -> list[Path]:
 def write(obj: Labeled, path: Path, writer: Writer) -> None:
     array = one_array(obj, "NRRD")
     dims = pixel_dims(array)
-    if len(dims) != 3 or "band" in array.dims or (is_a(array, Form.FIELD) and packing_of(array) != Packing(3)):
+    if (
+        len(dims) != 3
+        or array.dtype.kind == "c"
+        or "band" in array.dims
+        or (is_a(array, Form.FIELD) and packing_of(array) != Packing(3))
+    ):
         raise SpdflowError("NRRD is for a 3-D volume of numbers or of real 3×3 tensors. Save this as .zarr or NIfTI.")
     space = sorted(dims, key=str) if "affine" in array.attrs and set(dims) == set("xyz") else list(dims)
     layout = record_of(array, "nrrd") or {"kind": "3D-masked-symmetric-matrix", "space": "right-anterior-superior"}
     signs, affine = np.array(_TO_RAS.get(layout["space"].lower(), (1, 1, 1))), affine_of(array, space)
     header = {"space": layout["space"], "kinds": ["space"] * 3, "encoding": "gzip"}
+    header["space units"] = [length_unit(array).replace("µ", "u")] * 3
     header |= {"space directions": affine[:3, :3].T * signs, "space origin": affine[:3, 3] * signs}
     header |= {"spdflow": summary.encode("ascii", "replace").decode()} if (summary := summary_of(array)) else {}
     data = lazy(array)

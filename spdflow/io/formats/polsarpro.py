@@ -1,4 +1,4 @@
-"""PolSARpro folders, with a file for each plane of C or T or each channel of S2, and SNAP's DIMAP, which is alike."""
+"""PolSARpro folders, with a file for each plane of C or T or each channel of S2."""
 
 import functools
 import itertools
@@ -8,25 +8,26 @@ import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 import xarray as xr
 
+from spdflow.blocks.reduction import Region
 from spdflow.catalog.forms import Form
 from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.io.formats import envi_header
-from spdflow.io.formats.raw import Plane, RawFile, read_planes, write_planes
+from spdflow.io.formats.planes import Plane, Read, read_masked, read_planes
+from spdflow.io.formats.raw import RawFile, write_planes
 from spdflow.io.sources import Request, check_sizes, lazy_array
-from spdflow.io.writing import FORMAT_VERSION, Writer, check_version, image_axes, plain
+from spdflow.io.writing import FORMAT_VERSION, PLACE_AND_NODATA, Writer, check_version, image_axes, plain
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model.fields import as_field
 from spdflow.model.grids import lazy
-from spdflow.model.placement import crs_of, on_map, transform_of
+from spdflow.model.placement import on_map
 from spdflow.model.schema import BY_LETTER, element_names, is_a, kind_of, packing_of
 from spdflow.model.types import Labeled
 
-RECORD = "spdflow.json"
+RECORD, _MASK = "spdflow.json", "mask_valid_pixels.bin"
 _PLANE = re.compile(r"([cts])(\d\d(?:_real|_imag)?)\.(bin|img|tiff?)", re.IGNORECASE)
 _CHANNELS = {"11": "HH", "12": "HV", "21": "VH", "22": "VV"}
 
@@ -70,14 +71,7 @@ def _config(folder: Path) -> dict[str, str]:
 
 
 def read(path: Path, request: Request) -> xr.DataArray:
-    bands: dict[str, Any] = {}
-    if path.suffix.lower() == ".data" and path.with_suffix(".dim").is_file():
-        path = path.with_suffix(".dim")
-    if path.suffix.lower() == ".dim":
-        bands = {
-            band.findtext("BAND_NAME", "").lower(): band for band in ElementTree.parse(path).iter("Spectral_Band_Info")
-        }
-    folder = _folder_with_planes(path.with_suffix(".data") if path.is_file() else path)
+    folder = _folder_with_planes(path)
     (letter, files), *others = _planes_in(folder).items()
     if others:
         raise SpdflowError(
@@ -86,21 +80,28 @@ def read(path: Path, request: Request) -> xr.DataArray:
     n = max(2, *(int(digit) for name in files for digit in name[:2]))
     names = list(_CHANNELS) if letter == "S" else element_names(Packing(n, True))
     config, found = _config(folder), [files[name] for name in names if name in files]
-    planes, shape, dtype, place = (_tiff_planes if found[0].suffix.lower().startswith(".tif") else _raw_planes)(
-        found, config, letter
-    )
+    if letter == "S" and len(files) == 2 and config.get("polartype", "").lower() != "full":
+        names = [name for name in names if name in files]
+    is_tiff = found[0].suffix.lower().startswith(".tif")
+    planes, shape, dtype, place = _tiff_planes(found, request) if is_tiff else _raw_planes(found, config, letter)
     if lost := [name for name in names if name not in files]:
         size = math.prod(shape) * dtype.itemsize
         raise MissingFileError(
             f"{folder / (letter + lost[0] + found[0].suffix)} is missing. It should hold {size} bytes."
         )
-    planes = [_scaled(plane, bands.get(file.stem.lower())) for plane, file in zip(planes, found, strict=True)]
 
     dim, dtype = "band" if letter == "S" else "element", np.result_type(dtype.newbyteorder("="), np.float32)
     sizes = {"y": shape[0], "x": shape[1], dim: len(names)}
-    array = lazy_array(functools.partial(read_planes, planes, dtype), sizes, dtype, [folder, *found], request.chunks)
+    reader: Read = functools.partial(read_planes, planes, dtype)
+    for mask in (RawFile(f, shape, np.dtype("<f4")) for f in folder.iterdir() if f.name.lower() == _MASK):
+        if mask.path.stat().st_size != mask.end:
+            request.applied.add(f"not {mask.path.name}, which is for another size")
+            continue
+        reader = functools.partial(read_masked, reader, functools.partial(_is_valid, mask))
+        request.applied.add(mask.path.name)
+    array = lazy_array(reader, sizes, dtype, [folder, *found], request.chunks)
     if letter == "S":
-        return on_map(array.assign_coords(band=list(_CHANNELS.values())), place)
+        return on_map(array.assign_coords(band=[_CHANNELS[name] for name in names]), place)
     record = json.loads((folder / RECORD).read_text()) if (folder / RECORD).is_file() else {}
     check_version(folder, record)
     array.attrs = record.get("attrs", {}) | {key: config[key] for key in ("polarcase", "polartype") if key in config}
@@ -135,38 +136,22 @@ def _raw_planes(
     return [Plane(raw.read) for raw in stored], shape, like.dtype, attrs
 
 
-def _tiff_planes(files: list[Path], *_: Any) -> tuple[list[Plane], Any, np.dtype, dict[str, Any]]:
+def _tiff_planes(files: list[Path], request: Request) -> tuple[list[Plane], Any, np.dtype, dict[str, Any]]:
+    import rasterio
+
     from spdflow.io.formats import geotiff
 
-    maps = [geotiff.read(file, Request()) for file in files]
-    if odd := [
-        file for file, plane in zip(files, maps, strict=True) if plane.shape != maps[0].shape or plane.ndim != 2
-    ]:
-        raise SpdflowError(f"{odd[0]} should be one band of {maps[0].shape[0]}×{maps[0].shape[1]} pixels.")
-    return (
-        [Plane(functools.partial(_tiff_plane, geotiff.read_box, f)) for f in files],
-        maps[0].shape,
-        maps[0].dtype,
-        maps[0].attrs,
-    )
+    planes, maps = [], [geotiff.read(file, Request()) for file in files]
+    for path, image in zip(files, maps, strict=True):
+        if image.shape != maps[0].shape or image.ndim != 2:
+            raise SpdflowError(f"{path} should be one band of {maps[0].shape[0]}×{maps[0].shape[1]} pixels.")
+        with rasterio.open(path, driver="GTiff") as file:
+            planes.append(Plane(functools.partial(geotiff.read_band, geotiff.values_of(path, file, request)[0], 0)))
+    return planes, maps[0].shape, maps[0].dtype, maps[0].attrs
 
 
-def _tiff_plane(read_box: Any, path: Path, region: Any) -> np.ndarray:
-    return read_box(path, None, (*region, slice(0, 1)))[..., 0]
-
-
-def _scaled(plane: Plane, band: Any) -> Plane:
-    """With the scale, offset and no-data value that a .dim file gives a band."""
-    if band is None:
-        return plane
-    if band.findtext("LOG10_SCALED", "false").strip() == "true":
-        raise SpdflowError(
-            f"The band {band.findtext('BAND_NAME')} is stored as a logarithm. Export it from SNAP unscaled."
-        )
-    nodata = float(band.findtext("NO_DATA_VALUE", "nan")) if band.findtext("NO_DATA_VALUE_USED") == "true" else math.nan
-    scale, shift = float(band.findtext("SCALING_FACTOR", "1")), float(band.findtext("SCALING_OFFSET", "0"))
-    # SNAP's usual no-data value is 0, which an off-diagonal element may well be.
-    return Plane(plane.read, scale, shift, math.nan if nodata == shift == 0 else nodata)
+def _is_valid(mask: RawFile, region: Region) -> np.ndarray:
+    return mask.read(region) != 0
 
 
 def foreign_files(folder: Path) -> list[str] | None:
@@ -185,7 +170,7 @@ def write(obj: Labeled, folder: Path, writer: Writer) -> None:
             "A path with no extension is a PolSARpro folder, which holds complex matrices. Add one, such as .zarr."
         )
     axes, n, data = image_axes(field, "A PolSARpro folder"), packing_of(field).n, lazy(field)
-    fields = envi_header.georeference_fields(transform_of(field, *(field.dims[axis] for axis in axes)), crs_of(field))
+    fields = envi_header.georeference_fields(field, *(field.dims[axis] for axis in axes))
     fields |= {"data ignore value": field.attrs["nodata"]} if "nodata" in field.attrs else {}
     letter = kind_of(field).letter
     files = [
@@ -210,7 +195,7 @@ def write(obj: Labeled, folder: Path, writer: Writer) -> None:
     (folder / "config.txt").write_text(
         "---------\n".join(f"{key}\n{value}\n" for key, value in config.items()), "utf-8"
     )
-    attrs = {key: value for key, value in plain(field.attrs).items() if key not in ("transform", "crs", "nodata")}
+    attrs = {key: value for key, value in plain(field.attrs).items() if key not in PLACE_AND_NODATA}
     listed = sorted({path.name for path in folder.iterdir()} - {RECORD})
     (folder / RECORD).write_text(
         json.dumps({"format_version": FORMAT_VERSION, "files": listed, "attrs": attrs}, indent=1)

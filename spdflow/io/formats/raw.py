@@ -2,7 +2,7 @@
 
 import functools
 import gzip
-import math
+import itertools
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from spdflow.blocks.reduction import Region
 from spdflow.errors import MissingFileError, SpdflowError
@@ -28,19 +27,32 @@ class RawFile:
     dtype: np.dtype
     offset: int = 0
     axes: tuple[int, ...] | None = None
+    gaps: tuple[int, ...] = ()  # Further bytes with each step along the file's first axes.
+
+    @property
+    def strides(self) -> list[int]:
+        """In the file's order, after the size of the whole."""
+        steps = [self.dtype.itemsize]
+        for n, gap in reversed(list(itertools.zip_longest(self._in_file(self.shape), self.gaps, fillvalue=0))):
+            steps[0] += gap
+            steps.insert(0, steps[0] * n)
+        return steps
 
     @property
     def end(self) -> int:
-        return self.offset + math.prod(self.shape) * self.dtype.itemsize
+        return self.offset + self.strides[0] - sum(self.gaps)
 
     def _in_file(self, items: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(items[axis] for axis in self.axes or range(len(self.shape)))
 
-    def check(self, exact: bool = False) -> None:
+    def check(self, exact: bool | None = None) -> None:
+        """Whether the size must be `exact` or only nearly so. By default anything may follow the array."""
         if not self.path.is_file():
             raise MissingFileError(f"{self.path} is missing. It should hold {self.end:,} bytes.")
         size = self.path.stat().st_size
-        if size < self.end or (exact and size > self.end):
+        # Padding is usual. Enough for one more line, column or band is not padding.
+        spare = 0 if exact else sum(self.gaps) + self.strides[0] // max(*self.shape, 1) - 1
+        if size < self.end or (exact is not None and size > self.end + spare):
             raise SpdflowError(
                 f"{self.path} has {size} bytes, but {'×'.join(map(str, self.shape))} values of {self.dtype.name} "
                 f"need {self.end}. It is {'cut short' if size < self.end else 'too long'}, or its header is wrong."
@@ -49,9 +61,10 @@ class RawFile:
     def read(self, region: Region) -> np.ndarray:
         """A view: the caller copies it."""
         if self.path.suffix.lower() == ".gz":
-            stored = np.ndarray(self._in_file(self.shape), self.dtype, whole(_inflated, self.path), self.offset)
+            content = whole(_inflated, self.path)
         else:
-            stored = np.memmap(self.path, self.dtype, "r", self.offset, self._in_file(self.shape))
+            content = np.memmap(self.path, np.uint8, "r")
+        stored = np.ndarray(self._in_file(self.shape), self.dtype, content, self.offset, self.strides[1:])
         return stored[self._in_file(region)].transpose(np.argsort(self._in_file(range(len(region)))))
 
     def read_copy(self, region: Region) -> np.ndarray:
@@ -69,7 +82,7 @@ class RawFile:
         block = np.ascontiguousarray(block.transpose(self._in_file(range(block.ndim))), self.dtype)
         shape, corner = self._in_file(self.shape), self._in_file([part.start for part in region])
         outer = max((axis for axis, n in enumerate(shape) if block.shape[axis] < n), default=0)
-        strides = [math.prod(shape[axis + 1 :]) * self.dtype.itemsize for axis in range(len(shape))]
+        strides = self.strides[1:]
         starts = np.tensordot(np.array(strides[:outer], np.int64), np.indices(block.shape[:outer]), 1).ravel()
         starts += self.offset + int(np.dot(strides, corner))
         with self.path.open("r+b") as file:
@@ -77,28 +90,6 @@ class RawFile:
                 file.seek(start)
                 file.write(run.data)
         return [self.path]
-
-
-@dataclass(frozen=True)
-class Plane:
-    """One of a pixel's values: a function that reads it, and the scale and offset to apply."""
-
-    read: Callable[[Region], np.ndarray]
-    scale: float = 1.0
-    shift: float = 0.0
-    nodata: float = math.nan  # As stored. It becomes NaN.
-
-
-def read_planes(planes: Sequence[Plane], dtype: DTypeLike, region: Region) -> np.ndarray:
-    """Planes side by side on a last axis."""
-    chosen = planes[region[-1]]
-    block = np.empty((*(part.stop - part.start for part in region[:-1]), len(chosen)), dtype)
-    for e, plane in enumerate(chosen):
-        values = plane.read(region[:-1])
-        if not math.isnan(plane.nodata):
-            values = np.where(values == plane.nodata, np.nan, values)
-        block[..., e] = values if (plane.scale, plane.shift) == (1, 0) else values * plane.scale + plane.shift
-    return block
 
 
 def write_planes(files: Sequence[RawFile], region: Region, block: np.ndarray) -> list[Path]:

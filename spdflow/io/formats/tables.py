@@ -15,7 +15,12 @@ _LARGEST = 2**25
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?nan", re.IGNORECASE)
 _BLANKS = ("", "na", "n/a", "#n/a", "null", "-")
 _WAVELENGTH = re.compile(r"wave|wl\b|wvl|lambda|λ", re.IGNORECASE)
-_UNIT = re.compile(r"(?<![a-z])(nm|nanomet|[µμu]m|micro|cm-1|wavenumber)", re.IGNORECASE)
+_PERCENT = re.compile(r"%|percent", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[1-9]\d?[.,]\d{3}")
+_UNIT = re.compile(
+    r"(?<![a-z])(cm\^?-1|1/cm|wavenumber|(nano|micro|milli|centi)met|micron|[aå]ngstr|([nµμumc]m|å|[tgm]hz)\b)",
+    re.IGNORECASE,
+)
 
 
 def _lines(path: Path) -> list[tuple[int, list[str]]]:
@@ -29,7 +34,8 @@ def _lines(path: Path) -> list[tuple[int, list[str]]]:
     # The rows of numbers decide the separator: a title or a header may hold any character.
     data = [line.strip() for line in lines if re.match(r"""[\s"',;]*[+-]?([.\d]|nan\b)""", line, re.IGNORECASE)]
     separator = next((s for s in ";\t" if any(s in line for line in data)), None)
-    separator = separator or ("," if any("," in line for line in data) else " ")
+    is_spaced = any(re.fullmatch(r"\S*\d +[+-]?\d[-+,\deE ]*", line) for line in data)  # With decimal commas.
+    separator = separator or ("," if any("," in line for line in data) and not is_spaced else " ")
     rows = (
         next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
         for line in (map(str.strip, lines) if separator == " " else lines)
@@ -72,6 +78,12 @@ def _table(path: Path) -> tuple[list[str], np.ndarray]:
             "Use one decimal mark, and no thousands separator."
         )
     padded = [[*row, *[""] * (width - len(row))] for _, row in body]
+    for column in zip(*padded, strict=True):
+        marked, whole = [c for c in column if "," in c or "." in c], [int(c) for c in column if c.isdigit()]
+        if marked and all(map(_THOUSANDS.fullmatch, marked)) and 100 <= max(whole, default=0) < 1000:
+            raise SpdflowError(
+                f"{path} has {marked[0]} beside {max(whole)}. If that is a thousands separator, remove it."
+            )
     numbers = np.array(
         [[np.nan if cell.lower() in _BLANKS else float(cell.replace(",", ".")) for cell in row] for row in padded]
     )
@@ -89,9 +101,20 @@ def read_numbers(path: Path) -> np.ndarray:
     return _table(path)[1]
 
 
-def read(path: Path, _: Request) -> xr.DataArray:
+def read(path: Path, request: Request) -> xr.DataArray:
     """Spectra: wavelengths and then a column for each, or one column or row of values alone."""
     header, numbers = _table(path)
+    numbers[np.abs(numbers) > 1e30] = np.nan  # USGS marks a deleted channel with -1.23e34.
+    text = path.read_text("utf-8-sig", errors="replace")
+    stated = {key.lower(): value.strip() for key, value in re.findall(r"(?im)^\s*(name|[xy] units)\s*:(.*)", text)}
+    if "x units" in stated and numbers.shape[1] == 2:  # ECOSTRESS and ASTER.
+        header = [f"wavelength {stated['x units']}", stated.get("name", "")]
+    for column, name in enumerate(header):
+        if column == len(header) - 1 and "y units" in stated:
+            name = stated["y units"]
+        if _PERCENT.search(name) and re.match(r"(?i)\W*(refl|emiss|transm|absor|r\b|%|percent)", name):
+            numbers[:, column] /= 100
+            request.applied.add("percent, as a fraction")
     if numbers.shape[1] == 1 and _WAVELENGTH.match(header[0]):
         raise SpdflowError(f"{path} has wavelengths, but no column of values.")
     if 1 in numbers.shape:

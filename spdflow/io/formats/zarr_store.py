@@ -19,7 +19,8 @@ from spdflow.blocks.budget import regular
 from spdflow.blocks.journal import State
 from spdflow.blocks.reduction import Region, reduce
 from spdflow.errors import SpdflowError
-from spdflow.io.formats.datasets import as_dataset, from_dataset
+from spdflow.io.formats.datasets import as_dataset, from_groups
+from spdflow.io.formats.unnamed import chosen
 from spdflow.io.sources import Request, file_system, is_remote, reading
 from spdflow.io.writing import Writer, check_version
 from spdflow.model.types import Labeled
@@ -100,14 +101,28 @@ def read(location: Any, request: Request) -> Labeled:
     location = _whole(location)
     record, store = _record_of(location), _store(location, True)
     check_version(location, record or {})
-    options: dict[str, Any] = {"chunks": None, "cache": False, "decode_timedelta": False, "consolidated": bool(record)}
+    options: dict[str, Any] = {"engine": "zarr", "chunks": None, "cache": False, "decode_cf": False}
+    if record:
+        dataset = xr.open_dataset(cast(Any, _Complete(store)), consolidated=True, **options)
+        return from_groups({"/": dataset}, location, request)
     try:
-        dataset = xr.open_dataset(cast(Any, _Complete(store) if record else store), engine="zarr", **options)
+        node = zarr.open(store, mode="r")
     except FileNotFoundError as error:
-        if record:
-            raise
-        raise SpdflowError(f"{location} is not a Zarr group, or it was never finished.") from error
-    return from_dataset(dataset, location, request)
+        raise SpdflowError(f"{location} is not a Zarr store, or it was never finished.") from error
+    members = [("", node)] if isinstance(node, zarr.Array) else node.members(max_depth=None)
+    arrays = {name: array for name, array in members if isinstance(array, zarr.Array)}
+    if isinstance(node, zarr.Group) and all(_dims(array) or not array.ndim for array in arrays.values()):
+        return from_groups(xr.open_groups(store, consolidated=False, **options), location, request)
+    array = arrays[chosen({name: array.shape for name, array in arrays.items()}, location, request)]
+    dims = _dims(array) or [f"phony_dim_{axis}" for axis in range(array.ndim)]
+    attrs = {key: value for key, value in array.attrs.items() if key not in ("_ARRAY_DIMENSIONS", "_FillValue")}
+    bare = xr.Variable(dims, da.from_array(array, array.chunks), attrs, {"chunks": array.chunks})
+    return from_groups({"/": xr.Dataset({"__bare": bare})}, location, request)
+
+
+def _dims(array: zarr.Array) -> list[str] | None:
+    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+    return list(cast(list[str], names)) if names and all(cast(list[str], names)) else None
 
 
 def write(obj: Labeled, location: Any, writer: Writer) -> None:

@@ -1,0 +1,99 @@
+"""SNAP's products. Its DIMAP text names and scales the bands of a .dim, and of a GeoTIFF, which embeds that text."""
+
+import functools
+import math
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import pyproj
+import xarray as xr
+
+from spdflow.errors import MissingFileError, SpdflowError
+from spdflow.io.formats import envi_header
+from spdflow.io.formats.planes import Plane, Planes
+from spdflow.io.sources import Request
+from spdflow.model.channels import CHANNELS, channel_attrs
+from spdflow.model.placement import on_map
+
+
+def read(path: Path, request: Request) -> xr.DataArray:
+    path = path.with_suffix(".dim") if path.is_dir() else path
+    root, folder = ElementTree.parse(path).getroot(), path.with_suffix(".data")
+    files = {file.stem.lower(): file for file in folder.iterdir() if file.suffix.lower() == ".img"}
+    planes, raws, place = {}, [], dict[str, Any]()
+    for name in (name for name, band in _bands(root).items() if not _is(band, "VIRTUAL_BAND")):
+        if name.lower() not in files or not (header_path := envi_header.header_beside(files[name.lower()])):
+            raise MissingFileError(f"{folder / name}.img or its header is missing.")
+        header = envi_header.read_header(header_path)
+        raw = envi_header.raw_file(header_path, header, files[name.lower()])
+        raws.append(raw := replace(raw, shape=raw.shape[:2], axes=None))
+        raw.check(exact=True)
+        planes[name], place = Plane(raw.read), place or _place(root) or envi_header.georeference(header)
+    if len({raw.shape for raw in raws}) != 1:
+        raise SpdflowError(f"{path} has no stored bands of one size. Resample it in SNAP.")
+    dtype, paths = np.result_type(*(raw.dtype for raw in raws)), [path, folder, *(raw.path for raw in raws)]
+    return on_map(product(root, Planes(planes, raws[0].shape, dtype, paths), request), place)
+
+
+def embedded_in(tiff: Path) -> ElementTree.Element | None:
+    import tifffile
+
+    with tifffile.TiffFile(tiff) as file:
+        text = file.pages.first.tags.valueof(65000)
+    return ElementTree.fromstring(text.strip()) if isinstance(text, str) and "<Dimap_Document" in text else None
+
+
+def stored_names(root: ElementTree.Element, count: int) -> list[str]:
+    """SNAP writes virtual bands to a GeoTIFF or not, as its version has it."""
+    bands = _bands(root)
+    return [name for name, band in bands.items() if len(bands) == count or not _is(band, "VIRTUAL_BAND")]
+
+
+def product(root: ElementTree.Element, planes: Planes, request: Request) -> xr.DataArray:
+    bands = _bands(root)
+    scaled = {name: _scaled(plane, bands[name], request) for name, plane in planes.named.items()}
+    nanometers = {name: float(bands[name].findtext("BAND_WAVELEN") or 0) for name in scaled}
+    if any(nanometers.values()) and request.variable is None:  # The others are flags and angles.
+        scaled = {name: plane for name, plane in scaled.items() if nanometers[name]}
+    array = replace(planes, named=scaled).assembled(request)
+    if "band" in array.dims and all(found := [nanometers.get(name) for name in array["band"].values]):
+        array.coords["wavelength"] = ("band", found, {"units": "nm"})
+    stated = (a.text for a in root.iter("MDATTR") if re.fullmatch(r"mds\d_tx_rx_polar", a.get("name", "")))
+    channels = list(dict.fromkeys(name for name in stated if name in CHANNELS))
+    return array.assign_attrs(channel_attrs(channels)) if array.sizes.get("element") == 4 else array
+
+
+def _bands(root: ElementTree.Element) -> dict[str, ElementTree.Element]:
+    return {band.findtext("BAND_NAME", ""): band for band in root.iter("Spectral_Band_Info")}
+
+
+def _is(band: ElementTree.Element, flag: str) -> bool:
+    return band.findtext(flag, "").strip() == "true"
+
+
+def _scaled(plane: Plane, band: ElementTree.Element, request: Request) -> Plane:
+    name = band.findtext("BAND_NAME")
+    if _is(band, "LOG10_SCALED"):
+        raise SpdflowError(f"The band {name} is stored as a logarithm. Export it from SNAP unscaled.")
+    nodata = request.missing(float(band.findtext("NO_DATA_VALUE", "nan")) if _is(band, "NO_DATA_VALUE_USED") else None)
+    scale, shift = float(band.findtext("SCALING_FACTOR", "1")), float(band.findtext("SCALING_OFFSET", "0"))
+    if (scale, shift) != (1, 0):
+        request.applied.add("the bands' scaling")
+    # SNAP's usual no-data value is 0, which an off-diagonal element may well be.
+    return Plane(plane.read, scale, shift, math.nan if nodata == shift == 0 else nodata)
+
+
+def _place(root: ElementTree.Element) -> dict[str, Any]:
+    """The bands' own headers give square pixels, whatever the true ones are."""
+    first = functools.partial(root.findtext, default="")
+    numbers, wkt = first(".//Geoposition/IMAGE_TO_MODEL_TRANSFORM"), first(".//Coordinate_Reference_System/WKT").strip()
+    if not numbers or not wkt:
+        return {}
+    a, d, b, e, c, f = map(float, numbers.split(","))
+    crs = pyproj.CRS.from_wkt(wkt)
+    is_wgs84 = crs.is_geographic and crs.name.startswith("WGS84")  # SNAP's spelling has no EPSG code.
+    return {"transform": [a, b, c, d, e, f], "crs": "EPSG:4326" if is_wgs84 else crs.to_wkt()}
