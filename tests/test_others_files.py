@@ -355,16 +355,18 @@ def test_what_is_saved_opens_the_same_or_was_refused(tmp_path_factory, suffix, d
         return
     back = spd.open(path, **{"order": "ants"} if (suffix, form) == (".nii", "diffusion") else {})
     if (suffix, form) == (".npy", "radar-coherency"):  # It becomes C3, with the same power.
-        return np.testing.assert_allclose(
-            back[..., [0, 5, 8]].sum("element"), array[..., [0, 5, 8]].sum("element"), 1e-3
-        )
+        np.testing.assert_allclose(back[..., [0, 5, 8]].sum("element"), array[..., [0, 5, 8]].sum("element"), 1e-3)
+        return
     expected = np.where(array.values == nodata, np.nan, array.values)
     if suffix == ".nii" and form != "diffusion":
         np.testing.assert_array_equal(np.squeeze(nib.load(path).dataobj), np.squeeze(expected))
     np.testing.assert_array_equal(np.squeeze(np.where(back == nodata_of(back), np.nan, back)), np.squeeze(expected))
+    if suffix in (".zarr", ".nc", ".tif") and dtype != "f2":
+        assert back.dtype == np.dtype(dtype).newbyteorder("=")
     if suffix not in (".npy", ".nii"):
         assert back.attrs.get("kind") == array.attrs.get("kind")
-    if grid and suffix in (".nc", ".tif", ".img") and not (suffix == ".nc" and "c" in dtype):
+    is_beyond_gdal = suffix == ".nc" and ("c" in dtype or rows == 1)
+    if grid and suffix in (".nc", ".tif", ".img") and not is_beyond_gdal:
         with rasterio.open(path) as file:
             assert file.transform.almost_equals(grid) or (
                 suffix == ".nc" and (file.transform * rasterio.Affine(1, 0, 0, 0, -1, rows)).almost_equals(grid)
@@ -375,4 +377,3 @@ def test_what_is_saved_opens_the_same_or_was_refused(tmp_path_factory, suffix, d
             assert np.array_equal(np.squeeze(seen), np.squeeze(array.values))
     if grid and suffix in (".zarr", ".nc"):
         assert place_in_gdal(back, path.with_name("b.tif"))[0].almost_equals(grid)
-    return None

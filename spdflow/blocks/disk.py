@@ -79,9 +79,9 @@ class _Patient(io.FileIO):
 
 
 @contextlib.contextmanager
-def for_library(path: Path) -> Iterator[io.FileIO]:
-    """A new file whose errors are raised at the end. GDAL hides those that come as it closes, and HDF5 crashes."""
-    file = _Patient(path, "w+")
+def for_library(path: Path, mode: str = "w+") -> Iterator[io.FileIO]:
+    """A file whose errors are raised at the end. GDAL hides those that come as it closes, and HDF5 crashes."""
+    file = _Patient(path, mode)
     try:
         yield file
     finally:

@@ -233,11 +233,12 @@ def for_gis(dataset: xr.Dataset) -> xr.Dataset:
     import pyproj
 
     a, b, c, d, e, f = transform
+    is_rotated = b or d  # Then the coordinates are no place on the map, and GDAL would believe them.
     crs = pyproj.CRS(crs_of(like)) if crs_of(like) else None
-    undo = {"dims": {name: dataset[name].dims for name in images}, "coords": {}}
+    undo: dict[str, dict[Hashable, Any]] = {"dims": {name: dataset[name].dims for name in images}, "coords": {}}
     for dim, axis, degrees in (x, "x", ("longitude", "degrees_east")), (y, "y", ("latitude", "degrees_north")):
         if dim in dataset.coords:
-            undo["coords"][dim] = [dataset[dim].values.tolist() if b or d else None, dict(dataset[dim].attrs)]
+            undo["coords"][dim] = [dataset[dim].values.tolist() if is_rotated else None, dict(dataset[dim].attrs)]
             words = (
                 degrees
                 if crs and crs.is_geographic
@@ -248,8 +249,7 @@ def for_gis(dataset: xr.Dataset) -> xr.Dataset:
                 "standard_name": words[0],
                 "units": words[1].replace("metre", "m"),
             }
-    # On a rotated grid the coordinates are no place on the map, and GDAL would believe them.
-    dataset = dataset.drop_vars([y, x] if b or d else [], errors="ignore")
+    dataset = dataset.drop_vars([y, x] if is_rotated else [], errors="ignore")
     wkt = crs.to_wkt() if crs else ""
     mapping = (crs.to_cf() if crs else {}) | {
         "spatial_ref": wkt,

@@ -20,6 +20,14 @@ from spdflow.model.types import Labeled
 
 _UNNAMED = "data"
 PACKED = "spdflow_attributes"  # Those that NetCDF cannot hold, as JSON.
+# How xarray is to open a file for `from_groups`. Its `decode_cf=False` does not reach into groups.
+UNDECODED: dict[str, Any] = {
+    "chunks": None,
+    "cache": False,
+    "mask_and_scale": False,
+    "decode_times": False,
+    "decode_timedelta": False,
+}
 
 
 def as_dataset(obj: Labeled) -> tuple[xr.Dataset, dict[str, Any]]:

@@ -40,12 +40,13 @@ def header_places(path: Path, draft: str) -> dict[Path, str | None]:
     data, usual = data_and_header(path)
     stem, files = data.stem.lower(), [file for file in data.parent.glob("*") if file.is_file()]
     short, long = ([f for f in files if f.name.lower() == f"{name}.hdr"] for name in (stem, data.name.lower()))
+    is_claimed = short and (long or not data.exists())  # X.hdr is there, and is not this output's.
     rivals = [
         file
         for file in files
         if stem in (file.stem.lower(), file.name.lower()) and file not in short
         and not (data.exists() and file.samefile(data))
-        and (file.suffix.lower() in DATA_SUFFIXES or file.name.lower() == stem or (short and (long or not data.exists())))
+        and (file.suffix.lower() in DATA_SUFFIXES or file.name.lower() == stem or is_claimed)
     ]  # fmt: skip
     if rivals and (path == usual or any(file.name.lower() == data.name.lower() for file in rivals)):
         raise OutputExistsError(f"The header of {data} would pass for that of {rivals[0].name}. Choose another name.")

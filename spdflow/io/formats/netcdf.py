@@ -4,37 +4,56 @@ import json
 from pathlib import Path
 from typing import Any
 
-import dask
+import h5netcdf
 import h5py
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks.disk import for_library
-from spdflow.io.formats import cf, zarr_store
-from spdflow.io.formats.datasets import PACKED, as_dataset, from_groups, holders
+from spdflow.blocks import disk
+from spdflow.io.formats import cf
+from spdflow.io.formats.datasets import PACKED, UNDECODED, as_dataset, from_groups, holders
+from spdflow.io.formats.raw import RawFile
 from spdflow.io.sources import Request
 from spdflow.io.writing import Writer
 from spdflow.model.types import Labeled
 
 
 def read(path: Path, request: Request) -> Labeled:
-    options: dict[str, Any] = {"chunks": None, "cache": False, "decode_cf": False}
     if not h5py.is_hdf5(path):
-        return from_groups({"/": xr.open_dataset(path, engine="scipy", **options)}, path, request)
-    return from_groups(xr.open_groups(path, engine="h5netcdf", phony_dims="sort", **options), path, request)
+        return from_groups({"/": xr.open_dataset(path, engine="scipy", **UNDECODED)}, path, request)
+    return from_groups(xr.open_groups(path, engine="h5netcdf", phony_dims="sort", **UNDECODED), path, request)
 
 
 def write(obj: Labeled, path: Path, writer: Writer) -> None:
-    """HDF5 takes one writer, so the workers fill a Zarr store, which is then copied a chunk at a time."""
-    zarr_store.write(obj, writer.scratch / "copy.zarr", writer)
-    dataset, record = as_dataset(zarr_store.read(writer.scratch / "copy.zarr", Request()))
+    """HDF5 takes one writer. So it only sets room aside for each array, which the workers then fill as raw bytes."""
+    dataset, record = as_dataset(obj)
+    for variable in dataset.variables.values():
+        if variable.dtype == np.float16:
+            variable.data = variable.data.astype(np.float32)
+    arrays = {name: v.copy(deep=False) for name, v in dataset.variables.items() if v.chunks}
     dataset = cf.for_gis(dataset)
-    for holder in holders(dataset):
-        holder.attrs = _packed(holder.attrs) if "GeoTransform" not in holder.attrs else holder.attrs
-    dataset.attrs["spdflow"] = json.dumps(record)
+    if not (layout := writer.scratch / "offsets.json").exists():
+        for holder in holders(dataset):
+            holder.attrs = _packed(holder.attrs) if "GeoTransform" not in holder.attrs else holder.attrs
+        offsets = _lay_out(dataset.assign_attrs(spdflow=json.dumps(record)), path, list(map(str, arrays)))
+        disk.flush_staged([path])
+        disk.record(layout, json.dumps(offsets))
+    offsets, writes = json.loads(layout.read_text()), []
+    for name, array in arrays.items():
+        axes = tuple(array.dims.index(dim) for dim in dataset[name].dims)
+        writes.append((array.data, RawFile(path, array.shape, array.dtype, offsets[name], axes).write))
+    writer.store(writes)
+
+
+def _lay_out(dataset: xr.Dataset, path: Path, lazy: list[str]) -> dict[str, int]:
+    """Write all but the values of the lazy variables, and say where each of those starts."""
     encoding = {name: {"_FillValue": None} for name, v in dataset.variables.items() if "_FillValue" not in v.attrs}
-    with dask.config.set(scheduler="synchronous"), for_library(path) as file:
-        dataset.to_netcdf(file, engine="h5netcdf", encoding=encoding)
+    with disk.for_library(path) as target, h5netcdf.File(target, "w") as file:
+        dataset.dump_to_store(xr.backends.H5NetCDFStore(file, mode="w"), encoding=encoding)
+    with disk.for_library(path, "r+") as target, h5py.File(target, "r+") as file:
+        for name in lazy:
+            file[name][(-1,) * file[name].ndim] = np.zeros((), file[name].dtype)
+        return {name: file[name].id.get_offset() for name in lazy}
 
 
 def _packed(attrs: dict[Any, Any]) -> dict[Any, Any]:

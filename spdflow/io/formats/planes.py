@@ -95,7 +95,8 @@ class Planes:
             for key, planes in cubes.items()
         }
         if request.variable is not None or (not scenes and len(self.named) == 1):
-            chosen = lookup({**scenes, **self.named}, request.take_variable() or next(iter(self.named)), "variable")
+            choices: dict[str, xr.DataArray | Plane] = {**scenes, **self.named}
+            chosen = lookup(choices, request.take_variable() or next(iter(self.named)), "variable")
             if isinstance(chosen, xr.DataArray):
                 return chosen
             band = self._stack({"": chosen}, "band", float_type(self.dtype), request)

@@ -1,6 +1,5 @@
 """SNAP's products. Its DIMAP text names and scales the bands of a .dim, and of a GeoTIFF, which embeds that text."""
 
-import functools
 import math
 import re
 from dataclasses import replace
@@ -89,8 +88,8 @@ def _scaled(plane: Plane, band: ElementTree.Element, request: Request) -> Plane:
 
 def _place(root: ElementTree.Element) -> dict[str, Any]:
     """The bands' own headers give square pixels, whatever the true ones are."""
-    first = functools.partial(root.findtext, default="")
-    numbers, wkt = first(".//Geoposition/IMAGE_TO_MODEL_TRANSFORM"), first(".//Coordinate_Reference_System/WKT").strip()
+    numbers = root.findtext(".//Geoposition/IMAGE_TO_MODEL_TRANSFORM", "")
+    wkt = root.findtext(".//Coordinate_Reference_System/WKT", "").strip()
     if not numbers or not wkt:
         return {}
     a, d, b, e, c, f = map(float, numbers.split(","))

@@ -19,7 +19,7 @@ from spdflow.blocks.budget import regular
 from spdflow.blocks.journal import State
 from spdflow.blocks.reduction import Region, reduce
 from spdflow.errors import SpdflowError
-from spdflow.io.formats.datasets import as_dataset, from_groups
+from spdflow.io.formats.datasets import UNDECODED, as_dataset, from_groups
 from spdflow.io.formats.unnamed import chosen
 from spdflow.io.sources import Request, file_system, is_remote, reading
 from spdflow.io.writing import Writer, check_version
@@ -101,7 +101,7 @@ def read(location: Any, request: Request) -> Labeled:
     location = _whole(location)
     record, store = _record_of(location), _store(location, True)
     check_version(location, record or {})
-    options: dict[str, Any] = {"engine": "zarr", "chunks": None, "cache": False, "decode_cf": False}
+    options = UNDECODED | {"engine": "zarr"}
     if record:
         dataset = xr.open_dataset(cast(Any, _Complete(store)), consolidated=True, **options)
         return from_groups({"/": dataset}, location, request)
