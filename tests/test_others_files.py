@@ -165,6 +165,31 @@ def test_cf_files_lie_where_they_say(tmp_path, name, form):
     np.testing.assert_array_equal(spd.open(tmp_path / "b.tif"), np.where(CUBE < 3, np.nan, CUBE / 2))
 
 
+def test_a_rotated_grid_that_xarray_saved_stays_rotated(tmp_path):
+    grid = GRID * rasterio.Affine.rotation(30)
+    on_map(xr.DataArray(CUBE, dims=("y", "x", "band")), {"transform": list(grid)[:6], "crs": "EPSG:32633"}).to_netcdf(
+        tmp_path / "a.nc"
+    )
+    assert place_in_gdal(spd.open(tmp_path / "a.nc"), tmp_path / "a.tif")[0].almost_equals(grid)
+
+
+def test_snaps_channels_in_netcdf_keep_their_zeros(tmp_path):
+    parts = {
+        name: (("y", "x"), CUBE[..., e].astype("f4") - 1, {"_FillValue": 0})
+        for e, name in enumerate(["i_IW1_VV", "q_IW1_VV", "i_IW1_VH", "q_IW1_VH"])
+    }
+    xr.Dataset(parts).to_netcdf(tmp_path / "a.nc")
+    assert np.array_equal(spd.open(tmp_path / "a.nc").sel(band="VV"), CUBE[..., 0] - 1 + 1j * (CUBE[..., 1] - 1))
+
+
+def test_a_masked_label_is_no_label(cli):
+    spd.save(spd.simulate.spectra((20, 20)), "cube.npy")
+    with rasterio.open("labels.tif", "w", "GTiff", 20, 20, 1, dtype="uint8") as file:
+        file.write(np.ones((1, 20, 20), "u1"))
+        file.write_mask(np.tile(np.arange(20) < 5, (20, 1)))
+    assert spd.shrinkage(spd.open("cube.npy"), by="labels.tif")["pixels"].values.tolist() == [100]
+
+
 def test_several_candidates_are_listed_and_one_is_chosen(cli):
     xr.Dataset({"radiance": cf_cube(), "reflectance": cf_cube() * 2}).to_netcdf("a.nc")
     scipy.io.savemat(
@@ -306,7 +331,10 @@ def test_emit_lies_where_its_pixels_were_seen(data, tmp_path):
     transform, _ = place_in_gdal(cube, tmp_path / "a.tif")
     centers = np.stack(transform * tuple(np.indices(cube.shape[:2])[::-1] + 0.5), axis=-1)
     assert np.nanmedian(abs(cube.values[..., :2] - centers)) < transform.a / 2
-    assert spd.open(path, variable="swath").shape == (200, 200, 11)
+    spd.save(swath := spd.open(path, variable="swath")[50:], tmp_path / "swath.tif")
+    with rasterio.open(tmp_path / "swath.tif") as file:
+        point = file.gcps[0][40]
+    assert (point.x, point.y) == pytest.approx(swath[int(point.row), int(point.col), :2].values)
 
 
 def test_neon_and_ecostress(data, tmp_path):

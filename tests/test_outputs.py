@@ -88,6 +88,14 @@ def test_a_folder_with_a_users_file_is_never_replaced(tmp_path, name, is_result)
     assert (tmp_path / name / "thesis.txt").read_text() == "three years"
 
 
+def test_a_log_in_the_inputs_folder_is_no_change_of_input(cli, tmp_path, monkeypatch):
+    spd.save(scene("C3"), "C3")
+    write = raw.RawFile.write
+    monkeypatch.setattr(raw.RawFile, "write", lambda *given: (tmp_path / "C3/nohup.out").touch() or write(*given))
+    cli("convert", "C3", "out.img")
+    assert np.array_equal(spd.open("out.img"), scene("C3"))
+
+
 def test_an_empty_folder_is_filled(tmp_path):
     (tmp_path / "out").mkdir()
     spd.save(scene("out"), tmp_path / "out")

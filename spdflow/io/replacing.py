@@ -33,9 +33,12 @@ def replace(root: Path, moves: Moves) -> None:
     flush(root.parent)
 
 
-def identity(path: Path) -> int | None:
-    """Goes with a file or a folder when it is moved."""
-    return path.stat().st_ino if path.exists() else None
+def identity(path: Path) -> str | None:
+    """Goes with a file or a folder when it is moved. Some file systems give every file the same inode."""
+    if not path.exists():
+        return None
+    files = filter(Path.is_file, path.iterdir()) if path.is_dir() else [path]
+    return f"{path.stat().st_ino} {max((file.stat().st_mtime_ns for file in files), default=0)}"
 
 
 def is_users_link(path: Path) -> bool:

@@ -7,7 +7,6 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import dask.array as da
@@ -88,7 +87,7 @@ def stamp(path: Any) -> tuple[object, ...] | None:
 
 
 def states_of(inputs: Iterable[str]) -> dict[str, str]:
-    """A digest for each input, which changes with any chunk of a store, or any file directly in another folder."""
+    """A digest for each input, which changes with a file, and with any chunk of a store."""
     states = {}
     for name in inputs:
         stamps: Iterable[object]
@@ -97,11 +96,8 @@ def states_of(inputs: Iterable[str]) -> dict[str, str]:
             stamps = sorted((key, found.get("ETag")) for key, found in listing.items())
         elif any(os.path.exists(f"{name}/{root}") for root in STORE_ROOTS):
             stamps = (_times(f"{folder}/{f}") for folder, _, files in sorted(os.walk(name)) for f in sorted(files))
-        elif not is_remote(name):
-            files = sorted(Path(name).iterdir()) if os.path.isdir(name) else [Path(name)]
-            stamps = (_times(file) for file in files if file.is_file())
-        else:
-            continue
+        else:  # Another folder may well hold a log. Its reader lists the files that count.
+            stamps = [_times(name)] if os.path.isfile(name) else []
         digest = hashlib.sha256()
         for each in stamps:
             digest.update(repr(each).encode())

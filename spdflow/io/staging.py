@@ -31,7 +31,7 @@ class Stage:
     def __init__(self, path: Any, format: Format | None, overwrite: bool, job: str | None = None) -> None:
         """A picture has no `format`. Without a `job`, nothing is kept for another try."""
         self.path, self.overwrite, self.is_resumable = path, overwrite, job is not None
-        self._format = format
+        self._format, self._is_new = format, False
         self._foreign_files = format.module.foreign_files if format and format.writes == "folder" else None
         self.root = self._root()
         self.folder = self.root / (job or uuid.uuid4().hex)
@@ -39,7 +39,9 @@ class Stage:
         self.inputs: Collection[str] = ()
 
     def _root(self) -> Path:
-        is_followed = replacing.is_users_link(self.path) and not (self._format and self._format.has_header)
+        # A header and its data find each other by name, which a link would change.
+        has_header = self._format == formats.ENVI or self.path.suffix.lower() == ".nhdr"
+        is_followed = replacing.is_users_link(self.path) and not has_header
         folder = Path(os.path.realpath(self.path.parent))
         is_named = self.path.name != ".." and not is_followed
         self.path = folder / self.path.name if is_named else Path(os.path.realpath(self.path))
@@ -73,6 +75,7 @@ class Stage:
         flush_tree(self.folder / "out")
         drafts = {draft.name: replacing.identity(draft) for draft in (self.folder / "out").iterdir()}
         record(self.folder / "ready", json.dumps(drafts))
+        self._is_new = True
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
@@ -156,13 +159,11 @@ class Stage:
     def publish(self) -> None:
         if not (self.folder / "ready").exists():
             self.mark_ready()
-        if self._lies_in(self.folder / "out") == {True} and True not in self._lies_in(self.path.parent):
-            drafts = sorted((self.folder / "out").iterdir())
+        drafts = sorted((out := self.folder / "out").iterdir())
+        if drafts and (self._is_new or True not in self._lies_in(self.path.parent)):
             self.check(drafts)
             places = formats.places(self._format, self.path, [draft.name for draft in drafts])
-            replacing.replace(
-                self.root, {at: self.folder / "out" / name if name else None for at, name in places.items()}
-            )
+            replacing.replace(self.root, {place: out / name if name else None for place, name in places.items()})
 
 
 def _is_within(inner: Path, outer: Path) -> bool:

@@ -96,13 +96,22 @@ def transform_of(array: Labeled, y: Hashable, x: Hashable) -> list[float] | None
     return (np.reshape(base, (2, 3)) @ crop).ravel().tolist()
 
 
-def gcps_of(array: Labeled, y: Hashable, x: Hashable) -> np.ndarray:
-    """Control points as rows of (row, column, x, y, z), on the pixels that an array now has."""
+def gcps_of(array: Labeled, y: Hashable, x: Hashable) -> tuple[np.ndarray, str | None]:
+    """Control points as rows of (row, column, x, y, z), on the pixels that an array now has, and their CRS.
+
+    A swath gets them from its pixels' latitudes and longitudes.
+    """
+    swath = {str(name).lower()[:3]: c for name, c in array.coords.items() if set(c.dims) == {y, x}}
+    if "gcps" not in array.attrs and {"lat", "lon"} <= swath.keys():
+        at = {dim: np.unique(np.linspace(0, array.sizes[dim] - 1, 15).astype(int)) for dim in (y, x)}
+        lon, lat = (swath[name].isel(at).transpose(y, x).values for name in ("lon", "lat"))
+        points = np.stack([*np.meshgrid(at[y] + 0.5, at[x] + 0.5, indexing="ij"), lon, lat, 0 * lat], axis=-1)
+        return points[(abs(lat) <= 90) & (abs(lon) <= 360)], "EPSG:4326"
     points = np.array(array.attrs.get("gcps", []), float).reshape(-1, 5)
     for axis, dim in enumerate((y, x) if points.size else ()):
         first, stride = _kept(array, dim, 0.5, 1.0)
         points[:, axis] = (points[:, axis] - first - 0.5) / stride + 0.5
-    return points
+    return points, array.attrs.get("gcp_crs")
 
 
 def length_unit(array: Labeled) -> str:

@@ -39,11 +39,6 @@ class Format(NamedTuple):
     sidecars: tuple[str, ...] = ()  # What other programs keep beside a file, and believe over it.
 
     @property
-    def has_header(self) -> bool:
-        """Whether it may be a header and a data file, which find each other by name."""
-        return any(suffix.endswith("hdr") for suffix in self.suffixes)
-
-    @property
     def module(self) -> FormatModule:
         """Imported on first use: GDAL and HDF5 are slow to load."""
         return cast(FormatModule, importlib.import_module(f"spdflow.io.formats.{self.module_name}"))

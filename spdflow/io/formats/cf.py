@@ -1,7 +1,6 @@
-"""The CF conventions: reading what other programs wrote by them, and placing our own NetCDF files for a GIS."""
+"""Other programs' NetCDF, HDF5 and Zarr, read by the CF conventions."""
 
 import functools
-import json
 import math
 import re
 from collections.abc import Hashable, Mapping
@@ -11,16 +10,15 @@ import numpy as np
 import xarray as xr
 
 from spdflow.blocks.reduction import Region
-from spdflow.errors import SpdflowError
-from spdflow.io.formats.planes import ELEMENT, Plane, Planes
+from spdflow.io.formats.cf_grid import FILL
+from spdflow.io.formats.planes import Plane, Planes, is_part
 from spdflow.io.formats.unnamed import by_shape, chosen
 from spdflow.io.sources import Request, lazy_array
-from spdflow.model.grids import VALUE_DIMS, is_known_dim, pixel_dims
-from spdflow.model.placement import crs_of, even_step, on_map, transform_of
-from spdflow.model.schema import float_type, nodata_of
+from spdflow.model.grids import is_known_dim
+from spdflow.model.placement import even_step, on_map
+from spdflow.model.schema import float_type, picked
 from spdflow.model.types import Labeled
 
-_MAPPING, _FILL = "spdflow_grid", "spdflow_fill"
 _SPECTRAL = re.compile(r"(\w*_)?(n?bands?|wavelengths?|wavenumbers?|wl|wvl|lambda|channels?|spectral)", re.IGNORECASE)
 _WAVELENGTH = re.compile(r"(\w*_)?(wavelengths?|wavenumbers?|wl|wvl|lambda)(_\w+)?", re.IGNORECASE)
 _AXES = {
@@ -35,7 +33,7 @@ def decoded(dataset: xr.Dataset, request: Request) -> xr.Dataset:
         attrs, fill = variable.attrs, variable.attrs.get("_FillValue")
         is_packed = {"scale_factor", "add_offset"} & attrs.keys()
         # We keep our own integers as they are. SNAP's fill value is 0, which an off-diagonal element may well be.
-        if (attrs.pop(_FILL, math.nan) == fill or (ELEMENT.fullmatch(str(name)) and fill == 0)) and not is_packed:
+        if (attrs.pop(FILL, math.nan) == fill or (is_part(str(name)) and fill == 0)) and not is_packed:
             del attrs["_FillValue"]
         if is_packed and name in dataset.data_vars:
             request.applied.add("CF's scale and offset")
@@ -53,17 +51,14 @@ def image_in(groups: Mapping[str, xr.Dataset], path: Any, request: Request) -> L
         if variable.dtype.kind in "biufc" and variable.ndim and (request.variable or name not in _attendants(group))
     }
     short = [str(name) for _, name in found.values()]
-    found = (
-        found
-        if len(set(short)) < len(short) or "/" in str(request.variable)
-        else dict(zip(short, found.values(), strict=True))
-    )
+    if len(set(short)) == len(short) and "/" not in str(request.variable):
+        found = dict(zip(short, found.values(), strict=True))
     arrays = {title: _with_coords(groups, key, name) for title, (key, name) in found.items()}
     maps = {title: _upright(array) for title, array in arrays.items() if array.ndim == 2}
     is_one_grid = len({array.shape for array in maps.values()}) == 1 and all(a.ndim < 3 for a in arrays.values())
-    if is_one_grid and sum(bool(ELEMENT.fullmatch(title)) for title in maps) >= 4:
+    if is_one_grid and any(is_part(title) and re.match(r"(?i).12_real|i_", title) for title in maps):
         planes = {title: Plane(_reader(array, request)) for title, array in maps.items()}
-        like = next(array for title, array in maps.items() if ELEMENT.fullmatch(title))
+        like = next(array for title, array in maps.items() if is_part(title))
         return on_map(Planes(planes, like.shape, like.dtype, [path]).assembled(request), _place(like)[1])
     if is_one_grid and len(maps) > 1 and request.variable is None:
         images = {title: _image(array, path, request) for title, array in maps.items()}
@@ -117,6 +112,8 @@ def _place(array: xr.DataArray) -> tuple[dict[Hashable, Any], dict[str, Any]]:
     """Coordinates in the unit of the CRS, and the attributes `crs` and `transform`."""
     import pyproj
 
+    if {"crs", "transform"} <= array.attrs.keys():  # As `open` gives them.
+        return {}, picked(array, ("crs", "transform"))
     y, x = _axis(array, "y"), _axis(array, "x")
     mapping = array["spatial_ref"].attrs if "spatial_ref" in array.coords else {}
     crs = array.attrs.get("crs") or mapping.get("crs_wkt") or mapping.get("spatial_ref")
@@ -170,7 +167,7 @@ def _with_bands(array: xr.DataArray) -> xr.DataArray:
 def _image(array: xr.DataArray, path: Any, request: Request) -> xr.DataArray:
     stored = array.encoding.get("chunks") or array.encoding.get("chunksizes")
     order = list(array.dims)
-    if all(str(dim).startswith("phony_dim") for dim in order):
+    if all(re.fullmatch(r"(phony_)?dim_\d+", str(dim)) for dim in order) and not array.coords:
         return by_shape(_reader(array, request), array.shape, _dtype(array), path, request, stored)
     array = _upright(_with_bands(array))
     rest = iter([dim for dim in order if dim not in array.dims])
@@ -192,9 +189,8 @@ def _valid_range(array: xr.DataArray) -> tuple[float, float] | None:
     is_stored = not is_integer or all(np.asarray(v).dtype.kind in "iu" for v in given if v is not None)
     ends = np.array([end if v is None else v for v, end in zip(given, (-math.inf, math.inf), strict=True)], float)
     if is_stored:  # Half a step keeps rounding from losing the ends.
-        ends = (ends + np.array([-0.5, 0.5]) * is_integer) * encoding.get("scale_factor", 1) + encoding.get(
-            "add_offset", 0
-        )
+        ends += np.array([-0.5, 0.5]) * is_integer
+        ends = ends * encoding.get("scale_factor", 1) + encoding.get("add_offset", 0)
     return float(ends.min()), float(ends.max())
 
 
@@ -211,72 +207,3 @@ def _reader(array: xr.DataArray, request: Request) -> functools.partial[np.ndarr
 def read_variable(variable: xr.Variable, limits: tuple[float, float] | None, region: Region) -> np.ndarray:
     values = variable[region].compute(scheduler="synchronous").values
     return values if limits is None else np.where((values < limits[0]) | (values > limits[1]), np.nan, values)
-
-
-def for_gis(dataset: xr.Dataset) -> xr.Dataset:
-    """With fill values, a grid mapping, and the rows and columns last, where GDAL looks for them."""
-    images = [name for name, v in dataset.data_vars.items() if v.chunks and "class" not in v.dims]
-    for name in images:
-        array, attrs = dataset[name], dataset.variables[name].attrs
-        is_labels = array.dtype.kind == "u" and not set(array.dims) & set(VALUE_DIMS) and "flag_values" not in attrs
-        fill = 0 if is_labels and name == "labels" else nodata_of(array)
-        if array.dtype.kind == "f" or (
-            array.dtype.kind in "iu" and np.iinfo(array.dtype).min <= fill <= np.iinfo(array.dtype).max
-        ):
-            attrs |= dict.fromkeys(["_FillValue", _FILL], array.dtype.type(fill))
-    if not images or len(dims := pixel_dims(like := dataset[images[0]])) < 2:
-        return dataset
-    like, (y, x) = like.assign_attrs(dataset.attrs | like.attrs), ("y", "x") if {"y", "x"} <= set(dims) else dims[-2:]
-    is_even = all(like.sizes[dim] == 1 or even_step(like[dim].values) for dim in (y, x))
-    if not is_even or not (transform := transform_of(like, y, x)):
-        return dataset
-    import pyproj
-
-    a, b, c, d, e, f = transform
-    is_rotated = b or d  # Then the coordinates are no place on the map, and GDAL would believe them.
-    crs = pyproj.CRS(crs_of(like)) if crs_of(like) else None
-    undo: dict[str, dict[Hashable, Any]] = {"dims": {name: dataset[name].dims for name in images}, "coords": {}}
-    for dim, axis, degrees in (x, "x", ("longitude", "degrees_east")), (y, "y", ("latitude", "degrees_north")):
-        if dim in dataset.coords:
-            undo["coords"][dim] = [dataset[dim].values.tolist() if is_rotated else None, dict(dataset[dim].attrs)]
-            words = (
-                degrees
-                if crs and crs.is_geographic
-                else (f"projection_{axis}_coordinate", crs.axis_info[0].unit_name if crs else "1")
-            )
-            dataset[dim].attrs |= {
-                "axis": axis.upper(),
-                "standard_name": words[0],
-                "units": words[1].replace("metre", "m"),
-            }
-    dataset = dataset.drop_vars([y, x] if is_rotated else [], errors="ignore")
-    wkt = crs.to_wkt() if crs else ""
-    mapping = (crs.to_cf() if crs else {}) | {
-        "spatial_ref": wkt,
-        "GeoTransform": f"{c!r} {a!r} {b!r} {f!r} {d!r} {e!r}",
-        "undo": json.dumps(undo),
-    }
-    placed = {
-        n: dataset[n].transpose(..., y, x).assign_attrs(grid_mapping=_MAPPING).variable
-        for n in images
-        if {y, x} <= set(dataset[n].dims)
-    }
-    return dataset.assign(placed).assign_coords({_MAPPING: ((), 0, mapping)}).assign_attrs(Conventions="CF-1.8")
-
-
-def without_gis(dataset: xr.Dataset) -> xr.Dataset:
-    """Undo `for_gis`."""
-    if _MAPPING not in dataset.variables:
-        return dataset
-    undo, dataset = json.loads(dataset[_MAPPING].attrs["undo"]), dataset.drop_vars(_MAPPING)
-    dataset.attrs.pop("Conventions", None)
-    for dim, (values, attrs) in undo["coords"].items():
-        if dim in dataset.dims and values and len(values) != dataset.sizes[dim]:
-            raise SpdflowError("This rotated grid was cut by a program that did not move it, so its place is unknown.")
-        if dim in dataset.dims:
-            dataset = dataset.assign_coords({dim: (dim, values or dataset[dim].values, attrs)})
-    for name, array in dataset.data_vars.items():
-        dataset.variables[name].attrs.pop("grid_mapping", None)
-        if set(dims := undo["dims"].get(name, ())) == set(array.dims):
-            dataset = dataset.assign({name: array.variable.transpose(*dims)})
-    return dataset

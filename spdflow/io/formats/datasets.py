@@ -12,6 +12,7 @@ import xarray as xr
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError, lookup
 from spdflow.io.formats import cf
+from spdflow.io.formats.cf_grid import without_gis
 from spdflow.io.sources import Request, lazy_array
 from spdflow.io.writing import FORMAT_VERSION, check_version, plain
 from spdflow.model.grids import VALUE_DIMS, lazy
@@ -69,7 +70,7 @@ def as_dataset(obj: Labeled) -> tuple[xr.Dataset, dict[str, Any]]:
 def from_groups(groups: Mapping[str, xr.Dataset], path: Any, request: Request) -> Labeled:
     """Open groups, not yet decoded, made lazy. Another program may have written them, or saved ours with changes."""
     groups = {key: cf.decoded(group, request) for key, group in groups.items()}
-    dataset = groups["/"] = cf.without_gis(groups["/"])
+    dataset = groups["/"] = without_gis(groups["/"])
     record = record_of(dataset, "spdflow")
     check_version(path, record)
     dataset.attrs.pop("spdflow", None)

@@ -136,13 +136,12 @@ def _is_placeholder(info: list[str]) -> bool:
 def georeference_fields(array: xr.DataArray, y: Hashable, x: Hashable) -> dict[str, Any]:
     transform, crs = transform_of(array, y, x), crs_of(array)
     if transform is None:
-        if not (points := gcps_of(array, y, x)).size or "gcp_crs" not in array.attrs:
+        points, crs = gcps_of(array, y, x)
+        if not points.size or crs is None:
             return {}
         import pyproj
 
-        lat, lon = pyproj.Transformer.from_crs(array.attrs["gcp_crs"], 4326, always_xy=True).transform(*points.T[2:4])[
-            ::-1
-        ]
+        lat, lon = pyproj.Transformer.from_crs(crs, 4326, always_xy=True).transform(*points.T[2:4])[::-1]
         return {"geo points": np.stack([points[:, 1] + 1, points[:, 0] + 1, lat, lon], axis=1).ravel().tolist()}
     import rasterio
 

@@ -131,9 +131,10 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
         "tiled": True, "blockxsize": _TILE, "blockysize": _TILE, "interleave": "band", "bigtiff": "if_safer",
         "compress": "deflate", "zlevel": 1, "photometric": "palette" if is_labels else "minisblack",
     }  # fmt: skip
-    if points := gcps_of(array, array.dims[rows], array.dims[columns]).tolist():
-        gcps = [GroundControlPoint(*point, id=str(i)) for i, point in enumerate(points, 1)]
-        profile |= {"gcps": gcps, "crs": array.attrs.get("gcp_crs", rasterio.CRS())}
+    points, crs = gcps_of(array, array.dims[rows], array.dims[columns])
+    if points.size and transform is None:
+        gcps = [GroundControlPoint(*point, id=str(i)) for i, point in enumerate(points.tolist(), 1)]
+        profile |= {"gcps": gcps, "crs": crs or rasterio.CRS()}
     with (
         for_library(path) as target,
         rasterio.Env(GDAL_CACHEMAX=2**26),

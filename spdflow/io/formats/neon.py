@@ -41,4 +41,6 @@ def read(path: Path, request: Request) -> xr.DataArray:
         place = envi_header.georeference(
             {"map info": [part.strip() for part in text(system["Map_Info"][()]).split(",")]}
         )
-        return on_map(array, place | {"crs": f"EPSG:{text(system['EPSG Code'][()])}"})
+        if "EPSG Code" in system:
+            place["crs"] = f"EPSG:{text(system['EPSG Code'][()])}"
+        return on_map(array, place)

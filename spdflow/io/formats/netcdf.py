@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from spdflow.blocks import disk
-from spdflow.io.formats import cf
+from spdflow.io.formats.cf_grid import for_gis
 from spdflow.io.formats.datasets import PACKED, UNDECODED, as_dataset, from_groups, holders
 from spdflow.io.formats.raw import RawFile
 from spdflow.io.sources import Request
@@ -31,7 +31,7 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
         if variable.dtype == np.float16:
             variable.data = variable.data.astype(np.float32)
     arrays = {name: v.copy(deep=False) for name, v in dataset.variables.items() if v.chunks}
-    dataset = cf.for_gis(dataset)
+    dataset = for_gis(dataset)
     if not (layout := writer.scratch / "offsets.json").exists():
         for holder in holders(dataset):
             holder.attrs = _packed(holder.attrs) if "GeoTransform" not in holder.attrs else holder.attrs

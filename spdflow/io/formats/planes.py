@@ -24,10 +24,15 @@ from spdflow.model.grids import on_grid
 from spdflow.model.schema import BY_LETTER, element_names, float_type
 
 Read = Callable[[Region], np.ndarray]
-ELEMENT = re.compile(
-    r"([CT])(\d\d(?:_real|_imag)?)(_.+)?", re.IGNORECASE
+_ELEMENT = re.compile(
+    r"([CT])([1-9][1-9](?:_real|_imag)?)(_.+)?", re.IGNORECASE
 )  # The last part tells a stack's scenes apart.
 _IN_PHASE = re.compile(rf"i_(?:\w+?_)?({'|'.join(CHANNELS)})(_.+)?")
+
+
+def is_part(name: str) -> bool:
+    """Whether SNAP would name an element of a matrix so, or half of a complex channel."""
+    return bool(_ELEMENT.fullmatch(name) or _IN_PHASE.fullmatch(re.sub("^q_", "i_", name)))
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,7 @@ class Planes:
         fields: dict[str, dict[str, Plane]] = defaultdict(dict)
         cubes: dict[str, dict[str, Plane]] = defaultdict(dict)
         for name, plane in self.named.items():
-            if match := ELEMENT.fullmatch(name):
+            if match := _ELEMENT.fullmatch(name):
                 fields[match[1].upper() + (match[3] or "")][match[2].lower()] = plane
             elif (match := _IN_PHASE.fullmatch(name)) and (q := self.named.get(f"q{name[1:]}")):
                 cubes[name.replace(f"_{match[1]}", "", 1)][match[1]] = Plane(functools.partial(_complex, plane, q))

@@ -92,6 +92,7 @@ def read(path: Path, request: Request) -> xr.DataArray:
 
     dim, dtype = "band" if letter == "S" else "element", np.result_type(dtype.newbyteorder("="), np.float32)
     sizes = {"y": shape[0], "x": shape[1], dim: len(names)}
+    described = [f for f in sorted(folder.iterdir()) if f.name.lower().endswith((".hdr", "config.txt", RECORD, _MASK))]
     reader: Read = functools.partial(read_planes, planes, dtype)
     for mask in (RawFile(f, shape, np.dtype("<f4")) for f in folder.iterdir() if f.name.lower() == _MASK):
         if mask.path.stat().st_size != mask.end:
@@ -99,7 +100,7 @@ def read(path: Path, request: Request) -> xr.DataArray:
             continue
         reader = functools.partial(read_masked, reader, functools.partial(_is_valid, mask))
         request.applied.add(mask.path.name)
-    array = lazy_array(reader, sizes, dtype, [folder, *found], request.chunks)
+    array = lazy_array(reader, sizes, dtype, [folder, *found, *described], request.chunks)
     if letter == "S":
         return on_map(array.assign_coords(band=[_CHANNELS[name] for name in names]), place)
     record = json.loads((folder / RECORD).read_text()) if (folder / RECORD).is_file() else {}

@@ -34,7 +34,10 @@ def read(path: Path, request: Request) -> xr.DataArray:
         planes[name], place = Plane(raw.read), place or _place(root) or envi_header.georeference(header)
     if len({raw.shape for raw in raws}) != 1:
         raise SpdflowError(f"{path} has no stored bands of one size. Resample it in SNAP.")
-    dtype, paths = np.result_type(*(raw.dtype for raw in raws)), [path, folder, *(raw.path for raw in raws)]
+    dtype, paths = (
+        np.result_type(*(raw.dtype for raw in raws)),
+        [path, folder, *(raw.path for raw in raws), *folder.glob("*.hdr")],
+    )
     return on_map(product(root, Planes(planes, raws[0].shape, dtype, paths), request), place)
 
 

@@ -101,7 +101,7 @@ def read(location: Any, request: Request) -> Labeled:
     location = _whole(location)
     record, store = _record_of(location), _store(location, True)
     check_version(location, record or {})
-    options = UNDECODED | {"engine": "zarr"}
+    options: dict[str, Any] = UNDECODED | {"engine": "zarr"}
     if record:
         dataset = xr.open_dataset(cast(Any, _Complete(store)), consolidated=True, **options)
         return from_groups({"/": dataset}, location, request)
