@@ -126,3 +126,12 @@ def test_mrtrix_fits_the_same_tensors_and_reads_ours(rng, cli, handedness):
     subprocess.run(["tensor2metric", "-quiet", "ours.nii", "-fa", "fa.nii"], check=True)
     np.testing.assert_allclose(nib.load("ours.nii").get_fdata(), nib.load("theirs.nii").get_fdata(), atol=1e-8)
     np.testing.assert_allclose(nib.load("fa.nii").get_fdata(), spd.features(spd.open("ours.nii"))["fa"], atol=1e-5)
+
+
+def test_shells_given_by_the_directions_lengths_and_a_trace_volume_not_in_use(rng):
+    directions = rng.standard_normal((14, 3))
+    shares = np.array([0, *[1 / 3] * 6, *[1] * 6, 0])
+    bvecs = directions / np.linalg.norm(directions, axis=1, keepdims=True) * np.sqrt(shares)[:, None]
+    bvals = np.array([0, *[3000] * 12, 5000])
+    tensors = spd.fit_tensors(np.exp(-bvals * shares * 7e-4)[None], bvals, bvecs, shells=[1000, 3000])
+    np.testing.assert_allclose(spd.features(tensors)["md"], 7e-4)

@@ -120,6 +120,22 @@ def test_control_points_follow_a_crop_through_other_formats(cli):
             assert file.gcps[1] == "EPSG:4326"
 
 
+def test_rpcs_and_a_swaths_latitudes_become_control_points(cli):
+    one, east, north = np.eye(20)[:3].tolist()
+    rpcs = rasterio.rpc.RPC(100, 1, 50, -1, one, north, 0, 8, 10, 1, one, east, 0, 8)
+    with rasterio.open("a.tif", "w", "GTiff", 4, 3, 5, dtype="int16", rpcs=rpcs) as file:
+        file.write(CUBE.transpose(2, 0, 1))
+    rows, columns = np.indices((3, 4)) / 8
+    xr.DataArray(
+        CUBE, {"lat": (("row", "col"), 50 - rows), "lon": (("row", "col"), 10 + columns)}, ("row", "col", "band")
+    ).to_netcdf("a.nc")
+    for name in "a.tif", "a.nc":
+        cli("convert", name, "b.tif", "--overwrite", "--chunks", "2")
+        with rasterio.open("b.tif") as file:
+            row, column, x, y = np.array([(p.row, p.col, p.x, p.y) for p in file.gcps[0]]).T
+        np.testing.assert_allclose([x, y], [10 + (column - 0.5) / 8, 50 - (row - 0.5) / 8], atol=0.01)
+
+
 def test_nifti_pairs_timing_and_nrrds_units(cli):
     pair = nib.Nifti1Pair(CUBE[..., None] * np.ones(7, "f4"), np.diag([2.0, 2, 2, 1]))
     pair.header.set_zooms((2, 2, 2, 8.5))
@@ -293,9 +309,16 @@ def test_a_snap_stack_opens_by_date(tmp_path):
             (gain * field[..., e]).astype(">f4").tofile(tmp_path / f"s.data/{name}.img")
             (tmp_path / f"s.data/{name}.hdr").write_text("ENVI\nsamples=4\nlines=6\ndata type=4\nbyte order=1\n")
             bands += f"<Spectral_Band_Info><BAND_NAME>{name}</BAND_NAME></Spectral_Band_Info>"
+    (tmp_path / "s.data/tie_point_grids").mkdir()
+    sizes = {"NCOLS": 2, "NROWS": 2, "OFFSET_X": 0.5, "OFFSET_Y": 0.5, "STEP_X": 3, "STEP_Y": 5}
+    for name, degrees in ("latitude", [51, 51, 50, 50]), ("longitude", [7, 8, 7, 8]):
+        np.array(degrees, ">f4").tofile(tmp_path / f"s.data/tie_point_grids/{name}.img")
+        fields = "".join(f"<{key}>{value}</{key}>" for key, value in (sizes | {"TIE_POINT_GRID_NAME": name}).items())
+        bands += f"<Tie_Point_Grid_Info>{fields}</Tie_Point_Grid_Info>"
     (tmp_path / "s.dim").write_text(f"<Dimap_Document>{bands}</Dimap_Document>")
     assert np.array_equal(spd.open(tmp_path / "s.dim").sel(time="2018-12-14"), 2 * field)
     assert np.array_equal(spd.open(tmp_path / "s.dim", variable="mst_02Dec2018"), field)
+    assert spd.open(tmp_path / "s.dim").attrs["gcps"][5:10] == [0.5, 3.5, 8, 51, 0]
 
 
 @pytest.mark.parametrize(("files", "pair"), [(("s11", "s21"), "pp1"), (("s22", "s12"), "pp2"), (("s11", "s22"), "pp3")])
@@ -405,3 +428,19 @@ def test_what_is_saved_opens_the_same_or_was_refused(tmp_path_factory, suffix, d
             assert np.array_equal(np.squeeze(seen), np.squeeze(array.values))
     if grid and suffix in (".zarr", ".nc"):
         assert place_in_gdal(back, path.with_name("b.tif"))[0].almost_equals(grid)
+
+
+@pytest.mark.parametrize("name", ["slc.dim", "slc.tif"])
+def test_alpha_is_measured_from_the_co_polarized_channel(data, name):
+    field = spd.smooth(spd.open(data / "polsar/snap_sentinel1" / name), window=3)
+    swapped = spd.from_matrices(spd.to_matrices(field).values[..., ::-1, ::-1])
+    np.testing.assert_allclose(spd.features(field)["alpha"], spd.features(swapped)["alpha"], atol=1e-2)
+    assert spd.features(field)["alpha"].compute().median() < 30
+
+
+def test_the_bands_in_a_signatures_gap_are_left_out():
+    cube = spd.simulate.spectra((20, 20)).compute()
+    gap = (np.arange(cube.sizes["band"]) // 5) == 2
+    signature = cube[3, 4].where(~gap).assign_coords(wavelength=cube["wavelength"] + 0.2)
+    expected = spd.detect(cube[..., ~gap], "ace", signature=signature[~gap])
+    np.testing.assert_allclose(spd.detect(cube, "ace", signature=signature), expected, atol=1e-5)

@@ -85,6 +85,8 @@ def decomposer(scene: Scene) -> Callable[[np.ndarray], Eigensystem]:
         raise SpdflowError(f"There are features for real 3×3 tensors and radar up to 4×4, not for {packing} matrices.")
     elif scene.kind == COVARIANCE and packing.complex and packing.n in PAULI:
         change = packing.linear_map(PAULI[packing.n])
+    elif packing.n == 2 and str(scene.array.attrs.get("channels")).startswith(("HV", "VH")):
+        change = packing.linear_map(np.eye(2)[::-1])  # α is from the co-pol one.
     return functools.partial(_decomposed, packing, change)
 
 

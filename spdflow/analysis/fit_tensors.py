@@ -43,7 +43,8 @@ def fit_tensors(
     dwi
         A cube with one band for each volume.
     bvals, bvecs
-        b in s/mm², of which up to 50 counts as 0, and directions (N, 3) or (3, N) in FSL's frame.
+        b in s/mm², of which up to 50 counts as 0, and directions (N, 3) or (3, N) in FSL's frame. If their lengths
+        are not 1, each b is multiplied by the square of the length, as MRtrix does.
     rank
         2 for D(g) = Σ D_ij g_i g_j, or 4 for Σ D_ijkl g_i g_j g_k g_l, which can follow crossing fibres.
     shells
@@ -63,6 +64,7 @@ def fit_tensors(
     Examples
     --------
     >>> bvecs = np.vstack([np.zeros(3), np.random.default_rng(0).normal(size=(9, 3))])
+    >>> bvecs[1:] /= np.linalg.norm(bvecs[1:], axis=1, keepdims=True)
     >>> bvals = np.array([0] + [1000] * 9)
     >>> tensors = fit_tensors(np.exp(-bvals * 7e-4)[None], bvals, bvecs)
     >>> tensors.sel(element=["11", "22", "33"]).values.round(8)
@@ -71,6 +73,11 @@ def fit_tensors(
     scene = Cube.of(dwi, mask)
     b, directions = _table(bvals, bvecs, scene.array.sizes["band"])
     used = np.flatnonzero(_in_shells(b, shells))
+    if lost := [volume for volume in used if b[volume] and not directions[volume].any()]:
+        raise SpdflowError(
+            f"Volume {lost[0]} (counted from 0) has b = {b[lost[0]]:g} but no direction. "
+            "If it is a trace image, remove it."
+        )
     design = _design(b[used], directions[used], rank)
     block = functools.partial(_block, replace(scene.bands, used=used), design, b[used].max(), scene.dtype)
     data = map_pixels(block, [scene.data, scene.mask], design.shape[1] - 1, scene.dtype)
@@ -82,7 +89,7 @@ def fit_tensors(
 
 
 def _table(bvals: object, bvecs: object, volumes: int) -> tuple[np.ndarray, np.ndarray]:
-    """b-values, and unit directions (N, 3) that are zero where b is."""
+    """b-values, and unit directions (N, 3) that are zero where there is none."""
     b, g = np.array(bvals, float).ravel(), np.array(bvecs, float)
     if len(b) != volumes:
         raise SpdflowError(f"bvals has {len(b)} values, but the series has {volumes} volumes.")
@@ -95,15 +102,13 @@ def _table(bvals: object, bvecs: object, volumes: int) -> tuple[np.ndarray, np.n
         raise SpdflowError(
             f"bvals must be in s/mm², with some over {_UNWEIGHTED:g}, but they run from {b.min():g} to {b.max():g}."
         )
-    b[b <= _UNWEIGHTED] = 0
-    g = np.where(b[:, None] > 0, g if g.shape[1] == 3 else g.T, 0)
+    g = g if g.shape[1] == 3 else g.T
     lengths = np.linalg.norm(g, axis=1)
-    if (lost := np.flatnonzero((b > 0) & ~(lengths > 1e-6))).size:
-        raise SpdflowError(
-            f"Volume {lost[0]} (counted from 0) has b = {b[lost[0]]:g} but no direction. "
-            "If it is a trace image, remove it."
-        )
-    return b, g / np.where(b > 0, lengths, 1)[:, None]
+    has_direction = (b > _UNWEIGHTED) & (lengths > 1e-6)
+    if (np.abs(np.log(lengths[has_direction] ** 2)) > 0.01).any():  # More than rounding: the lengths give the shells.
+        b[has_direction] *= lengths[has_direction] ** 2
+    b[b <= _UNWEIGHTED] = 0
+    return b, np.divide(g, lengths[:, None], out=np.zeros_like(g), where=(has_direction & (b > 0))[:, None])
 
 
 def _in_shells(b: np.ndarray, shells: float | Sequence[float] | None) -> np.ndarray:

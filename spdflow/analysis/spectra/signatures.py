@@ -82,6 +82,8 @@ def _resampled(own: np.ndarray, values: np.ndarray, centers: np.ndarray, widths:
     known = np.flatnonzero(np.isfinite(values) & np.isfinite(own))
     if len(known) < 2:
         raise SpdflowError("The signature has fewer than two values with a wavelength.")
+    # A band whose nearest sample is missing lies in a gap, which a line across it would not describe.
+    is_known = np.isfinite(values[np.nanargmin(np.abs(own - centers[:, None]), axis=1)])
     known = known[np.argsort(own[known], kind="stable")]
     own, values = own[known], values[known]
     result, shares = np.interp(centers, own, values), np.gradient(own)
@@ -89,4 +91,4 @@ def _resampled(own: np.ndarray, values: np.ndarray, centers: np.ndarray, widths:
         if np.count_nonzero(np.abs(own - center) < width) >= 6:
             response = np.exp(-4 * math.log(2) * ((own - center) / width) ** 2) * np.minimum(shares, width)
             result[band] = response @ values / response.sum()
-    return np.where((centers >= own[0] - widths / 2) & (centers <= own[-1] + widths / 2), result, np.nan)
+    return np.where(is_known & (centers >= own[0] - widths / 2) & (centers <= own[-1] + widths / 2), result, np.nan)

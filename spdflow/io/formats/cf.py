@@ -175,7 +175,11 @@ def _image(array: xr.DataArray, path: Any, request: Request) -> xr.DataArray:
     image = lazy_array(_reader(array, request), array.sizes, _dtype(array), [path], request.chunks, stored)
     coords, place = _place(array)
     attrs = {k: v for k, v in array.attrs.items() if not str(k).startswith("valid_") and k != "grid_mapping"}
-    kept = {n: xr.Variable(c.dims, c.values, c.attrs) for n, c in array.coords.items() if n != "spatial_ref"}
+    kept, own = {}, dict(image.chunksizes)
+    for name, c in array.drop_vars("spatial_ref", errors="ignore").coords.items():
+        if is_image := c.ndim > 1 and c.dtype.kind in "iuf":  # Such as a swath's latitudes.
+            large = lazy_array(_reader(c, request), c.sizes, _dtype(c), [path], {dim: own[dim] for dim in c.dims})
+        kept[name] = xr.Variable(c.dims, large.data if is_image else c.values, c.attrs)
     return image.assign_coords(kept | coords).assign_attrs(attrs | place)
 
 

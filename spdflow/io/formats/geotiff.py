@@ -51,6 +51,12 @@ def placed(file: rasterio.io.DatasetReader) -> dict[str, Any]:
     if file.transform.is_identity and points:
         flat = [float(value) for p in points for value in (p.row, p.col, p.x, p.y, p.z or 0)]
         return {"gcps": flat} | ({"gcp_crs": crs.to_wkt()} if crs else {})
+    if file.transform.is_identity and file.rpcs:  # As control points at the scene's mean height, which a crop can move.
+        rows, columns = (axis.ravel() for axis in np.meshgrid(*(np.linspace(0, n, 15) for n in file.shape)))
+        heights = np.full(len(rows), file.rpcs.height_off)
+        with rasterio.transform.RPCTransformer(file.rpcs) as model:
+            lon, lat = model.xy(rows, columns, heights, offset="ul")
+        return {"gcps": np.stack([rows, columns, lon, lat, heights], axis=1).ravel().tolist(), "gcp_crs": "EPSG:4326"}
     if file.transform.is_identity and not file.crs:
         return {}
     return {"transform": list(file.transform)[:6]} | ({"crs": file.crs.to_wkt()} if file.crs else {})

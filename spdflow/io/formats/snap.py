@@ -38,7 +38,9 @@ def read(path: Path, request: Request) -> xr.DataArray:
         np.result_type(*(raw.dtype for raw in raws)),
         [path, folder, *(raw.path for raw in raws), *folder.glob("*.hdr")],
     )
-    return on_map(product(root, Planes(planes, raws[0].shape, dtype, paths), request), place)
+    return on_map(
+        product(root, Planes(planes, raws[0].shape, dtype, paths), request), place or _tie_points(root, folder)
+    )
 
 
 def embedded_in(tiff: Path) -> ElementTree.Element | None:
@@ -87,6 +89,19 @@ def _scaled(plane: Plane, band: ElementTree.Element, request: Request) -> Plane:
         request.applied.add("the bands' scaling")
     # SNAP's usual no-data value is 0, which an off-diagonal element may well be.
     return Plane(plane.read, scale, shift, math.nan if nodata == shift == 0 else nodata)
+
+
+def _tie_points(root: ElementTree.Element, folder: Path) -> dict[str, Any]:
+    """A product that is not yet on a map has a coarse grid of latitudes and longitudes."""
+    grids = {grid.findtext("TIE_POINT_GRID_NAME"): grid for grid in root.iter("Tie_Point_Grid_Info")}
+    if not {"latitude", "longitude"} <= grids.keys():
+        return {}
+    keys = ("NROWS", "OFFSET_Y", "STEP_Y"), ("NCOLS", "OFFSET_X", "STEP_X")
+    axes = ([float(grids["latitude"].findtext(key, "")) for key in axis] for axis in keys)
+    rows, columns = np.meshgrid(*(first + step * np.arange(count) for count, first, step in axes), indexing="ij")
+    lon, lat = (np.fromfile(folder / f"tie_point_grids/{name}.img", ">f4") for name in ("longitude", "latitude"))
+    points = np.stack([rows.ravel(), columns.ravel(), lon, lat, 0 * lat], axis=1)
+    return {"gcps": points.ravel().tolist(), "gcp_crs": "EPSG:4326"}
 
 
 def _place(root: ElementTree.Element) -> dict[str, Any]:
