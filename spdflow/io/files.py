@@ -148,17 +148,15 @@ def write(obj: Labeled, stage: Stage, convention: str | None, writer: Writer) ->
     paths = found.module.outputs(obj, stage.path) if found.writes == "files" else [stage.path]
     stage.check(paths)
     found.module.write(obj, stage.draft, writer)
-    return (
-        paths
-        if is_remote(stage.path)
-        else [at for at, name in formats.places(found, stage.path, [p.name for p in paths]).items() if name]
-    )
+    if found.writes != "files":
+        return paths
+    return [place for place, name in formats.places(found, stage.path, [p.name for p in paths]).items() if name]
 
 
 def _each(obj: Labeled, change: Callable[[xr.DataArray], xr.DataArray]) -> Labeled:
-    return (
-        obj.assign({name: change(obj[name]).variable for name in obj}) if isinstance(obj, xr.Dataset) else change(obj)
-    )
+    if isinstance(obj, xr.DataArray):
+        return change(obj)
+    return obj.assign({name: change(array).variable for name, array in obj.items()})
 
 
 def _in_native_order(array: xr.DataArray) -> xr.DataArray:

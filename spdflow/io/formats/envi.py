@@ -53,13 +53,9 @@ def read(path: Path, request: Request) -> Labeled:
     sizes = dict(zip(("spectrum", "band") if is_library else ("y", "x", "band"), file.shape, strict=True))
     nodata = request.missing(envi_header.number(header_path, header, "data ignore value", math.nan))
     scales, shifts = _calibration(header_path, header, sizes["band"], request).astype(float_type(file.dtype))
-    if is_scaled := (scales != 1).any() or shifts.any():
-        reader, dtype = (
-            functools.partial(read_scaled, file.read, scales, shifts, nodata),
-            np.result_type(scales, np.complex64 if file.dtype.kind == "c" else np.float32),
-        )
-    else:
-        reader, dtype = functools.partial(file.read_copy), file.dtype
+    is_scaled = (scales != 1).any() or shifts.any()
+    reader = functools.partial(read_scaled, file.read, scales, shifts, nodata) if is_scaled else file.read_copy
+    dtype = scales.dtype if is_scaled and file.dtype.kind != "c" else file.dtype
     array = lazy_array(reader, sizes, dtype, [data, header_path], request.chunks)
     array = array.assign_coords(_band_coords(header_path, header, sizes["band"], is_library))
     if not is_scaled and not math.isnan(nodata):

@@ -1,5 +1,6 @@
 """NetCDF, and other HDF5. Attributes that it cannot hold travel as JSON."""
 
+import io
 import json
 from pathlib import Path
 from typing import Any
@@ -48,8 +49,10 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
 def _lay_out(dataset: xr.Dataset, path: Path, lazy: list[str]) -> dict[str, int]:
     """Write all but the values of the lazy variables, and say where each of those starts."""
     encoding = {name: {"_FillValue": None} for name, v in dataset.variables.items() if "_FillValue" not in v.attrs}
-    with disk.for_library(path) as target, h5netcdf.File(target, "w") as file:
+    # In memory, since HDF5 reads back the text that it writes, and crashes if a full disk has lost it.
+    with h5netcdf.File(outline := io.BytesIO(), "w") as file:
         dataset.dump_to_store(xr.backends.H5NetCDFStore(file, mode="w"), encoding=encoding)
+    path.write_bytes(outline.getbuffer())
     with disk.for_library(path, "r+") as target, h5py.File(target, "r+") as file:
         for name in lazy:
             file[name][(-1,) * file[name].ndim] = np.zeros((), file[name].dtype)
