@@ -39,10 +39,10 @@ def flush_staged(files: Iterable[Path]) -> None:
     flush(*paths)
 
 
-def record(path: Path, text: str) -> None:
+def record(path: Path, content: str | bytes) -> None:
     """Write a small staged file, which is then whole or absent."""
     draft = path.with_suffix(".draft")
-    draft.write_text(text, "utf-8")
+    draft.write_bytes(content.encode() if isinstance(content, str) else content)
     flush(draft)
     draft.replace(path)
     flush_staged([path.parent])

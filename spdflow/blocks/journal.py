@@ -3,7 +3,7 @@
 That resumes writing and iterating alike. An entry is named for its reduction's title and its grid of chunks.
 """
 
-import os
+import io
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+
+from spdflow.blocks.disk import record
 
 State = tuple[np.ndarray, ...]
 
@@ -29,12 +31,8 @@ class Entry:
 
     def write(self, size: int, done: int, state: State) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        draft = self.path.with_suffix(".draft")
-        with draft.open("wb") as file:
-            np.savez(file, *state, batches=[size, done])
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.path)
+        np.savez(content := io.BytesIO(), *state, batches=[size, done])
+        record(self.path, content.getvalue())
 
 
 @dataclass(frozen=True)

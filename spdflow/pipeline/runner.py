@@ -78,9 +78,8 @@ def run(
     started, checked = time.monotonic(), spec.load(pipeline)
     spec.override(checked, input, output_dir, settings or {})
     checks.check_options(checked)
-    plan.sketches(
-        checked, source := _opened(checked.input)
-    )  # Starting a cluster takes seconds, so refuse bad input first.
+    source = _opened(checked.input)
+    plan.sketches(checked, source)  # Starting a cluster takes seconds, so refuse bad input first.
     with (
         computing_on(workers, memory_limit, scheduler),
         warnings.catch_warnings(action="ignore", category=SpdflowWarning),

@@ -5,7 +5,7 @@ import functools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -28,6 +28,11 @@ _ELEMENT = re.compile(
     r"([CT])([1-9][1-9](?:_real|_imag)?)(_.+)?", re.IGNORECASE
 )  # The last part tells a stack's scenes apart.
 _IN_PHASE = re.compile(rf"i_(?:\w+?_)?({'|'.join(CHANNELS)})(_.+)?")
+
+
+def elements_needed(found: Iterable[str]) -> list[str]:
+    """All those of the smallest complex matrix that has these."""
+    return element_names(Packing(max(2, *(int(digit) for name in found for digit in name[:2])), True))
 
 
 def is_part(name: str) -> bool:
@@ -118,7 +123,7 @@ class Planes:
         )
 
     def _field(self, key: str, planes: Mapping[str, Plane], request: Request) -> xr.DataArray:
-        names = element_names(Packing(max(2, *(int(digit) for name in planes for digit in name[:2])), True))
+        names = elements_needed(planes)
         if lost := [name for name in names if name not in planes]:
             raise SpdflowError(f"{self.paths[0]} lacks the band {key[0]}{lost[0]}{key[1:]}.")
         array = self._stack({name: planes[name] for name in names}, "element", float_type(self.dtype), request)

@@ -16,15 +16,14 @@ from spdflow.blocks.reduction import Region
 from spdflow.catalog.forms import Form
 from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.io.formats import envi_header
-from spdflow.io.formats.planes import Plane, Read, read_masked, read_planes
+from spdflow.io.formats.planes import Plane, Read, elements_needed, read_masked, read_planes
 from spdflow.io.formats.raw import RawFile, write_planes
 from spdflow.io.sources import Request, check_sizes, lazy_array
 from spdflow.io.writing import FORMAT_VERSION, PLACE_AND_NODATA, Writer, check_version, image_axes, plain
-from spdflow.kernels.backend.packing import Packing
 from spdflow.model.fields import as_field
 from spdflow.model.grids import lazy
 from spdflow.model.placement import on_map
-from spdflow.model.schema import BY_LETTER, element_names, is_a, kind_of, packing_of
+from spdflow.model.schema import BY_LETTER, is_a, kind_of, packing_of
 from spdflow.model.types import Labeled
 
 RECORD, _MASK = "spdflow.json", "mask_valid_pixels.bin"
@@ -77,8 +76,7 @@ def read(path: Path, request: Request) -> xr.DataArray:
         raise SpdflowError(
             f"{folder} holds both {letter} and {others[0][0]} planes. Put each set in a folder of its own."
         )
-    n = max(2, *(int(digit) for name in files for digit in name[:2]))
-    names = list(_CHANNELS) if letter == "S" else element_names(Packing(n, True))
+    names = list(_CHANNELS) if letter == "S" else elements_needed(files)
     config, found = _config(folder), [files[name] for name in names if name in files]
     if letter == "S" and len(files) == 2 and config.get("polartype", "").lower() != "full":
         names = [name for name in names if name in files]
