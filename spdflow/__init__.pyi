@@ -1,5 +1,6 @@
 from . import simulate as simulate
 from .analysis.average import average as average
+from .analysis.change import change as change
 from .analysis.classify import classify as classify
 from .analysis.cluster import cluster as cluster
 from .analysis.convert import convert as convert
@@ -8,6 +9,7 @@ from .analysis.detect import detect as detect
 from .analysis.distance import distance as distance
 from .analysis.features import features as features
 from .analysis.fit_tensors import fit_tensors as fit_tensors
+from .analysis.multilook import multilook as multilook
 from .analysis.shrinkage import shrinkage as shrinkage
 from .analysis.smooth import smooth as smooth
 from .analysis.whiten import whiten as whiten

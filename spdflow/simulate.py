@@ -7,13 +7,13 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-import dask.array as da
 import numpy as np
 import scipy.linalg
 import scipy.special
 import xarray as xr
 from numpy.typing import DTypeLike
 
+from spdflow.blocks.readers import from_reader
 from spdflow.blocks.reduction import Region
 from spdflow.blocks.sampling import uniform
 from spdflow.kernels.backend.packing import Packing
@@ -33,18 +33,14 @@ def _lazy(
 ) -> xr.DataArray:
     sizes = dict(zip(default_dims(len(shape)), shape, strict=True)) | last
     grid = chunks_for(sizes, np.dtype(dtype).itemsize, chunks)
-    block = functools.partial(_block, make, [np.cumsum([0, *sizes]) for sizes in grid[: len(shape)]], dtype)
-    return xr.DataArray(
-        da.map_blocks(block, chunks=grid, dtype=dtype, meta=np.empty((0,) * len(sizes), dtype)), dims=list(sizes)
-    ).rename(None)
+    data = from_reader(functools.partial(_block, make, len(shape), dtype), grid, np.dtype(dtype))
+    return xr.DataArray(data, dims=list(sizes)).rename(None)
 
 
-def _block(
-    make: Callable[[Region], np.ndarray], edges: list[np.ndarray], dtype: DTypeLike, block_id: tuple[int, ...] = ()
-) -> np.ndarray:
-    region = tuple(slice(int(edge[i]), int(edge[i + 1])) for edge, i in zip(edges, block_id, strict=False))
-    values = make(region)
-    return values.reshape(*(part.stop - part.start for part in region), *values.shape[1:]).astype(dtype)
+def _block(make: Callable[[Region], np.ndarray], axes: int, dtype: DTypeLike, region: Region) -> np.ndarray:
+    values = make(region[:axes])
+    values = values.reshape(*(part.stop - part.start for part in region[:axes]), *values.shape[1:])
+    return values[(*[slice(None)] * axes, *region[axes:])].astype(dtype)
 
 
 def _normal(shape: Sequence[int], region: Region, count: int, seed: int) -> np.ndarray:
@@ -129,6 +125,46 @@ def _radar(shape: Sequence[int], seed: int, region: Region) -> np.ndarray:
     power = 3.0 ** _quadrant(shape, region, 4) * -np.log(uniform(shape, region, 2 * seed + 1))
     vectors = np.einsum("kij,kj->ki", np.linalg.cholesky(RADAR_COVARIANCES)[_quadrant(shape, region)], white)
     return vectors * np.sqrt(power)[:, None] / [1, math.sqrt(2), 1]
+
+
+def dates(
+    shape: Sequence[int] = (96, 96), count: int = 6, *, looks: int = 7, seed: int = 0, chunks: Chunks = "auto"
+) -> xr.DataArray:
+    """VV and VH powers every 12 days. Of the four `quadrants`, the first does not change.
+
+    The second gets 6 dB brighter after a third of the dates, and the third 6 dB darker after two thirds. The fourth is
+    flooded, 10 dB darker, on the middle date alone.
+
+    Parameters
+    ----------
+    shape, chunks
+        In pixels. Chunks are as for `open`.
+    count, looks, seed
+        How many dates, the looks of their speckle, and its seed.
+
+    Returns
+    -------
+    A lazy field (time, y, x, element).
+
+    Examples
+    --------
+    >>> dates((8, 8), 3).shape
+    (3, 8, 8, 2)
+    """
+    steps = np.arange(count)
+    decibels = [0 * steps, 6 * (steps >= count / 3), -6 * (steps >= 2 * count / 3), -10 * (steps == count // 2)]
+    make = functools.partial(_dates, (count, *shape), 10 ** (np.array(decibels) / 10), looks, seed)
+    chunks = (-1, *chunks_for(dict(enumerate(shape)), 8 * count, chunks))
+    field = _lazy(make, (count, *shape), {"element": 2}, np.float32, chunks)
+    days = np.datetime64("2026-04-01", "ns") + np.timedelta64(12, "D") * steps
+    field = field.rename({field.dims[0]: "time"}).assign_coords(time=days, element=["11", "22"])
+    return field.assign_attrs(kind="radar-power", channels="VV VH")
+
+
+def _dates(shape: Sequence[int], gains: np.ndarray, looks: int, seed: int, region: Region) -> np.ndarray:
+    draws = uniform((*shape, 2, looks), (*region, slice(0, 2), slice(0, looks)), seed).reshape(-1, 2, looks)
+    power = gains[_quadrant(shape[1:], region[1:]), region[0]].T.reshape(-1, 1) * [0.1, 0.02]
+    return power * -np.log(draws).mean(axis=-1)
 
 
 def _fibre(direction: Sequence[float]) -> np.ndarray:

@@ -40,6 +40,11 @@ def make_files():
         "training.npy": spd.simulate.quadrants((48, 48)),
         "truth.npy": spd.simulate.quadrants((48, 48)),
     }
+    dates = spd.simulate.dates((24, 24), 4).assign_attrs(crs="EPSG:32633", transform=[30, 0, 0, 0, -30, 0])
+    for date in dates:
+        for channel, power in zip(["VV", "VH"], date.transpose("element", ...), strict=True):
+            one = power.expand_dims(element=["11"], axis=-1).assign_attrs(channels=channel)
+            files[f"dates/{str(date['time'].values)[:10]}_{channel}.tif"] = one
     for name, obj in files.items():
         spd.save(obj, name)
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
+from spdflow.analysis.filters.channels import SingleLooks
 from spdflow.analysis.spectra.class_moments import class_moments
 from spdflow.blocks.window import BlockFilter, Mask, map_window, with_room_for
 from spdflow.errors import SpdflowError
@@ -18,11 +19,10 @@ from spdflow.kernels.matrix.validity import Rule
 from spdflow.kernels.spectra.local_covariance import centered_covariances
 from spdflow.kernels.window.average import Filter, filter_block
 from spdflow.kernels.window.taps import make_taps
-from spdflow.model.channels import CHANNELS, channel_attrs, in_matrix_order, scattering_vector
 from spdflow.model.cubes import Bands, Cube
-from spdflow.model.fields import mix
 from spdflow.model.grids import on_grid, per_dim
-from spdflow.model.schema import COVARIANCE, element_names
+from spdflow.model.placement import coarsened
+from spdflow.model.schema import element_names
 from spdflow.model.types import CubeLike, Dims, MapLike, PerDim
 from spdflow.verbs import verb
 
@@ -50,7 +50,7 @@ def covariance(
     window
         An odd side, or one for each dim. At a border it is cut.
     step
-        Keep every step-th pixel, from the first. With a step as large as the window, this is multi-looking.
+        Keep every step-th pixel, from the first. A step equal to the window gives the blocks of `multilook`.
     estimator
         `sample`: Σ k kᴴ / N for radar, and over N − 1 for spectra.
         `tyler`: the C of trace n with C ∝ Σ k kᴴ / (kᴴ C⁻¹ k), which ignores each pixel's power.
@@ -85,43 +85,34 @@ def covariance(
 
     # A matrix is far larger than its spectrum.
     data = with_room_for(scene.data, packing.size * scene.dtype.itemsize // math.prod(steps))
-    result = map_window(function, data, scene.mask, reach, packing.size, scene.dtype, scene.spread(steps, 1))
-    grid = scene.array.isel({dim: slice(None, None, s) for dim, s in zip(scene.dims, steps, strict=True) if s > 1})
-    attrs = scene.note_attrs | ({"kind": COVARIANCE.name} if is_radar else {})
-    if is_radar and set(names := [str(b).upper() for b in scene.array["band"].values[scene.bands.used]]) <= set(
-        CHANNELS
-    ):
-        attrs |= channel_attrs(in_matrix_order(names))
+    # Windows that neither overlap nor leave gaps are multi-looking.
+    sides = zip(scene.dims, steps, scene.radii(window), strict=True)
+    tiles = {dim: side for dim, side, radius in sides if 1 < side == 2 * radius + 1 <= scene.array.sizes[dim]}
+    tiled = [scene.array.get_axis_num(dim) for dim in tiles]
+    result = map_window(
+        function, data, scene.mask, reach, packing.size, scene.dtype, scene.spread(steps, 1), None, tiled
+    )
+    thinned = {
+        dim: slice(None, None, s) for dim, s in zip(scene.dims, steps, strict=True) if s > 1 and dim not in tiles
+    }
+    grid = coarsened(scene.array.isel(thinned), tiles) if tiles else scene.array.isel(thinned)
+    attrs = scene.note_attrs | (SingleLooks.of(scene).attrs if is_radar else {})
     return on_grid(grid, result, None, {"element": element_names(packing)}, **attrs)
 
 
 def _of_channels(scene: Cube, reach: list[int], name: str, components: int | None) -> tuple[Cube, Packing, BlockFilter]:
     if name == "shrinkage" or components is not None:
         raise SpdflowError("shrinkage and components are for real spectra. For radar channels, use sample or tyler.")
-    vector = scattering_vector([str(band) for band in scene.array["band"].values[scene.bands.used]])
-    packing = Packing(vector.shape[1], vector.shape[1] > 1)
-    rule = Rule(packing, float(np.finfo(float).eps))
+    looks = SingleLooks.of(scene)
+    rule = Rule(looks.packing, float(np.finfo(float).eps))
     spec = Filter(TYLER if name == "tyler" else ARITHMETIC, make_taps(reach), rule, keep_singular=True)
-    return scene, packing, functools.partial(_channel_block, scene.bands, vector, spec, scene.dtype)
+    return scene, looks.packing, functools.partial(_channel_block, looks, spec, scene.dtype)
 
 
 def _channel_block(
-    bands: Bands,
-    vector: np.ndarray,
-    spec: Filter,
-    dtype: np.dtype,
-    block: np.ndarray,
-    mask: Mask,
-    core: tuple[slice, ...],
+    looks: SingleLooks, spec: Filter, dtype: np.dtype, block: np.ndarray, mask: Mask, core: tuple[slice, ...]
 ) -> np.ndarray:
-    rows, valid = bands.rows(block, mask)
-    re, im = (mix(vector, math.nan, part.astype(float)).T for part in (rows.real, rows.imag))
-    looks = np.empty((len(rows), spec.rule.packing.size))
-    with np.errstate(invalid="ignore"):
-        for e, (i, j, imaginary) in enumerate(spec.rule.packing.entries):
-            looks[:, e] = im[i] * re[j] - re[i] * im[j] if imaginary else re[i] * re[j] + im[i] * im[j]
-    looks[~valid & looks.any(axis=1)] = np.nan
-    return filter_block(looks.reshape(*block.shape[:-1], -1), None, core, spec).astype(dtype)
+    return filter_block(looks(block, mask), None, core, spec).astype(dtype)
 
 
 def _of_spectra(scene: Cube, reach: list[int], name: str, components: int | None) -> tuple[Cube, Packing, BlockFilter]:

@@ -8,7 +8,6 @@ import numpy as np
 import xarray as xr
 
 from spdflow.errors import SpdflowError
-from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.matrix.metrics import METRICS, Metric, distances
 from spdflow.kernels.matrix.validity import MISSING, USABLE, Rule, clip_eigenvalues, validity_of
 from spdflow.model.conventions import change_of_axes
@@ -128,7 +127,7 @@ def _broadcastable(a: xr.DataArray, b: xr.DataArray) -> tuple[xr.DataArray, xr.D
 
 
 def _block(metric: Metric, rules: tuple[Rule, Rule], dtype: np.dtype, *blocks: np.ndarray) -> np.ndarray:
-    common, ready = Packing(rules[0].packing.n, any(rule.packing.complex for rule in rules)), []
+    common, ready = max((rule.packing for rule in rules), key=lambda packing: packing.size), []
     for block, rule, needs_definite in zip(blocks, rules, metric.needs_definite, strict=True):
         validity = validity_of(block, rule)
         block = clip_eigenvalues(

@@ -22,14 +22,22 @@ _ENOUGH = 500  # Present pixels.
 
 
 def patches(
-    data: da.Array, mask: da.Array | None, axes: Sequence[int], present: Callable[[np.ndarray], np.ndarray]
+    data: da.Array,
+    mask: da.Array | None,
+    axes: Sequence[int],
+    present: Callable[[np.ndarray], np.ndarray],
+    whole: int | None = None,
 ) -> list[Patch]:
-    """Patches that extend along `axes`, spread over the scene, or over its `present` pixels if those are sparse."""
+    """Patches that extend along `axes`, spread over the scene, or over its `present` pixels if those are sparse.
+
+    They take all of the axis `whole`.
+    """
     shape = data.shape[:-1]
+    depth = data.shape[-1] * (1 if whole is None else 8 * shape[whole])
     long = [axis for axis in axes if shape[axis] > 1]
     count, side = _LATTICE[min(max(len(long), 1), 4)]
-    side = min(side, max(8, int((_PATCH_BYTES / data.shape[-1] / 4) ** (1 / max(len(long), 1)))))
-    lattice = [(count, side) if axis in long else (2, 1) for axis in range(len(shape))]
+    side = min(side, max(8, int((_PATCH_BYTES / depth / 4) ** (1 / max(len(long), 1)))))
+    lattice = [(count, side) if axis in long else (1, n) if axis == whole else (2, 1) for axis, n in enumerate(shape)]
     spans = [_spans(n, *rule) for n, rule in zip(shape, lattice, strict=True)]
     found = _read(data, mask, spans)
     is_whole = sum(block.size for block, _ in found) >= data.size
@@ -37,7 +45,9 @@ def patches(
     if is_whole or any(count >= _ENOUGH for count in counts):
         return found
     profiles = reduce("Looking for data", functools.partial(_profiles, present, shape), [data, mask])
-    return _read(data, mask, [_spans(len(p), *rule, p) for p, rule in zip(profiles, lattice, strict=True)])
+    return _read(
+        data, mask, [_spans(len(p), count, side, p) for p, (count, side) in zip(profiles, lattice, strict=True)]
+    )
 
 
 def _spans(length: int, count: int, side: int, profile: np.ndarray | None = None) -> list[tuple[int, int]]:

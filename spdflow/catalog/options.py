@@ -64,6 +64,12 @@ def fraction(value: object, name: str) -> float:
     return float(value)
 
 
+def chance(value: object, name: str) -> float:
+    if not _is_number(value) or not 1e-30 <= value < 1:
+        raise SpdflowError(f"{name} must be a probability over 0 and under 1, such as 0.01, not {value!r}.")
+    return float(value)
+
+
 def whole(value: object, name: str, least: int = 1, most: float = math.inf) -> int:
     if not _is_number(value) or value != int(value) or value < least:
         raise SpdflowError(f"{name} must be a whole number of at least {least}, not {value!r}.")

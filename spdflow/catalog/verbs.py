@@ -3,6 +3,7 @@
 The function is in `analysis/`, in a file of its name.
 """
 
+import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from os.path import exists
 from typing import Any, Literal
 
 from spdflow.catalog.forms import Form, Sketch
-from spdflow.catalog.options import Check, Option, among, each, fraction, named_in, odd, parsed, positive, whole
+from spdflow.catalog.options import Check, Option, among, chance, each, fraction, named_in, odd, parsed, positive, whole
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Verb:
     itemsize: int | None = None  # By default, that of the input's floats.
     work: Literal["none", "pixels", "windows"] = "pixels"  # What its lazy result costs to compute again.
     many_passes: bool = False  # Over its input.
+    stacks_along: str | None = None  # The dim for several files, where the function's own default is None.
     is_step: bool = True  # Whether it is a command and a pipeline step, besides a function.
 
     @property
@@ -34,6 +36,11 @@ class Verb:
     @property
     def function(self) -> Callable[..., Any]:
         return pkgutil.resolve_name(f"spdflow.analysis.{self.identifier}:{self.identifier}")
+
+    def dim_in(self, given: Mapping[str, object]) -> object:
+        """The dim along which it takes a stack, if it does."""
+        parameter = inspect.signature(self.function).parameters.get("dim")
+        return parameter and given.get("dim", parameter.default or self.stacks_along)
 
     def option(self, name: str) -> Option:
         """One that only Python has is taken as it comes."""
@@ -50,6 +57,10 @@ def _flag(name: str, help: str) -> Option:
 
 def _sides(name: str, metavar: str, help: str, check: Check) -> Option:
     return Option(name, metavar, help, each(check), is_per_dim=True)
+
+
+def _words(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",")]
 
 
 def _matrix_size(cube: Sketch, given: Mapping[str, Any]) -> int:
@@ -72,6 +83,7 @@ _AVERAGE, _METRIC = (
     named_in("spdflow.kernels.matrix.metrics:METRICS"),
 )
 _AVERAGES = "bhattacharyya-mean, bhattacharyya-median, riemann-mean, riemann-median, logeuclid-mean or arithmetic-mean"
+_FEATURES = "spdflow.analysis.features"
 _WIDTH, _COUNT = partial(positive, or_zero=True), partial(whole, least=0)
 
 CONVENTION = Option(
@@ -81,9 +93,7 @@ CONVENTION = Option(
     named_in("spdflow.model.conventions:CONVENTIONS"),
 )
 _MASK = _file("mask", "Use only the pixels where this map is not 0.")
-_DIMS = Option(
-    "dims", "NAMES", "The dims to work along: x,y. By default, the spatial ones.", parse=lambda text: text.split(",")
-)
+_DIMS = Option("dims", "NAMES", "The dims to work along: x,y. By default, the spatial ones.", parse=_words)
 _METHOD = Option("method", "NAME", f"{_AVERAGES}. By default, the first.", _AVERAGE)
 _TOL = Option("tol", "DISTANCE", "The most that a result may lie from the exact one. By default 1e-5.", positive)
 _BY = _file("by", "A label map, or `material` for a spectral library.", is_word=str.isidentifier)
@@ -116,11 +126,25 @@ _ROWS = (
         work="windows",
         options=(
             _sides("window", "SIDES", "The pixels that each matrix is estimated from: 5, or 7,3.", odd),
-            _sides("step", "N", "Keep every N-th pixel (multi-looking).", whole),
+            _sides("step", "N", "Keep every N-th pixel. With the window's side, it is multi-looking.", whole),
             Option("estimator", "NAME", "sample (the default), tyler or shrinkage.",
                    named_in("spdflow.kernels.spectra.local_covariance:ESTIMATORS")),
             Option("components", "N", "First project spectra on their N leading components.", whole),
             _DIMS, _MASK,
+        ),
+    ),
+    Verb(
+        "multilook", "Average blocks of radar channels or matrices.", _IMAGE, Form.FIELD, work="windows",
+        values=lambda before, given: _matrix_size(before, given) if before.is_complex else before.values,
+        options=(_sides("looks", "SIDES", "The block: 4, or rows and columns as 4,2.", whole), _DIMS, _MASK),
+    ),
+    Verb(
+        "change", "Find where and when a radar stack changed.", (Form.FIELD, Form.MAP), Form.MAPS, values=lambda *_: 4,
+        options=(
+            Option("dim", "NAME", "The dim of the dates. By default, time.", parse=str),
+            Option("alpha", "CHANCE", "The share of unchanged pixels that may be flagged. By default 0.01.", chance),
+            Option("looks", "N", "The equivalent number of looks. By default it is found from the data.", positive),
+            _MASK,
         ),
     ),
     Verb(
@@ -135,9 +159,15 @@ _ROWS = (
         ),
     ),
     Verb(
-        "features", "Map FA and diffusivities, or entropy, anisotropy and α.\n\nNIfTI gets one file for each map.",
-        _FIELD, Form.MAPS, (_MASK,),
-        values=lambda before, _: pkgutil.resolve_name("spdflow.analysis.features:width")(before.values),
+        "features", "Map FA, entropy, decompositions and the like.\n\nNIfTI gets one file for each map.",
+        _FIELD, Form.MAPS,
+        values=lambda before, given: pkgutil.resolve_name(f"{_FEATURES}:width")(before.values, given.get("names")),
+        options=(
+            Option("names", "NAMES", "Such as fa,md, or any of freeman, yamaguchi, dprvi, rvi, dop, eigenvalues, mode "
+                   "and westin. By default, FA and diffusivities, or entropy, anisotropy, α and powers.",
+                   each(named_in(f"{_FEATURES}:NAMES")), _words),
+            _MASK,
+        ),
     ),
     Verb(
         "cluster", "Find classes in a field or a cube.", _IMAGE, Form.CLASSES, values=lambda *_: 1, itemsize=1,

@@ -1,5 +1,6 @@
 """The options that every command shares, and the call into the runner."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -17,7 +18,8 @@ OPENING = [
     option(
         "--order", "NAME", "A NIfTI tensor file's component order: fsl, ants or mrtrix. By default the data decides."
     ),
-    option("--kind", "NAME", "What the input's matrices are, such as radar-coherency."),
+    option("--dim", "NAME", "Stack several inputs along it, such as time or subject."),
+    option("--kind", "NAME", "What the input holds, such as radar-coherency, radar-amplitude or radar-db."),
     option("--frame", "NAME", "The axes of the input's tensors: voxel, fsl or world."),
     option("--variable", "NAME", "One of several images in the input, or a NISAR frequency."),
     option("--nodata", "VALUE", "The stored value that marks a missing pixel.", type=float),
@@ -40,6 +42,10 @@ CLUSTER = [
 def opening(given: dict[str, Any]) -> dict[str, Any]:
     """Take the options of `open` out of a command's."""
     return {str(o.name): value for o in OPENING if (value := given.pop(str(o.name))) is not None}
+
+
+def one_or_list(paths: Sequence[str]) -> str | list[str]:
+    return paths[0] if len(paths) == 1 else list(paths)
 
 
 def with_progress() -> AbstractContextManager[None]:

@@ -5,7 +5,17 @@ from typing import Any
 import click
 
 from spdflow.catalog.options import parsed
-from spdflow.cli.options import CLUSTER, DRY_RUN, OPENING, OVERWRITE, opening, option, run_and_report, with_progress
+from spdflow.cli.options import (
+    CLUSTER,
+    DRY_RUN,
+    OPENING,
+    OVERWRITE,
+    one_or_list,
+    opening,
+    option,
+    run_and_report,
+    with_progress,
+)
 from spdflow.errors import SpdflowError
 
 
@@ -17,13 +27,13 @@ def _run(pipeline: str, settings: tuple[str, ...], **options: Any) -> None:
     run_and_report(pipeline, settings=changes, **options)
 
 
-def _info(path: str, **given: Any) -> None:
+def _info(path: tuple[str, ...], **given: Any) -> None:
     from spdflow.blocks.workers import computing_on
     from spdflow.pipeline.info import info
 
     options = opening(given)
     with with_progress(), computing_on(**given):
-        click.echo("\n".join(info(path, **options)))
+        click.echo("\n".join(info(one_or_list(path), **options)))
 
 
 def _verify(store: str, **cluster: Any) -> None:
@@ -55,7 +65,7 @@ COMMANDS = [
         callback=_run,
         params=[
             click.Argument(["pipeline"]),
-            option("--input", "FILE", "Use this input instead of the file's."),
+            option("--input", "FILE", "Use this input instead of the file's. Quote a pattern: 'dates/*.tif'."),
             option("--output-dir", "FOLDER", "Write the outputs there."),
             click.Option(
                 ["--set", "settings"],
@@ -73,7 +83,7 @@ COMMANDS = [
         "info",
         help="Say what a file is, and count its bad pixels.",
         callback=_info,
-        params=[click.Argument(["path"]), *OPENING, *CLUSTER],
+        params=[click.Argument(["path"], nargs=-1, required=True), *OPENING, *CLUSTER],
     ),
     click.Command(
         "verify",

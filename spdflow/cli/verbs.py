@@ -10,7 +10,7 @@ import click
 from spdflow.catalog.forms import Form
 from spdflow.catalog.options import PICTURES, Option
 from spdflow.catalog.verbs import CONVENTION, STEPS, Verb
-from spdflow.cli.options import CLUSTER, DRY_RUN, OPENING, OVERWRITE, opening, option, run_and_report
+from spdflow.cli.options import CLUSTER, DRY_RUN, OPENING, OVERWRITE, one_or_list, opening, option, run_and_report
 
 _RUN_OPTIONS = [OVERWRITE, DRY_RUN, *CLUSTER]
 _PICTURE_OPTIONS = (
@@ -19,8 +19,14 @@ _PICTURE_OPTIONS = (
 )
 
 
-def _run(verb: Verb, is_plot: bool, input: str, output: str, **given: Any) -> None:
-    source = {"path": input, **opening(given)}
+def _run(verb: Verb, is_plot: bool, paths: tuple[str, ...], **given: Any) -> None:
+    if len(paths) < 2:
+        raise click.UsageError(f"Missing argument {('INPUT', 'OUTPUT')[len(paths)]!r}.")
+    *inputs, output = paths
+    input, source = inputs[0], {"path": one_or_list(inputs), **opening(given)}
+    if len(inputs) > 1 and given["overwrite"]:
+        _check_is_no_input(inputs, output)
+    given["dim"] = source.get("dim") if verb.option("dim").help else None
     run_options = {str(parameter.name): given.pop(str(parameter.name)) for parameter in _RUN_OPTIONS}
     given = {key: value for key, value in given.items() if value is not None}
     written = {o.name: given.pop(o.name) for o in (CONVENTION, *_PICTURE_OPTIONS) if o.name in given}
@@ -39,6 +45,19 @@ def _run(verb: Verb, is_plot: bool, input: str, output: str, **given: Any) -> No
     run_and_report(pipeline, **run_options)
 
 
+def _check_is_no_input(inputs: list[str], output: str) -> None:
+    """With the output forgotten, a shell's pattern would put the last input in its place."""
+    from spdflow.io import files
+    from spdflow.model.provenance import summary_of
+
+    is_alike = os.path.exists(output) and os.path.splitext(output)[1].lower() == os.path.splitext(inputs[0])[1].lower()
+    steps = summary_of(files.open(output)) if is_alike else None
+    if is_alike and (
+        not steps or steps.partition(" after open")[0] == summary_of(files.open(inputs[0])).partition(" after open")[0]
+    ):
+        raise click.UsageError(f"{output} looks like one more input, so it is kept. Name the output last.")
+
+
 def _typed(of: Option) -> click.Option:
     names = f"-{of.name} " * (len(of.name) == 1) + f"--{of.name.replace('_', '-')}"
     if of.metavar is None:
@@ -49,7 +68,8 @@ def _typed(of: Option) -> click.Option:
 
 
 def _command(name: str, summary: str, verb: Verb, options: tuple[Option, ...]) -> click.Command:
-    parameters = [click.Argument(["input"]), click.Argument(["output"]), *map(_typed, options), *OPENING]
+    opens = [each for each in OPENING if each.name not in {own.name for own in options}]
+    parameters = [click.Argument(["paths"], nargs=-1, metavar="INPUT... OUTPUT"), *map(_typed, options), *opens]
     callback = functools.partial(_run, verb, name == "plot")
     return click.Command(name, params=[*parameters, *_RUN_OPTIONS], callback=callback, help=summary)
 

@@ -35,6 +35,7 @@ class SpdflowBackend(xr.backends.BackendEntrypoint):
         *,
         drop_variables: str | Iterable[str] | None = None,
         order: str | None = None,
+        dim: str | None = None,
         kind: str | None = None,
         frame: str | None = None,
         variable: str | None = None,
@@ -46,6 +47,7 @@ class SpdflowBackend(xr.backends.BackendEntrypoint):
         obj = open(
             filename_or_obj,
             order=order,
+            dim=dim,
             kind=kind,
             frame=frame,
             variable=variable,

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import xarray as xr
@@ -10,7 +12,9 @@ import xarray as xr
 from spdflow.blocks.workers import check_workers
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
-from spdflow.io import formats, stated
+from spdflow.io import formats, stacks, stated
+from spdflow.io.dates import date_in
+from spdflow.io.powers import SCALES, powers_in
 from spdflow.io.sources import Request, check_unchanged, is_remote, reading, sources_of, states_of
 from spdflow.io.staging import Stage
 from spdflow.io.writing import Writer
@@ -22,10 +26,11 @@ from spdflow.model.types import Chunks, FilePath, Labeled
 
 
 def open(
-    path: FilePath,
+    path: FilePath | Sequence[FilePath],
     *,
     order: str | None = None,
     chunks: Chunks = "auto",
+    dim: str | None = None,
     kind: str | None = None,
     frame: str | None = None,
     variable: str | None = None,
@@ -37,14 +42,18 @@ def open(
     Parameters
     ----------
     path
-        A file, a Zarr store (also `s3://`), or a PolSARpro folder.
+        A file, a Zarr store (also `s3://`), or a PolSARpro folder. Or a list or a pattern of them, such as `*.tif`.
     order
         The component order of a NIfTI tensor file: `fsl`, `ants` or `mrtrix`. By default the data decides.
     chunks
         "auto", a side in pixels, one side for each spatial dim, or sides by dim name.
+    dim
+        Stack the files along it, on one grid and in one frame. Along `time` they are sorted by their dates. Files that
+        are named for a polarization, such as `a_VV.tif` and `a_VH.tif`, join as one scene, with or without `dim`.
     kind, frame, nodata
         State what the file does not, or overrule it: what its matrices are, the tensors' axes (`voxel`, `fsl` or
-        `world`), and the stored value that marks a missing pixel.
+        `world`), and the stored value that marks a missing pixel. For backscatter, `kind` is `radar-power`,
+        `radar-amplitude` or `radar-db`.
     variable
         One of several in a NetCDF, HDF5, Zarr or MATLAB file, a scene of a SNAP stack, or a NISAR frequency.
     wavelengths
@@ -62,26 +71,48 @@ def open(
     ...     open(f"{folder}/cube.npy", chunks=20).chunks
     ((20, 20), (20, 20, 20), (5,))
     """
-    path = formats.located(path)
-    found = formats.to_read(path)
-    if order is not None and found.name != "NIfTI":
-        raise SpdflowError(f"order is for NIfTI tensor files. {found.name} states its own, so leave it out.")
     if not isinstance(nodata, Real | None):
         raise SpdflowError(f"nodata must be a number, not {nodata!r}.")
-    with reading(path):
-        obj = found.module.read(path, request := Request(chunks, order, variable, nodata))
-    if request.variable is not None:
-        raise SpdflowError(f"variable chooses among several images, but {path} has one. Leave it out.")
-    obj = obj if kind is None else stated.with_kind(obj, kind)
-    obj = obj if frame is None else stated.with_frame(obj, frame)
-    obj = obj if nodata is None else stated.with_nodata(obj, float(nodata))
-    obj = obj if wavelengths is None else stated.within(obj, wavelengths)
-    obj.encoding = {"inputs": [str(path), *sources_of(obj)]}
+    request, paths = Request(chunks, order, variable, nodata), stacks.listed(path)
+    source = paths[0] if paths else formats.located(path)
+    each = replace(request, chunks="auto") if paths else request
+    read = [_read(file, replace(each), kind, frame, wavelengths) for file in paths or [source]]
+    layers = [layer for _, own in read for layer in own]
+    if paths or any(layer.band for layer in layers) or (dim is not None and dim not in layers[0].image.dims):
+        if odd := next((layer for layer in layers if isinstance(layer.image, xr.Dataset)), None):
+            raise SpdflowError(f"{odd.path} holds several maps, which do not stack. Choose one with variable.")
+        is_dated = dim is None and not paths and len({date_in([layer.band]) for layer in layers}) > 1
+        obj = stacks.assembled(layers, "time" if is_dated else dim, chunks, read[0][0])
+    else:
+        obj = layers[0].image
+    obj.encoding = {"inputs": [*map(str, paths or [source]), *sources_of(obj)]}
     sign(obj, [obj], None)
-    obj.encoding |= {"source": str(path), "applied": sorted(request.applied)}
+    obj.encoding |= {"source": str(source), "applied": sorted(request.applied)}
     for name in obj.coords:  # xarray's arithmetic keeps their encoding, and drops the array's.
         obj.coords[name].encoding["inputs"] = obj.encoding["inputs"]
     return obj
+
+
+def _read(
+    path: Path, request: Request, kind: str | None, frame: str | None, wavelengths: Sequence[float] | None
+) -> tuple[Sequence[int] | None, list[stacks.Layer]]:
+    """The shape of a file's own chunks, and its image or each of its radar powers."""
+    found = formats.to_read(path)
+    if request.order is not None and found.name != "NIfTI":
+        raise SpdflowError(f"order is for NIfTI tensor files. {found.name} states its own, so leave it out.")
+    with reading(path):
+        obj = found.module.read(path, request)
+    if request.variable is not None:
+        raise SpdflowError(f"variable chooses among several images, but {path} has one. Leave it out.")
+    stored, scale = obj.encoding.get("stored"), SCALES.get(str(kind).lower())
+    is_raw = found.holds_backscatter and not obj.encoding.get("is_ours") and kind is None
+    if is_a(obj, Form.MAP, Form.CUBE) and (scale or is_raw) and (powers := powers_in(obj, Path(path), request, scale)):
+        return stored, [stacks.Layer(one, str(path), name * is_a(obj, Form.CUBE)) for name, one in powers.items()]
+    obj = obj if kind is None else stated.with_kind(obj, kind)
+    obj = obj if frame is None else stated.with_frame(obj, frame)
+    obj = obj if request.nodata is None else stated.with_nodata(obj, float(request.nodata))
+    obj = obj if wavelengths is None else stated.within(obj, wavelengths)
+    return stored, [stacks.Layer(obj, str(path))]  # type: ignore[arg-type]
 
 
 def save(obj: Labeled, path: FilePath, *, convention: str | None = None, overwrite: bool = False) -> None:

@@ -16,6 +16,7 @@ import psutil
 import xarray as xr
 from numpy.typing import DTypeLike
 
+from spdflow.blocks.readers import carrying
 from spdflow.blocks.reduction import Region
 from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.model.grids import chunks_for
@@ -169,21 +170,24 @@ def lazy_array(
     paths: Sequence[Any],
     chunks: Chunks,
     stored: Sequence[int] | None = None,
+    is_watched: bool = True,
 ) -> xr.DataArray:
-    """An array whose boxes `read` fetches from `paths`. `stored` is the shape of the file's own chunks."""
+    """An array whose boxes `read` fetches from `paths`. `stored` is the shape of the file's own chunks.
+
+    A change to a file is refused, unless `read` goes through other such arrays, which watch it themselves.
+    """
     check_sizes(paths[0], sizes)
     dtype, names = np.dtype(dtype).newbyteorder("="), [str(path) for path in paths]
     files = [f for name in names for f in ([name] if os.path.isfile(name) else [f"{name}/{r}" for r in STORE_ROOTS])]
-    stamps: dict[str, object] = {file: found for file in files if (found := stamp(file))}
+    stamps: dict[str, object] = {file: found for file in files if is_watched and (found := stamp(file))}
     source = _Source(read, tuple(sizes.values()), dtype, names[0], stamps)
     layer = f"open-{uuid.uuid4().hex}"
     _PATHS_BY_LAYER[layer] = names
     grid = chunks_for(sizes, dtype.itemsize, chunks, stored)
     meta = np.empty((0,) * len(sizes), dtype)
-    array = xr.DataArray(
-        da.from_array(source, grid, layer, fancy=False, meta=meta, inline_array=True), dims=list(sizes)
-    )
-    array.name = None
+    data = da.from_array(source, grid, layer, fancy=False, meta=meta, inline_array=True)
+    array = xr.DataArray(carrying(data, source.__getitem__), dims=list(sizes))
+    array.name, array.encoding = None, {"stored": stored} if stored else {}
     return array
 
 
@@ -195,4 +199,4 @@ def sources_of(obj: object) -> set[str]:
     if not isinstance(obj, Labeled):
         return set()
     layers = getattr(obj.__dask_graph__(), "layers", ())
-    return files_of(obj).union(*(_PATHS_BY_LAYER.get(layer, ()) for layer in layers))
+    return files_of(obj).union(*(_PATHS_BY_LAYER.get(str(layer).partition("+")[0], ()) for layer in layers))

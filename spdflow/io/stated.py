@@ -7,20 +7,41 @@ import xarray as xr
 
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError, lookup
+from spdflow.io.powers import SCALES
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model.conventions import TENSOR_CONVENTIONS
 from spdflow.model.cubes import nanometers
+from spdflow.model.fields import from_matrices, to_matrices
 from spdflow.model.placement import affine_of
-from spdflow.model.schema import KINDS, QUARTIC, element_names, form_of, is_a, is_tensors, kind_of
+from spdflow.model.schema import (
+    COVARIANCE,
+    KINDS,
+    POWER,
+    QUARTIC,
+    element_names,
+    form_of,
+    is_a,
+    is_tensors,
+    kind_of,
+    packing_of,
+)
 from spdflow.model.types import Labeled
 
 _FRAMES = {"voxel": "ants", "fsl": "fsl", "world": "mrtrix"}  # And the convention that has it.
+_COMPACT = {"radar-compact-right": "RH RV", "radar-compact-left": "LH LV"}
+_KINDS = KINDS | dict.fromkeys(SCALES, POWER) | dict.fromkeys(_COMPACT, COVARIANCE)
 
 
 def with_kind(obj: Labeled, name: str) -> xr.DataArray:
     """Bands become a matrix's elements, in our order."""
-    kind = lookup(KINDS, name, "kind")
-    if is_a(obj, Form.CUBE) and obj.dtype.kind != "c" and kind != QUARTIC:
+    kind = _KINDS[name := lookup({key: key for key in _KINDS}, name, "kind")]
+    if kind == POWER and is_a(obj, Form.FIELD):
+        return from_matrices(to_matrices(obj), kind=kind.name) if kind_of(obj) != POWER else obj
+    if name in _COMPACT:
+        if (field := with_kind(obj, str(kind.name))).sizes["element"] != 4:
+            raise SpdflowError(f"A field of kind {name} has complex 2×2 matrices, but these are {packing_of(field)}.")
+        return field.assign_attrs(channels=_COMPACT[name])
+    if is_a(obj, Form.CUBE) and obj.dtype.kind != "c" and kind not in (QUARTIC, POWER):
         packing = kind.packing or Packing(math.isqrt(obj.sizes["band"]), True)
         if packing.size != obj.sizes["band"]:
             raise SpdflowError(f"{obj.sizes['band']} bands are not the elements of a matrix of kind {kind.name}.")

@@ -24,6 +24,8 @@ from spdflow.model.schema import (
     COVARIANCE,
     QUARTIC,
     Kind,
+    channels_of,
+    element_names,
     is_a,
     is_tensors,
     kind_of,
@@ -73,6 +75,9 @@ PAULI = {
     4: np.array([[1, 0, 0, 1], [1, 0, 0, -1], [0, 1, 1, 0], [0, 1j, -1j, 0]]) / math.sqrt(2),
 }
 
+# From (HH, HV, VH, VV) to (HH, √2 HV, VV), with the mean of HV and VH.
+_RECIPROCAL = np.array([[1, 0, 0, 0], [0, math.sqrt(0.5), math.sqrt(0.5), 0], [0, 0, 0, 1]])
+
 
 def in_convention(obj: Any, convention: str | None) -> Any:
     """A field in a program's frame or in a radar's basis. With no convention, anything stays as it is."""
@@ -84,9 +89,12 @@ def in_convention(obj: Any, convention: str | None) -> Any:
     field, packing = as_field(obj), packing_of(obj)
     if not isinstance(target, Convention):
         kind, n = cast("tuple[Kind, int]", target)
-        if packing != Packing(n, True):
+        if not packing.complex or (packing.n, n) not in ((n, n), (4, 3)):
             raise SpdflowError(f"The convention {convention} is for complex {n}×{n} matrices, but these are {packing}.")
-        return _turned(field, _change_of_basis(kind_of(field), kind, n)).assign_attrs(kind=kind.name)
+        result = _turned(field, change_of_basis(kind_of(field), kind, packing.n, n)).assign_attrs(kind=kind.name)
+        if n < packing.n:
+            result.attrs.pop("polarcase", None)
+        return result
     if not is_tensors(field):
         raise SpdflowError(f"The convention {target.name} is for diffusion tensors, not {packing} matrices.")
     result = in_frame(field, target.frame(affine_of(field))).assign_attrs(convention=target.name)
@@ -117,12 +125,21 @@ def change_of_axes(source: xr.DataArray, target: xr.DataArray) -> np.ndarray | N
         turn = matrix_of(target, "frame", np.eye(3)).T @ matrix_of(source, "frame", np.eye(3))
         change = turn if n == 3 else quartic.lifted_turn(turn)
     else:
-        change = _change_of_basis(kind_of(source), kind_of(target), n) if "kind" in both else np.eye(n)
+        change = change_of_basis(kind_of(source), kind_of(target), n, n) if "kind" in both else np.eye(n)
+    if "channels" in both and (own := channels_of(source)) != (wanted := channels_of(target)):
+        # HV and VH are one measurement, made in either direction.
+        same, other = ([name.replace("VH", "HV") for name in names] for names in (own, wanted))
+        if sorted(same) != sorted(other):
+            raise SpdflowError(f"The channels {' '.join(own)} do not compare with {' '.join(wanted)}.")
+        change = np.eye(n)[[same.index(name) for name in other]]
     return None if _is_identity(change) else change
 
 
-def _change_of_basis(source: Kind, target: Kind, n: int) -> np.ndarray:
-    if source == target:
+def change_of_basis(source: Kind, target: Kind, n: int, wanted: int) -> np.ndarray:
+    """From a radar's n×n matrices to those of the size `wanted`, which is n, or 3 for 4."""
+    if wanted < n:
+        return change_of_basis(COVARIANCE, target, 3, 3) @ _RECIPROCAL @ change_of_basis(source, COVARIANCE, n, n)
+    if source == target or (n == 1 and source.family == target.family):
         return np.eye(n)
     if {source, target} != {COVARIANCE, COHERENCY}:
         raise SpdflowError(f"Matrices of kind {source.name} do not compare with those of kind {target.name}.")
@@ -132,11 +149,22 @@ def _change_of_basis(source: Kind, target: Kind, n: int) -> np.ndarray:
 
 
 def _is_identity(change: np.ndarray) -> bool:
-    return np.allclose(change, np.eye(len(change)), rtol=0, atol=1e-9)
+    return len(change) == len(change.T) and np.allclose(change, np.eye(len(change)), rtol=0, atol=1e-9)
 
 
 def _turned(field: xr.DataArray, change: np.ndarray) -> xr.DataArray:
     if _is_identity(change):
         return field
     linear_map = quartic.linear_map if kind_of(field) == QUARTIC else packing_of(field).linear_map
-    return field.copy(data=mixed(lazy(field), linear_map(change), nodata_of(field)), deep=False)
+    data = mixed(lazy(field), linear_map(change), nodata_of(field))
+    if data.shape != field.shape:
+        field = field.isel(element=slice(data.shape[-1])).assign_coords(element=element_names(Packing(3, True)))
+    return field.copy(data=data, deep=False)
+
+
+def element_map(source: xr.DataArray, target: xr.DataArray) -> np.ndarray | None:
+    """`change_of_axes` as the matrix that `mix` applies to a field's elements."""
+    if (change := change_of_axes(source, target)) is None:
+        return None
+    matrix = packing_of(source).linear_map(change)
+    return quartic.LIFT @ matrix @ quartic.SYMMETRIZE if kind_of(source) == QUARTIC else matrix

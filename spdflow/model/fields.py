@@ -15,7 +15,17 @@ from spdflow.kernels.backend.large import adjoint
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model import quartic
 from spdflow.model.grids import default_dims, lazy
-from spdflow.model.schema import QUARTIC, element_names, float_type, is_a, kind_of, nodata_of, packing_of, stated_kind
+from spdflow.model.schema import (
+    POWER,
+    QUARTIC,
+    element_names,
+    float_type,
+    is_a,
+    kind_of,
+    nodata_of,
+    packing_of,
+    stated_kind,
+)
 from spdflow.model.types import ArrayLike, Chunks, Dims, FieldLike
 
 LARGEST_MATRIX = 2048
@@ -53,8 +63,8 @@ def from_matrices(
     chunks
         Dask chunks for those axes. Without them, a NumPy array stays one.
     kind
-        `diffusion`, `radar-covariance` or `radar-coherency`. It turns on the rules for that data.
-        Complex matrices with no kind are taken as radar covariances.
+        `diffusion`, `radar-covariance`, `radar-coherency`, or `radar-power`, which keeps the diagonal alone. It turns
+        on the rules for that data. Complex matrices with no kind are taken as radar covariances.
 
     Returns
     -------
@@ -84,6 +94,7 @@ def from_matrices(
     stated = stated_kind(attrs if kind is None else {"kind": kind}, packing)
     attrs |= {"kind": stated.name} if stated.name else {}
     packing, is_lifted = Packing(packing.n, packing.n > 1) if stated.family == "radar" else packing, stated == QUARTIC
+    packing = Packing.of_diagonal(packing.n) if stated == POWER else packing
     names, dtype = quartic.NAMES if is_lifted else element_names(packing), float_type(values.dtype)
     pack = functools.partial(_pack, packing, dtype, is_lifted)
     if isinstance(values, da.Array):

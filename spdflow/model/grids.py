@@ -1,5 +1,6 @@
 """The grid of pixels under a field or a cube: its dims, its chunks, and new arrays on it."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -8,7 +9,8 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks.budget import auto_chunks, regular
+from spdflow.blocks.budget import auto_chunks, current_budget, regular
+from spdflow.blocks.readers import rechunked
 from spdflow.errors import SpdflowError
 from spdflow.model.schema import GRID_ATTRS, picked
 from spdflow.model.types import Chunks, Dims
@@ -58,6 +60,14 @@ def spatial_dims(array: xr.DataArray, named: Dims | None = None) -> tuple[Hashab
     return tuple(filter(is_spatial, dims))
 
 
+def labels_along(array: xr.DataArray, dim: Hashable) -> list[str]:
+    """Dates are given to the day, unless two share one."""
+    if (values := array[dim].values).dtype.kind != "M":
+        return list(map(str, values))
+    days = np.datetime_as_string(values, "D")
+    return (days if len(set(days)) == len(days) else np.datetime_as_string(values, "s")).tolist()
+
+
 def per_dim(value: Any, dims: Sequence[Hashable], name: str, default: Any) -> list[Any]:
     """An option given once, once for each dim, or by dim name."""
     listed = ", ".join(map(str, dims))
@@ -95,13 +105,27 @@ def chunks_for(sizes: Mapping[Any, int], itemsize: int, chunks: Any, stored: Seq
     return tuple(result.get(dim, (size,)) for dim, size in sizes.items())
 
 
+def whole_along(sizes: Mapping[Any, int], itemsize: int, dim: Hashable, stored: Sequence[int] | None = None) -> Any:
+    """Dask chunks that hold all of a stack for their pixels. A file's own chunks are halved until they fit."""
+    rest = {name: size for name, size in sizes.items() if name != dim}
+    depth = max(itemsize, 4) * sizes[dim] * math.prod(sizes.get(name, 1) for name in VALUE_DIMS)
+    units = [
+        min(unit, n) if name not in VALUE_DIMS else 1
+        for unit, (name, n) in zip(stored or (), rest.items(), strict=False)
+    ]
+    while math.prod(units) * depth > 4 * current_budget().chunk_bytes and max(units, default=1) > 1:
+        units[units.index(max(units))] = -(-max(units) // 2)
+    chunks = dict(zip(rest, chunks_for(rest, max(itemsize, 4) * sizes[dim], "auto", units), strict=True))
+    return tuple(chunks.get(name, (size,)) for name, size in sizes.items())
+
+
 def lazy(array: xr.DataArray, chunks: Chunks | None = None) -> da.Array:
     """An array's data as a Dask array with each pixel's values in one chunk. It keeps its own chunks by default."""
     if array.chunks is None:  # It may still be in a file that xarray opened.
         sizes = chunks_for(array.sizes, array.dtype.itemsize, "auto" if chunks is None else chunks)
         return array.variable.chunk(dict(zip(array.dims, sizes, strict=True)), from_array_kwargs={"name": False}).data
     if chunks is not None:
-        return array.data.rechunk(chunks_for(array.sizes, array.dtype.itemsize, chunks))
+        return rechunked(array.data, chunks_for(array.sizes, array.dtype.itemsize, chunks))
     own = zip(array.dims, array.data.chunks, strict=True)
     return array.data.rechunk(tuple(-1 if dim in VALUE_DIMS else tuple(filter(None, c)) or c for dim, c in own))
 

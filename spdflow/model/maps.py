@@ -13,7 +13,7 @@ from spdflow.blocks.reduction import Region, reduce
 from spdflow.blocks.window import with_last_axis
 from spdflow.errors import SpdflowError
 from spdflow.model.grids import VALUE_DIMS, lazy, pixel_dims, spatial_dims
-from spdflow.model.placement import affine_of, transform_of
+from spdflow.model.placement import index_to_world
 from spdflow.model.schema import nodata_of
 from spdflow.model.types import MapLike
 
@@ -70,16 +70,10 @@ def _refuse_shape(what: str, values: xr.DataArray | np.ndarray, image: xr.DataAr
 
 def reoriented(values: xr.DataArray, image: xr.DataArray, what: str) -> xr.DataArray:
     """Where both arrays are placed in the world, follow that: a file may store its axes flipped or swapped."""
-    if "affine" in values.attrs and "affine" in image.attrs:
-        dims, change = "xyz", np.linalg.solve(affine_of(values), affine_of(image))
-    elif "transform" in values.attrs and "transform" in image.attrs and {"x", "y"} <= set(image.dims):
-        center = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
-        own, other = (
-            np.reshape([*(transform_of(a, "y", "x") or ()), 0, 0, 1], (3, 3)) @ center for a in (values, image)
-        )
-        dims, change = "xy", np.linalg.solve(own, other)
-    else:
+    own, other = index_to_world(values), index_to_world(image)
+    if own is None or other is None or own[0] != other[0] or (own[0] == "xy" and not {"x", "y"} <= set(image.dims)):
         return values
+    dims, change = own[0], np.linalg.solve(own[1], other[1])
     values = values.drop_vars(list(dims), errors="ignore")
     values = values.expand_dims([dim for dim in dims if dim not in values.dims])
     # `change` takes the image's indices to the map's. It must be a flip and swap of whole axes.

@@ -4,14 +4,14 @@ Those attributes describe the grid as it was read. The coordinates say which of 
 a slice, a flip or a step is written out in the right place.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from spdflow.errors import SpdflowError
-from spdflow.model.schema import matrix_of
+from spdflow.model.schema import matrix_of, picked
 from spdflow.model.types import Labeled
 
 
@@ -112,6 +112,36 @@ def gcps_of(array: Labeled, y: Hashable, x: Hashable) -> tuple[np.ndarray, str |
         first, stride = _kept(array, dim, 0.5, 1.0)
         points[:, axis] = (points[:, axis] - first - 0.5) / stride + 0.5
     return points, array.attrs.get("gcp_crs")
+
+
+def coarsened(array: xr.DataArray, sides: Mapping[Hashable, int]) -> xr.DataArray:
+    """The grid of whole blocks that tile an array from its corner. Its values are one pixel's of each block."""
+    if (
+        {"transform", "gcps"} & array.attrs.keys()
+        and not {"y", "x"} & set(array.coords)
+        and {"y", "x"} <= set(array.dims)
+    ):
+        array = on_map(array, picked(array, ("transform", "gcps")))
+    transform = transform_of(array, "y", "x") if "transform" in array.attrs else None
+    array = array.isel({dim: slice(array.sizes[dim] // side * side) for dim, side in sides.items()})
+    grid = array.isel({dim: slice(side // 2, None, side) for dim, side in sides.items()})
+    for name, coord in array.coords.items():
+        if coord.dtype.kind in "fiu" and (own := {dim: side for dim, side in sides.items() if dim in coord.dims}):
+            grid.coords[name] = coord.variable.to_base_variable().coarsen(own, "mean", keep_attrs=True)
+    if transform is None:
+        return grid
+    scales = [sides.get("x", 1), sides.get("y", 1), 1]
+    return on_map(grid, {"transform": (np.reshape(transform, (2, 3)) * scales).ravel().tolist()})
+
+
+def index_to_world(array: xr.DataArray) -> tuple[str, np.ndarray] | None:
+    """The dims that are placed, if any are, and the matrix from indices along them to the pixels' centers."""
+    if "affine" in array.attrs:
+        return "xyz", affine_of(array)
+    if "transform" not in array.attrs:
+        return None
+    corners = np.reshape([*(transform_of(array, "y", "x") or ()), 0, 0, 1], (3, 3))
+    return "xy", corners @ np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
 
 
 def length_unit(array: Labeled) -> str:

@@ -50,7 +50,7 @@ class Scene(Image):
         mask = as_mask(mask, array, data)
         rule = Rule(packing_of(array), float(np.finfo(data.dtype).eps), float(data.dtype.type(nodata_of(array))))
         data = mixed(data, quartic.LIFT, rule.nodata) if kind == QUARTIC else data
-        axes, present = list(map(array.dims.index, dims)), functools.partial(_is_present, rule)
+        axes, present = list(map(array.dims.index, dims)), functools.partial(is_present, rule)
         sample = functools.cache(lambda: sampling.patches(data, mask, axes, present))
         return cls(array, data, mask, dims, is_costly(field), kind=kind, basic_rule=rule, sample=sample)
 
@@ -111,7 +111,7 @@ def validities(rule: Rule, block: np.ndarray, mask: np.ndarray | None) -> np.nda
     return found if mask is None else found * mask.reshape(found.shape)
 
 
-def _is_present(rule: Rule, block: np.ndarray) -> np.ndarray:
+def is_present(rule: Rule, block: np.ndarray) -> np.ndarray:
     return validity_of(block, rule) != MISSING
 
 

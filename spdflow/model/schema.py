@@ -41,19 +41,16 @@ _ROWS = (
     QUARTIC := Kind("diffusion4", "diffusion", Packing(6)),
     COVARIANCE := Kind("radar-covariance", "radar", letter="C"),
     COHERENCY := Kind("radar-coherency", "radar", letter="T"),
+    POWER := Kind("radar-power", "radar"),  # A covariance's diagonal alone, with no phase.
 )
 KINDS = {str(kind.name): kind for kind in _ROWS}
 BY_LETTER = {kind.letter: kind for kind in KINDS.values() if kind.letter}
 
-GRID_ATTRS = (
-    "affine",
-    "nifti",
-    "crs",
-    "transform",
-    "gcps",
-    "gcp_crs",
-)  # They place the pixels, whatever the pixels hold.
-MATRIX_ATTRS = ("kind", "units", "frame")  # They hold for any average of a field's matrices too.
+MOST_POWERS = 8
+
+GRID_ATTRS = ("affine", "nifti", "crs", "transform", "gcps", "gcp_crs")  # They place the pixels, whatever those hold.
+MATRIX_ATTRS = ("kind", "units", "frame", "channels")  # They hold for any average of a field's matrices too.
+NODATA_ATTRS = ("nodata", "_FillValue", "missing_value")
 _MATRICES = {"affine": 4, "frame": 3}
 _RECORDS = ("provenance", "nifti", "layout", "nrrd")
 
@@ -88,14 +85,19 @@ def element_names(packing: Packing) -> list[str]:
 
 def packing_named(names: list[str]) -> Packing | None:
     """The matrices that have these elements, in any order. A fourth-order tensor counts as 6×6."""
-    sizes = Packing(math.isqrt(2 * len(names))), Packing(math.isqrt(len(names)), True)
+    sizes: tuple[Packing, ...] = Packing(math.isqrt(2 * len(names))), Packing(math.isqrt(len(names)), True)
+    sizes += (Packing.of_diagonal(len(names)),) * (len(names) <= MOST_POWERS)
     fitting = (packing for packing in sizes if names and sorted(element_names(packing)) == sorted(names))
     return QUARTIC.packing if sorted(names) == quartic.NAMES else next(fitting, None)
 
 
+def _may_be_powers(field: xr.DataArray) -> bool:
+    return str(field.attrs.get("kind")).lower() in (POWER.name, COVARIANCE.name)
+
+
 def packing_of(field: xr.DataArray) -> Packing:
     names = list(map(str, field["element"].values)) if "element" in field.coords else []
-    if packing := packing_named(names):
+    if (packing := packing_named(names)) and (not packing.is_diagonal or _may_be_powers(field)):
         return packing
     listed = ", ".join(sorted(names)[:9]) or "it is missing"
     raise SpdflowError(f"The coordinate `element` does not name a whole matrix: {listed}. Build it with from_matrices.")
@@ -112,7 +114,9 @@ def kind_of(field: xr.DataArray) -> Kind:
     """Complex matrices that state no kind are radar covariances."""
     packing = packing_of(field)
     kind = QUARTIC if packing.size != field.sizes["element"] else stated_kind(field.attrs, packing)
-    return COVARIANCE if kind == PLAIN and packing.complex else kind
+    if kind == POWER and packing != Packing.of_diagonal(packing.n):
+        raise SpdflowError(f"A field of kind {kind.name} has a diagonal alone. Build it with from_matrices.")
+    return POWER if packing.is_diagonal else COVARIANCE if kind == PLAIN and packing.complex else kind
 
 
 def is_tensors(array: xr.DataArray) -> bool:
@@ -127,7 +131,7 @@ def nodata_of(array: xr.DataArray) -> float:
 
     A no-data value of 0 marks only a pixel that is zero throughout, which is missing anyway.
     """
-    given = (array.attrs.get(name) for name in ("nodata", "_FillValue", "missing_value"))
+    given = (array.attrs.get(name) for name in NODATA_ATTRS)
     value = float(next((value for value in given if value), math.nan))
     with np.errstate(over="ignore"):
         return value if array.dtype.kind in "biu" else float(float_type(array.dtype).type(value))
@@ -136,6 +140,11 @@ def nodata_of(array: xr.DataArray) -> float:
 def matrix_of(obj: Labeled, name: Literal["affine", "frame"], default: np.ndarray) -> np.ndarray:
     """`affine` takes the indices of the grid as it was read to RAS. For the `frame` F, F D Fᵀ is in RAS axes."""
     return np.reshape(np.array(obj.attrs.get(name, default), float), (_MATRICES[name], -1))
+
+
+def channels_of(obj: Labeled) -> list[str]:
+    """A radar's channels in the order of its matrices, if they are known."""
+    return str(obj.attrs.get("channels", "")).split()
 
 
 def notes_of(obj: Labeled) -> list[str]:

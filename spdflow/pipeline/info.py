@@ -9,24 +9,29 @@ from dask.utils import format_bytes
 from spdflow.catalog.forms import Form
 from spdflow.io import files, formats
 from spdflow.model.cubes import Cube, nanometers
+from spdflow.model.grids import labels_along, pixel_dims
 from spdflow.model.placement import affine_of, crs_of, length_unit
 from spdflow.model.provenance import summary_of
 from spdflow.model.scene import Scene
-from spdflow.model.schema import is_a
+from spdflow.model.schema import channels_of, is_a
 from spdflow.model.types import Labeled
 from spdflow.pipeline.summary import VALIDITY_NAMES, counted, facts
 
 
-def info(path: str, **options: Any) -> list[str]:
+def info(path: str | list[str], **options: Any) -> list[str]:
     obj = files.open(path, **options)
     sizes = ", ".join(f"{dim} {size:,}" for dim, size in obj.sizes.items())
-    lines = [f"Format: {formats.to_read(formats.located(path)).name}", f"Sizes: {sizes} ({format_bytes(obj.nbytes)})"]
+    lines = [
+        f"Format: {formats.to_read(formats.located(obj.encoding['source'])).name}",
+        f"Sizes: {sizes} ({format_bytes(obj.nbytes)})",
+    ]
     if isinstance(obj, xr.Dataset):
         lines.append(f"Holds: a result with {', '.join(map(str, obj))}")
     elif is_a(obj, Form.FIELD):
         scene = Scene.of(obj)
         kind = f", of kind {scene.kind.name}" if scene.kind.name else ""
         lines.append(f"Holds: a field of {scene.packing} matrices, {obj.dtype}{kind}")
+        lines += [f"Channels: {', '.join(channels)}"] if (channels := channels_of(obj)) else []
         lines += [f"Convention: {obj.attrs['convention']}"] if "convention" in obj.attrs else []
         names = [*VALIDITY_NAMES]
         names[1] += " or barely so" * scene.rule.strict
@@ -35,18 +40,24 @@ def info(path: str, **options: Any) -> list[str]:
         lines.append(f"Holds: spectra of {obj.sizes['band']} bands, {obj.dtype}{_span(obj)}")
     elif is_a(obj, Form.CUBE):
         cube, span = Cube.of(obj, is_real=False), _span(obj)
-        channels = f" ({', '.join(map(str, obj['band'].values))})" if obj.dtype.kind == "c" else ""
-        lines.append(f"Holds: a cube of {obj.sizes['band']} bands{channels}, {obj.dtype}{span}")
+        listed = f" ({', '.join(map(str, obj['band'].values))})" if obj.dtype.kind == "c" else ""
+        lines.append(f"Holds: a cube of {obj.sizes['band']} bands{listed}, {obj.dtype}{span}")
         if not (counts := cube.count())[1]:
             counts = (cube := cube.without_empty_bands()).count()
         lines += [f"Bad or empty bands: {cube.left_out.size}"] if cube.left_out.size else []
         lines.append(counted(["valid", "missing"], counts[::-1]))
     else:
         lines.append(f"Holds: a map, {obj.dtype}")
+    lines += _stacked(obj) if isinstance(obj, xr.DataArray) and obj.ndim > 2 else []
     applied = obj.encoding["applied"] + ([f"the no-data value {obj.attrs['nodata']}"] if "nodata" in obj.attrs else [])
     lines += [f"Applied: {'; '.join(applied)}"] if applied else []
     made = [f"Made by: {summary}"] if (summary := summary_of(obj)) else []
     return lines + _placement(obj) + made + facts(obj)
+
+
+def _stacked(array: xr.DataArray) -> list[str]:
+    labels = {dim: labels_along(array, dim) for dim in pixel_dims(array) if array[dim].dtype.kind in "MUO"}
+    return [f"Along {dim}: {own[0]} to {own[-1]}" for dim, own in labels.items()]
 
 
 def _span(obj: Labeled) -> str:

@@ -15,6 +15,11 @@ from spdflow.model.schema import float_type, form_of
 from spdflow.model.types import Labeled
 from spdflow.pipeline.spec import INPUT, Pipeline, Step, naming
 
+_HINTS = {
+    Form.CUBE: " Make a field of it first, with fit-tensors or covariance.",
+    Form.MAP: " If it is a radar's backscatter, give --kind as radar-power, radar-amplitude or radar-db.",
+}
+
 
 def _sketch(obj: Labeled) -> Sketch:
     if isinstance(obj, xr.Dataset):
@@ -33,7 +38,7 @@ def sketches(pipeline: Pipeline, source: Labeled) -> dict[str, Sketch]:
             step.options.clear()
         row, given = step.row, step.options
         if before.form not in row.takes:
-            hint = " Make a field of it first, with fit-tensors or covariance." * (before.form == Form.CUBE)
+            hint = _HINTS.get(before.form, "") * (Form.FIELD in row.takes)
             wanted = " or ".join(form.value for form in row.takes)
             with naming(pipeline, step, INPUT):
                 raise SpdflowError(f"{step.verb} takes {wanted}, but this is {before.form.value}.{hint}")
@@ -41,7 +46,8 @@ def sketches(pipeline: Pipeline, source: Labeled) -> dict[str, Sketch]:
         for key in (option.name for option in row.options if option.is_per_dim and option.name in given):
             with naming(pipeline, step, key):
                 sides = per_dim(given[key], spatial_dims(cast(xr.DataArray, source), given.get("dims")), key, 1)
-                pixels = math.ceil(pixels / math.prod(sides)) if key == "step" else pixels
+                pixels = math.ceil(pixels / math.prod(sides)) if key in ("step", "looks") else pixels
+        pixels //= source.sizes.get(row.dim_in(given), 1)
         made = Sketch(row.gives or before.form, pixels, row.values(before, given), row.itemsize or floats)
         found[step.name] = made if row.gives else before
     return found

@@ -14,7 +14,7 @@ from spdflow.blocks.journal import Journal
 from spdflow.blocks.run import running
 from spdflow.blocks.workers import check_workers, computing_on
 from spdflow.errors import SpdflowWarning
-from spdflow.io import files, formats
+from spdflow.io import files, formats, stacks
 from spdflow.io.formats import zarr_store
 from spdflow.io.sources import check_unchanged, is_remote, sources_of, states_of
 from spdflow.io.staging import Stage
@@ -39,7 +39,7 @@ class Report:
 def run(
     pipeline: FilePath | Mapping[str, object],
     *,
-    input: FilePath | None = None,
+    input: FilePath | Sequence[FilePath] | None = None,
     output_dir: FilePath | None = None,
     settings: Mapping[str, object] | None = None,
     overwrite: bool = False,
@@ -78,6 +78,9 @@ def run(
     started, checked = time.monotonic(), spec.load(pipeline)
     spec.override(checked, input, output_dir, settings or {})
     checks.check_options(checked)
+    if checked.input.dim is None and checked.input.path and stacks.listed(checked.input.path):
+        dims = (step.row.dim_in(step.options) for step in checked.steps)  # A step that needs a stack says along what.
+        checked.input.dim = next((str(dim) for dim in dims if dim), None)
     source = _opened(checked.input)
     plan.sketches(checked, source)  # Starting a cluster takes seconds, so refuse bad input first.
     with (

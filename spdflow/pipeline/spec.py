@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,16 +18,21 @@ from spdflow.model.types import FilePath
 INPUT = "input"
 
 
+def _texts(paths: FilePath | Sequence[FilePath]) -> str | list[str]:
+    return os.fspath(paths) if isinstance(paths, str | os.PathLike) else list(map(str, paths))
+
+
 class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
 class Input(_Strict):
-    path: str | None = None
-    simulate: Literal["tensors", "radar", "spectra"] | None = None
+    path: str | list[str] | None = None
+    simulate: Literal["tensors", "radar", "dates", "spectra"] | None = None
     shape: list[PositiveInt] | None = Field(None, min_length=2, max_length=3)
     order: str | None = None
     chunks: Any = "auto"
+    dim: str | None = None
     kind: str | None = None
     frame: str | None = None
     variable: str | None = None
@@ -42,7 +47,7 @@ class Input(_Strict):
     @model_validator(mode="before")
     @classmethod
     def _bare_path(cls, value: object) -> object:
-        return {"path": os.fspath(value)} if isinstance(value, str | os.PathLike) else value
+        return {"path": _texts(value)} if isinstance(value, str | os.PathLike | list) else value
 
 
 class Output(_Strict):
@@ -138,18 +143,22 @@ def load(source: str | os.PathLike[str] | Mapping[str, Any]) -> Pipeline:
         step.name, step.input = step.name or step.verb, step.input.removeprefix("@") or before
         before = step.name
         step.options.update({key: resolved(path) for key, path in step.files.items()})
-    pipeline.input.path = pipeline.input.path and resolved(pipeline.input.path)
+    paths = pipeline.input.path
+    pipeline.input.path = list(map(resolved, paths)) if isinstance(paths, list) else paths and resolved(paths)
     for output in pipeline.outputs:
         output.step, output.path = output.step.removeprefix("@"), resolved(output.path)
     return pipeline
 
 
 def override(
-    pipeline: Pipeline, input: FilePath | None, output_dir: FilePath | None, settings: Mapping[str, Any]
+    pipeline: Pipeline,
+    input: FilePath | Sequence[FilePath] | None,
+    output_dir: FilePath | None,
+    settings: Mapping[str, Any],
 ) -> None:
     """Change a pipeline from outside its file, so these paths are relative to the working directory."""
     if input is not None:
-        pipeline.input.path, pipeline.input.simulate, pipeline.input.shape = os.fspath(input), None, None
+        pipeline.input.path, pipeline.input.simulate, pipeline.input.shape = _texts(input), None, None
     for output in pipeline.outputs if output_dir is not None else ():
         output.path = f"{str(output_dir).rstrip('/')}/{Path(output.path).name}"
     steps = {step.name: step for step in pipeline.steps}

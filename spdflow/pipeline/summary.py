@@ -34,7 +34,7 @@ def counted(names: Sequence[str], counts: np.ndarray) -> str:
 
 
 def _one_hot(count: int, codes: np.ndarray) -> np.ndarray:
-    return np.moveaxis(np.equal.outer(np.arange(count, dtype=np.uint8), codes[..., 0]), 0, -1)
+    return np.moveaxis(np.equal.outer(np.arange(count, dtype=np.min_scalar_type(count)), codes[..., 0]), 0, -1)
 
 
 def _validities(rule: Rule, block: np.ndarray) -> np.ndarray:
@@ -62,11 +62,25 @@ def tallies(before: Any, result: Any, status: xr.DataArray | None) -> list[Tally
         scene = Scene.of(result)
         validity = map_pixels(functools.partial(_validities, scene.basic_rule), [scene.data], 3, bool)
         return [Tally(validity, functools.partial(counted, VALIDITY_NAMES[::-1]))]
+    if is_a(result, Form.MAPS) and "dates" in result.attrs:
+        arrays, dates = [with_last_axis(result[name].data) for name in ("p_value", "first")], result.attrs["dates"]
+        counts = map_pixels(functools.partial(_first_dates, len(dates)), arrays, len(dates) + 1, bool)
+        return [Tally(counts, functools.partial(_change_words, dates))]
     array = next(iter(result.values())) if isinstance(result, xr.Dataset) else result
     if array.chunks is None or array.dtype.kind != "f":
         return []
     data = lazy(array.transpose(..., "band")) if "band" in array.dims else with_last_axis(array.data)
     return [Tally(map_pixels(_is_scored, [data], 2, bool), functools.partial(counted, ["fine", "missing"]))]
+
+
+def _first_dates(dates: int, p_values: np.ndarray, first: np.ndarray) -> np.ndarray:
+    return _one_hot(dates + 1, np.where(np.isnan(p_values), dates, first))
+
+
+def _change_words(dates: list[str], counts: np.ndarray) -> str:
+    changed, most = counts[1:-1].sum(), int(counts[1:-1].argmax())
+    when = f" The most, {int(counts[most + 1]):,}, first changed between {dates[most]} and {dates[most + 1]}."
+    return counted(["changed", "unchanged", "missing"], np.array([changed, *counts[[0, -1]]])) + when * bool(changed)
 
 
 def _diffusion_sums(before: np.ndarray, after: np.ndarray, status: np.ndarray) -> np.ndarray:

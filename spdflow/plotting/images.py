@@ -1,13 +1,14 @@
 """Draw one plane of a field, a cube or a map."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm
+from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.patches import Patch
 
 from spdflow.analysis.features import features
@@ -17,11 +18,13 @@ from spdflow.model.colors import class_colors
 from spdflow.model.conventions import in_convention
 from spdflow.model.cubes import nanometers
 from spdflow.model.fields import as_field
-from spdflow.model.grids import pixel_dims, spatial_dims
-from spdflow.model.schema import KINDS, PLAIN, is_tensors, nodata_of, packing_of
+from spdflow.model.grids import labels_along, pixel_dims, spatial_dims
+from spdflow.model.schema import KINDS, PLAIN, POWER, channels_of, is_tensors, nodata_of, packing_of
 
 MOST_PIXELS = 1000  # Along a side.
-_OTHER_MAPS: dict[str, tuple[str, str | float | None]] = {  # Besides the features: a title and a scale.
+_OTHER_MAPS: dict[
+    str, tuple[str, str | float | tuple[float, float] | None]
+] = {  # Besides the features: a title and a scale.
     "rx": ("RX score", "log"),
     "mixture_rx": ("Mixture RX score", "log"),
     "ace": ("ACE score", None),
@@ -44,8 +47,12 @@ def plane_of(array: xr.DataArray, index: int | None, most: int = MOST_PIXELS) ->
     step = math.ceil(max((array.sizes[dim] for dim in shown), default=1) / most)
     plane = array.isel(picks | {dim: slice(None, None, step) for dim in shown}).compute()
     plane = plane.expand_dims({dim: [0] for dim in ("row", "column")[: 2 - len(shown)]})
-    plane.attrs = plane.attrs | {"slice": ", ".join(f"{dim} slice {at}" for dim, at in picks.items())}
+    plane.attrs = plane.attrs | {"slice": ", ".join(_slice_name(array, *pick) for pick in picks.items())}
     return plane.transpose(*[dim for dim in ("row", "column") if dim in plane.dims and dim not in shown], *shown, ...)
+
+
+def _slice_name(array: xr.DataArray, dim: Hashable, at: int) -> str:
+    return labels_along(array, dim)[at] if array[dim].dtype.kind in "MUO" else f"{dim} slice {at}"
 
 
 def frame(ax: Axes, plane: xr.DataArray, title: str) -> dict[str, Any]:
@@ -88,26 +95,66 @@ def _decibels(power: np.ndarray) -> np.ndarray:
 def draw_field(ax: Axes, plane: xr.DataArray) -> None:
     plane, packing = as_field(plane), packing_of(plane)
     if is_tensors(plane):
-        draw_colors(ax, features(plane)["color"].compute().assign_attrs(plane.attrs))
+        draw_colors(ax, features(plane, "color")["color"].compute().assign_attrs(plane.attrs))
         return
     if packing.complex and packing.n in (3, 4):
         plane = in_convention(plane, f"T{packing.n}")
     power = _values(plane)[..., packing.diagonal]
-    if not packing.complex or packing.n > 4:
-        draw_map(ax, plane.isel(element=0, drop=True).copy(data=power.sum(axis=-1)).rename("trace"))
-    elif packing.n == 2:
-        ax.imshow(_stretched(_decibels(power[..., [0, 1, 0]])), **frame(ax, plane, "C11 magenta, C22 green (dB)"))
+    if not (packing.complex or packing.is_diagonal) or packing.n > 4:
+        total = plane.isel(element=0, drop=True).copy(data=power.sum(axis=-1))
+        draw_map(ax, total.rename("trace")) if plane.attrs.get("kind") != POWER.name else _draw_power(ax, total)
+    elif packing.n == 2 or packing.is_diagonal:
+        names, last = channels_of(plane) or [f"C{i}{i}" for i in range(1, packing.n + 1)], packing.n - 1
+        title = (
+            f"{names[0]} red, {names[1]} green, {names[-1]} blue" if last > 1 else "{} magenta, {} green".format(*names)
+        )
+        ax.imshow(_stretched(_decibels(power[..., [0, 1, last * (last > 1)]])), **frame(ax, plane, f"{title} (dB)"))
     else:
         draw_colors(ax, plane.isel(element=[0, 1, 2]).copy(data=power[..., [1, 2, 0]]).rename("pauli"))
 
 
+def _draw_power(ax: Axes, plane: xr.DataArray) -> None:
+    values = _decibels(plane.values[..., None])[..., 0]
+    low, high = np.percentile(values[np.isfinite(values)], [2, 98]) if np.isfinite(values).any() else (0, 1)
+    image = ax.imshow(
+        values, "gray", vmin=low, vmax=high, **frame(ax, plane, " ".join([*channels_of(plane), "power (dB)"]))
+    )
+    ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.04, 1)))
+
+
+def draw_powers(ax: Axes, plane: xr.DataArray, model: str) -> None:
+    """Double bounce, volume and surface, as amplitudes on one scale, so that the hue is the mixture's."""
+    values = np.sqrt(plane.values)
+    present = np.isfinite(values).all(axis=-1)
+    top = np.percentile(values[present].max(axis=-1), 95) if present.any() else 1
+    colors = np.nan_to_num(values) / np.maximum(np.nan_to_num(values).max(axis=-1, keepdims=True), top or 1)
+    title = f"{model.capitalize()}: double bounce red, volume green, surface blue"
+    ax.imshow(np.dstack([colors, present]), **frame(ax, plane, title))
+
+
+def draw_changes(ax: Axes, plane: xr.DataArray, dates: Sequence[str]) -> None:
+    """`plane` is the index of the first date after a change, with 0 for none and NaN for a missing pixel."""
+    colors = colormaps["turbo"].resampled(len(dates) + 1)(np.arange(1, len(dates)))
+    palette = ListedColormap(colors).with_extremes(under="0.88")
+    image = ax.imshow(
+        plane.values,
+        palette,
+        vmin=0.5,
+        vmax=len(dates) - 0.5,
+        **frame(ax, plane, "First date after a change (gray: none)"),
+    )
+    ticks = range(1, len(dates), math.ceil((len(dates) - 1) / 12))
+    bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.04, 1)))
+    bar.set_ticks(ticks, labels=[dates[i] for i in ticks], parse_math=False, fontsize=9)
+
+
 def draw_colors(ax: Axes, plane: xr.DataArray) -> None:
-    """A feature of three values."""
-    feature, values = FEATURES[str(plane.name)], plane.values
+    """A feature of several values."""
+    feature, values = FEATURES[str(plane.name)], plane.values[..., [0, 1, -1]]
     if isinstance(feature.scale, str):
         colors = _stretched(_decibels(values) if feature.scale == "log" else values)
     else:
-        colors = np.clip(np.nan_to_num(np.abs(values)) / feature.scale, 0, 1)
+        colors = np.clip(np.nan_to_num(np.abs(values)) / np.max(feature.scale), 0, 1)
     ax.imshow(colors, **frame(ax, plane, str(feature.colors)))
 
 
@@ -135,6 +182,8 @@ def draw_map(ax: Axes, plane: xr.DataArray) -> None:
     scale: dict[str, Any] = {}
     if top == "log":
         scale = {"norm": LogNorm(np.percentile(finite[finite > 0], 1), finite.max())} if (finite > 0).any() else {}
+    elif isinstance(top, tuple):
+        scale = {"vmin": top[0], "vmax": top[1]}
     elif top and finite.size:
         scale = {"vmin": 0, "vmax": np.percentile(finite, 99) if top == "percentile" else top}
     image = ax.imshow(values, cmap="viridis", **scale, **frame(ax, plane, title))

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
-from spdflow.kernels.matrix.features import FEATURES
+from spdflow.kernels.matrix.features import FEATURES, GROUPS
 from spdflow.model.grids import pixel_dims
 from spdflow.model.schema import form_of, is_a, is_tensors
 from spdflow.model.types import ArrayLike
@@ -25,8 +25,8 @@ Panel = Callable[[Axes], None]
 def plot(obj: ArrayLike, *, index: int | None = None, glyphs: bool = False, ax: Axes | None = None) -> Figure:
     """Draw a field, a cube, a map or a result. A large image is decimated.
 
-    Tensors show direction colors, radar shows Pauli colors, and a `shrinkage` result shows its covariance and
-    condition numbers.
+    Tensors show direction colors, radar shows Pauli colors, a decomposition its powers as red, green and blue, a
+    result of `change` the date of each first change, and one of `shrinkage` its covariance and condition numbers.
 
     Parameters
     ----------
@@ -81,16 +81,29 @@ def _panels(obj: object, index: int | None, glyphs: bool) -> list[Panel]:
     if "labels" in obj:
         return _panels(obj["labels"], index, glyphs)
     if form_of(obj) == Form.MAPS:
-        maps = [array for name, array in obj.items() if array.ndim > 1 and name != "direction"]
-        if not maps:
-            raise SpdflowError("This dataset has nothing to draw.")
-        return [functools.partial(_draw, array, index, glyphs) for array in maps]
+        return _map_panels(obj, index, glyphs)
     covariance = obj["covariance"]
     if "class" not in covariance.dims:
         return [lambda ax: charts.draw_matrix(ax, covariance), lambda ax: charts.draw_eigenvalues(ax, covariance)]
     largest = covariance.isel({"class": int(obj["pixels"].values.argmax()) if "pixels" in obj else 0})
     panels: list[Panel] = [lambda ax: charts.draw_matrix(ax, largest, f"Covariance of class {largest['class'].item()}")]
     return panels + (_panels(obj["condition"], index, glyphs) if "condition" in obj else [])
+
+
+def _map_panels(maps: xr.Dataset, index: int | None, glyphs: bool) -> list[Panel]:
+    if "dates" in maps.attrs and {"first", "p_value"} <= set(maps):
+        first = maps["first"].where(maps["p_value"].notnull())
+        return [lambda ax: images.draw_changes(ax, images.plane_of(first, index), maps.attrs["dates"])]
+    panels, drawn = list[Panel](), {"direction"}
+    for model, members in GROUPS.items():
+        if set(names := [f"{model}_{part}" for part in ("double", "volume", "surface")]) <= set(maps):
+            powers = images.plane_of(maps[names].to_dataarray("band"), index)
+            panels.append(functools.partial(images.draw_powers, plane=powers, model=model))
+            drawn |= set(members)
+    rest = [array for name, array in maps.items() if array.ndim > 1 and (name not in drawn or len(maps) == 1)]
+    if not panels and not rest:
+        raise SpdflowError("This dataset has nothing to draw.")
+    return panels + [functools.partial(_draw, array, index, glyphs) for array in rest]
 
 
 def _draw(array: xr.DataArray, index: int | None, glyphs: bool, ax: Axes) -> None:
@@ -106,6 +119,8 @@ def _draw(array: xr.DataArray, index: int | None, glyphs: bool, ax: Axes) -> Non
         raise SpdflowError("These are several matrices. Pick one, or make a field of them with from_matrices.")
     elif is_a(array, Form.FIELD):
         images.draw_field(ax, images.plane_of(array, index))
+    elif array.name == "first" and "dates" in array.attrs:
+        images.draw_changes(ax, images.plane_of(array, index), array.attrs["dates"])
     elif array.name in FEATURES and FEATURES[array.name].colors:
         images.draw_colors(ax, images.plane_of(array, index))
     elif is_a(array, Form.CUBE):

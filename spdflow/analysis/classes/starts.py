@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from spdflow.analysis.classes.model import ClassModel
-from spdflow.analysis.features import decomposer
+from spdflow.analysis.features import in_basis
 from spdflow.errors import SpdflowError
-from spdflow.kernels.matrix.features import FEATURES
+from spdflow.kernels.matrix.features import Recipe
 from spdflow.model.images import Image
 from spdflow.model.scene import Scene
 
@@ -56,13 +56,13 @@ def _random(scene: Image, model: ClassModel, rows: np.ndarray, k: int, rng: np.r
 def _zones(scene: Image, model: ClassModel, rows: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
     """The k fullest of the H/α plane's 8 zones or, past 8, of their halves by anisotropy (Lee et al., 1999)."""
     if not isinstance(scene, Scene) or not scene.packing.complex:
-        raise SpdflowError("The h-alpha start is for radar matrices. Use k-means++.")
-    system = decomposer(scene)(rows)
-    found = {name: FEATURES[name].compute(system) for name in ("entropy", "alpha", "anisotropy")}
-    band = np.digitize(found["entropy"], [0.5, 0.9])
+        raise SpdflowError("The h-alpha start is for radar matrices with their phase. Use k-means++.")
+    recipe = Recipe(scene.basic_rule, *in_basis(scene)[1:], ("entropy", "alpha", "anisotropy"))
+    entropy, alpha, anisotropy = recipe(rows)
+    band = np.digitize(entropy, [0.5, 0.9])
     bounds = np.array([[42.5, 47.5], [40, 50], [-np.inf, 55]])[band]
-    zones = 3 * band + (found["alpha"][:, None] > bounds).sum(axis=1)
-    zones = 2 * zones + (found["anisotropy"] > 0.5) * (k > 8)
+    zones = 3 * band + (alpha[:, None] > bounds).sum(axis=1)
+    zones = 2 * zones + (anisotropy > 0.5) * (k > 8)
     rank = np.argsort(np.argsort(-np.bincount(zones), kind="stable"))[zones]
     return np.where(rank < k, rank, -1)
 

@@ -1,1 +1,1 @@
-"""What `smooth` measures before it filters."""
+"""What the windowed verbs share, and what `smooth` measures before it filters."""

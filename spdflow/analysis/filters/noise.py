@@ -8,16 +8,20 @@ import numpy as np
 
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.matrix.validity import MISSING
+from spdflow.kernels.series.looks import measure_looks
+from spdflow.kernels.series.null import Wishart
 from spdflow.kernels.window.denoise.looks import measure_speckle
 from spdflow.kernels.window.denoise.passes import Denoiser
 from spdflow.kernels.window.denoise.speckle import SpeckleDenoiser
 from spdflow.kernels.window.denoise.tensors import TensorDenoiser
 from spdflow.model.placement import pixel_sizes
 from spdflow.model.scene import Scene, validities
+from spdflow.model.stacks import sampled_series
 
 _MAD_TO_SIGMA = 1.4826
 _ROUNDING = 1e-12  # A relative variance that float32 alone can make.
 _BRAIN_NOISE, _BRAIN_ANATOMY = 2 / 25, 0.35  # A brain has less noise than 25 looks, and more anatomy than this.
+_COPIES = 100  # Dates that differ as little as so many looks share their speckle.
 _AIR = 2.2  # Air is at least so many times noisier than the quietest fifth of a scan.
 _NO_NOISE = 2.5  # With more anatomy than this, what looks like noise is its own faintest part.
 
@@ -78,6 +82,8 @@ def _nearness(scene: Scene) -> list[float]:
 def _for_speckle(scene: Scene, nearness: np.ndarray) -> tuple[SpeckleDenoiser, str | None]:
     patches = [(block, validities(scene.rule, block, mask) > MISSING) for block, mask in scene.sample()]
     noise = measure_speckle(patches, np.flatnonzero(nearness).tolist(), scene.packing)
+    if scene.kind.family == "radar" and scene.packing.n == 1 and "time" in set(scene.array.dims) - set(scene.dims):
+        noise = noise._replace(variance=min(noise.variance, _between_dates(scene)))
     denoiser = SpeckleDenoiser.of(scene.rule, noise, nearness)
     if not noise.variance:
         return denoiser, None
@@ -85,6 +91,14 @@ def _for_speckle(scene: Scene, nearness: np.ndarray) -> tuple[SpeckleDenoiser, s
     alike = noise.correlation.at(np.eye(len(nearness), dtype=int))
     along = " and ".join(f"{alike[axis]:.2f} along {dim}" for axis, dim in zip(scene.axes, scene.dims, strict=True))
     return denoiser, f"Found the noise of {looks:.1f} looks, with a correlation between neighbors of {along}."
+
+
+def _between_dates(scene: Scene) -> float:
+    """One power cannot tell speckle from texture, unless the texture is there on the next date too."""
+    if scene.array.sizes["time"] < 2:
+        return math.inf
+    found = measure_looks(sampled_series(scene, scene.array.get_axis_num("time")), scene.rule, Wishart(0.0, 1))
+    return 1 / found.looks if found and found.looks < _COPIES else math.inf
 
 
 def _for_tensors(scene: Scene, nearness: np.ndarray) -> tuple[TensorDenoiser, str | None]:

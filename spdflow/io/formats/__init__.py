@@ -39,6 +39,11 @@ class Format(NamedTuple):
     sidecars: tuple[str, ...] = ()  # What other programs keep beside a file, and believe over it.
 
     @property
+    def holds_backscatter(self) -> bool:
+        """Whether radar products come in it, so that a name such as `Sigma0_VV` means a polarization's power."""
+        return self.name in ("GeoTIFF", "ENVI", "SNAP DIMAP")
+
+    @property
     def module(self) -> FormatModule:
         """Imported on first use: GDAL and HDF5 are slow to load."""
         return cast(FormatModule, importlib.import_module(f"spdflow.io.formats.{self.module_name}"))

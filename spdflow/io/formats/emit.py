@@ -7,9 +7,10 @@ import h5py
 import numpy as np
 import xarray as xr
 
+from spdflow.blocks.readers import Read
 from spdflow.blocks.reduction import Region
 from spdflow.io.formats.hdf5 import read_box, text
-from spdflow.io.formats.planes import Read, read_scaled
+from spdflow.io.formats.planes import read_scaled
 from spdflow.io.formats.unnamed import chosen
 from spdflow.io.sources import Request, lazy_array
 from spdflow.model.placement import on_map

@@ -66,8 +66,10 @@ def read(path: Path, request: Request) -> Labeled:
         is_named = len(names) == sizes["spectrum"]
         return array.assign_coords(spectrum=names, material=("spectrum", materials)) if is_named else array
     array.attrs |= {"interleave": str(header.get("interleave", "bsq")).lower()}
-    marks = {key: header[f"spdflow {key}"] for key in ("kind", "type") if f"spdflow {key}" in header}
-    return from_layers(on_map(array, envi_header.georeference(header)), marks)
+    marks = {key: header[f"spdflow {key}"] for key in ("kind", "type", "channels") if f"spdflow {key}" in header}
+    image = from_layers(on_map(array, envi_header.georeference(header)), marks)
+    image.encoding["is_ours"] = bool(marks) or str(header.get("description")).lstrip("['").startswith("spdflow")
+    return image
 
 
 def _calibration(path: Path, header: dict[str, Any], count: int, request: Request) -> np.ndarray:

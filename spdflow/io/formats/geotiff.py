@@ -17,10 +17,11 @@ from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.windows import Window
 
 from spdflow.blocks.disk import for_library
+from spdflow.blocks.readers import Read
 from spdflow.blocks.reduction import Region
 from spdflow.io.formats import snap
 from spdflow.io.formats.layers import from_layers, to_layers
-from spdflow.io.formats.planes import Plane, Planes, Read, read_masked, read_scaled
+from spdflow.io.formats.planes import Plane, Planes, read_masked, read_scaled
 from spdflow.io.formats.raw import RawFile
 from spdflow.io.sources import Request, lazy_array
 from spdflow.io.writing import FORMAT_VERSION, PLACE_AND_NODATA, Writer, check_version, image_axes, plain
@@ -31,6 +32,10 @@ from spdflow.model.placement import crs_of, gcps_of, on_map, transform_of
 from spdflow.model.types import Labeled
 
 _TILE = 256
+_TAGS = {  # Not TIFF's own date, which is when the file was written.
+    "acquired": ("zero_doppler_start_time", "acquisition_start_time", "acquisition_date", "acquisitiondatetime"),
+    "units": ("units", "unit", "processing_information_output_backscatter_expression_convention"),
+}
 _BAND_COORDS = ("wavelength", "fwhm", "bbl")
 
 warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning, module="rasterio")
@@ -96,10 +101,21 @@ def read(path: Path, request: Request) -> Labeled:
         array = lazy_array(reader, sizes, dtype, file.files, request.chunks, stored)
         units = {file.units[band - 1] for band in bands}
         array.attrs = ({"units": units.pop()} if len(units) == 1 and all(units) else {}) | record.get("attrs", {})
+        array.attrs |= {} if record else _stated(file, bands)
         if not math.isnan(nodata):
             array.attrs["nodata"] = nodata
         array = on_map(array.assign_coords(_band_coords(file, bands)), placed(file))
-    return from_layers(array, record.get("marks", {}))
+    image = from_layers(array, record.get("marks", {}))
+    image.encoding |= {"stored": stored, "is_ours": bool(record)}
+    return image
+
+
+def _stated(file: rasterio.io.DatasetReader, bands: list[int]) -> dict[str, str]:
+    """What a radar product's tags say of its time and its unit, and the name of a lone band."""
+    tags = {key.lower(): value for key, value in (file.tags() | file.tags(bands[0])).items()}
+    found = {name: tags[key] for name, keys in _TAGS.items() for key in keys[::-1] if key in tags}
+    found |= {"units": file.units[0]} if "units" in found and file.units[0] else {}
+    return found | ({"band_name": file.descriptions[0]} if file.count == 1 and file.descriptions[0] else {})
 
 
 def _band_coords(file: rasterio.io.DatasetReader, bands: list[int]) -> dict[str, Any]:

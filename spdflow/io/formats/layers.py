@@ -10,8 +10,20 @@ import xarray as xr
 from spdflow.blocks.window import columns, with_last_axis
 from spdflow.catalog.forms import Form
 from spdflow.io.writing import one_array
+from spdflow.kernels.backend.packing import Packing
+from spdflow.model.channels import gains
 from spdflow.model.grids import lazy, on_grid
-from spdflow.model.schema import BY_LETTER, PLAIN, is_a, kind_of, packing_named
+from spdflow.model.schema import (
+    BY_LETTER,
+    PLAIN,
+    POWER,
+    channels_of,
+    element_names,
+    is_a,
+    kind_of,
+    packing_named,
+    picked,
+)
 from spdflow.model.types import Labeled
 
 
@@ -29,8 +41,14 @@ def to_layers(obj: Labeled, format_name: str) -> tuple[xr.DataArray, dict[str, s
     array = one_array(obj, format_name)
     if is_a(array, Form.FIELD):
         kind = kind_of(array)
-        bands = array.rename(element="band").assign_coords(band=[kind.letter + e for e in array["element"].values])
-        return bands, {"type": "field"} | ({"kind": kind.name} if kind.name else {})
+        names, channels = (
+            [(kind.letter or "C" * (kind == POWER)) + e for e in array["element"].values],
+            channels_of(array),
+        )
+        # A band is named for its channel only where it holds that channel's own power.
+        names = channels if kind == POWER and set(gains(channels)) == {1} else names
+        marks = {"type": "field"} | ({"kind": kind.name} if kind.name else {}) | picked(array, ("channels",))
+        return array.rename(element="band").assign_coords(band=names), marks
     if "band" in array.dims:
         return array, {"type": "cube"}
     return on_grid(array, with_last_axis(lazy(array)), None, {"band": [array.name or "map"]}, **array.attrs), {}
@@ -44,9 +62,13 @@ def from_layers(array: xr.DataArray, marks: dict[str, str]) -> Labeled:
     count = array.sizes["band"]
     matches = [re.fullmatch(r"([CT]?)(.*?)(\.bin)?", name, re.IGNORECASE | re.DOTALL) for name in names]
     elements, letters = [m[2].lower() for m in matches if m], {m[1].upper() for m in matches if m}
-    if packing_named(elements) and len(letters) == 1 and marks.get("type") != "cube":
-        kind = marks.get("kind") or BY_LETTER.get(letters.pop(), PLAIN).name
-        return array.rename(band="element").assign_coords(element=elements).assign_attrs({"kind": kind} if kind else {})
+    if marks.get("kind") == POWER.name:
+        elements, letters = element_names(Packing.of_diagonal(count)), {"C"}
+    packing = packing_named(elements) if len(letters) == 1 and marks.get("type") != "cube" else None
+    if packing and (not packing.is_diagonal or letters == {"C"}):
+        kind = POWER.name if packing.is_diagonal else marks.get("kind") or BY_LETTER.get(letters.pop(), PLAIN).name
+        attrs = {key: value for key, value in (("kind", kind), ("channels", marks.get("channels"))) if value}
+        return array.rename(band="element").assign_coords(element=elements).assign_attrs(attrs)
     if count == 1 and marks.get("type") != "cube":
         return on_grid(array, columns(array.data, 0), None, None, **array.attrs)
     return array

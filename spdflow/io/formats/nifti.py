@@ -139,8 +139,10 @@ def _begin(array: xr.DataArray, path: Path) -> tuple[da.Array, Sink]:
     )
     dims = pixel_dims(array)
     space = [dim for dim in dims if dim != "time"]
-    if len(space) > 3 or (is_a(array, Form.FIELD) and packing_of(array).complex):
-        raise SpdflowError("NIfTI holds real values in up to three spatial dims. Save this as .zarr.")
+    if len(space) > 3 or (is_a(array, Form.FIELD) and (packing_of(array).complex or packing_of(array).is_diagonal)):
+        raise SpdflowError(
+            "NIfTI holds real values in up to three spatial dims, and no radar field. Save this as .zarr."
+        )
     # Without an affine, the array's axes are the file's, whatever their names.
     space = sorted(space, key=str) if "affine" in array.attrs and set(space) <= set("xyz") else space
     array = array.expand_dims(padding := [f"padding{i}" for i in range(3 - len(space))])

@@ -1,7 +1,7 @@
-"""NISAR's HDF5 products: RSLC and GSLC, which are cubes of channels, and GCOV, which is a covariance field."""
+"""NISAR's HDF5 products: RSLC and GSLC, which are cubes of channels, and GCOV, which is a covariance field,
+or by default its powers alone."""
 
 import functools
-import math
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,16 @@ import numpy as np
 import xarray as xr
 from numpy.typing import DTypeLike
 
+from spdflow.blocks.readers import Read
 from spdflow.blocks.reduction import Region
 from spdflow.errors import SpdflowError, lookup
 from spdflow.io.formats.hdf5 import read_box
-from spdflow.io.formats.planes import Plane, Read, read_masked, read_planes
+from spdflow.io.formats.planes import Plane, read_masked, read_planes
 from spdflow.io.sources import Request, lazy_array
 from spdflow.kernels.backend.packing import Packing
-from spdflow.model.channels import CHANNELS, channel_attrs, in_matrix_order
+from spdflow.model.channels import CHANNELS, channel_attrs, gains, in_matrix_order
 from spdflow.model.placement import on_map
-from spdflow.model.schema import COVARIANCE, element_names
+from spdflow.model.schema import COVARIANCE, POWER, element_names
 
 _PRODUCTS = [
     f"science/{band}/{product}"
@@ -29,10 +30,6 @@ _PRODUCTS = [
 
 def _read(path: Path, name: str, part: str, region: Region) -> np.ndarray:
     return getattr(read_box(path, name, region), part)
-
-
-def _zero(_: Region) -> np.ndarray:
-    return np.zeros((), np.float32)
 
 
 def _is_valid(path: Path, name: str, region: Region) -> np.ndarray:
@@ -50,7 +47,8 @@ def read(path: Path, request: Request) -> xr.DataArray:
         key = (request.take_variable() or next(iter(groups))).upper().removeprefix("FREQUENCY")
         group = lookup(groups, key, "frequency")
         request.applied |= {f"frequency {key}, of A and B"} if len(groups) > 1 else set()
-        return on_map((_covariances if "GCOV" in group.name else _channels)(path, group, request), _place(group))
+        array = (_covariances if "GCOV" in group.name else _channels)(path, group, request)
+        return on_map(array, _place(group) | _time(file))
 
 
 def _stack(
@@ -80,18 +78,26 @@ def _covariances(path: Path, group: h5py.Group, request: Request) -> xr.DataArra
     names = in_matrix_order([name for name in CHANNELS if name * 2 in group])
     if not names:
         raise SpdflowError(f"{path} has no covariance term under {group.name}.")
-    # Three channels are a symmetrized quad-pol scene, whose C3 has √2 on the cross-polarized one.
-    gains = [1, math.sqrt(2), 1] if len(names) == 3 else [1] * len(names)
-    packing, planes = Packing(len(names), len(names) > 1), []
+    terms = {frozenset([key[:2], key[2:]]): key for key in group if key[:2] in names and key[2:] in names}
+    is_full = len(terms) == Packing(len(names)).size > 1
+    packing, planes, gain = Packing(len(names), True) if is_full else Packing.of_diagonal(len(names)), [], gains(names)
     for i, j, imaginary in packing.entries:
-        term = next((term for term in (names[i] + names[j], names[j] + names[i]) if term in group), None)
+        term = terms[frozenset([names[i], names[j]])]
         sign = -1 if imaginary and term != names[i] + names[j] else 1
-        read = (
-            functools.partial(_read, path, f"{group.name}/{term}", "imag" if imaginary else "real") if term else _zero
-        )
-        planes.append(Plane(read, sign * gains[i] * gains[j]))
+        read = functools.partial(_read, path, f"{group.name}/{term}", "imag" if imaginary else "real")
+        planes.append(Plane(read, sign * gain[i] * gain[j]))
     array = _stack(path, planes, group[names[0] * 2], "element", np.float32, request)
-    return array.assign_coords(element=element_names(packing)).assign_attrs(channel_attrs(names), kind=COVARIANCE.name)
+    attrs = (
+        channel_attrs(names) | {"kind": COVARIANCE.name}
+        if is_full
+        else {"channels": " ".join(names), "kind": POWER.name}
+    )
+    return array.assign_coords(element=element_names(packing)).assign_attrs(attrs)
+
+
+def _time(file: h5py.File) -> dict[str, str]:
+    found = (file.get(f"science/{band}/identification/zeroDopplerStartTime") for band in ("LSAR", "SSAR"))
+    return next(({"acquired": np.asarray(time[()]).astype(str).item()} for time in found if time is not None), {})
 
 
 def _place(group: h5py.Group) -> dict[str, Any]:

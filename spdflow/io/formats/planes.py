@@ -1,29 +1,28 @@
 """Images whose values lie apart, a plane for each, and what the planes' names say that they make together."""
 
-import contextlib
 import functools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 from numpy.typing import DTypeLike
 
+from spdflow.blocks.readers import Read
 from spdflow.blocks.reduction import Region
 from spdflow.blocks.window import columns
 from spdflow.errors import SpdflowError, lookup
+from spdflow.io.dates import date_in
 from spdflow.io.sources import Request, lazy_array
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model.channels import CHANNELS
 from spdflow.model.grids import on_grid
 from spdflow.model.schema import BY_LETTER, element_names, float_type
 
-Read = Callable[[Region], np.ndarray]
 _ELEMENT = re.compile(
     r"([CT])([1-9][1-9](?:_real|_imag)?)(_.+)?", re.IGNORECASE
 )  # The last part tells a stack's scenes apart.
@@ -106,11 +105,11 @@ class Planes:
         }
         if request.variable is not None or (not scenes and len(self.named) == 1):
             choices: dict[str, xr.DataArray | Plane] = {**scenes, **self.named}
-            chosen = lookup(choices, request.take_variable() or next(iter(self.named)), "variable")
+            chosen = lookup(choices, name := request.take_variable() or next(iter(self.named)), "variable")
             if isinstance(chosen, xr.DataArray):
                 return chosen
             band = self._stack({"": chosen}, "band", float_type(self.dtype), request)
-            return on_grid(band, columns(band.data, 0), None)
+            return on_grid(band, columns(band.data, 0), None, band_name=name)
         if not scenes:
             return self._stack(self.named, "band", float_type(self.dtype), request)
         first, *others = scenes.values()
@@ -137,8 +136,5 @@ class Planes:
 
 def _dates(suffixes: list[str]) -> np.ndarray:
     """From mst_02Dec2018 and the like, or else the suffixes themselves."""
-    with contextlib.suppress(ValueError):
-        dates = np.array([datetime.strptime(suffix[-9:], "%d%b%Y") for suffix in suffixes], "datetime64[ns]")
-        if len(set(dates)) == len(dates):
-            return dates
-    return np.array(suffixes)
+    dates = [date_in([suffix]) for suffix in suffixes]
+    return np.array(dates if len(set(dates) - {None}) == len(dates) else suffixes)

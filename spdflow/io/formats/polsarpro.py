@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from spdflow.blocks.readers import Read
 from spdflow.blocks.reduction import Region
 from spdflow.catalog.forms import Form
 from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.io.formats import envi_header
-from spdflow.io.formats.planes import Plane, Read, elements_needed, read_masked, read_planes
+from spdflow.io.formats.planes import Plane, elements_needed, read_masked, read_planes
 from spdflow.io.formats.raw import RawFile, write_planes
 from spdflow.io.sources import Request, check_sizes, lazy_array
 from spdflow.io.writing import FORMAT_VERSION, PLACE_AND_NODATA, Writer, check_version, image_axes, plain

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from spdflow.blocks.readers import Read
 from spdflow.errors import SpdflowError, lookup
-from spdflow.io.formats.planes import Read
 from spdflow.io.sources import Request, lazy_array
 from spdflow.model.fields import from_matrices
 from spdflow.model.grids import default_dims

@@ -1,17 +1,25 @@
 """How a symmetric or Hermitian matrix is packed as real numbers."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 
 @dataclass(frozen=True)
 class Packing:
-    """The upper triangle of an n×n matrix, row by row, with a real part before its imaginary part."""
+    """The upper triangle of an n×n matrix, row by row, with a real part before its imaginary part.
+
+    A diagonal matrix holds its diagonal alone, and every kernel then leaves out the rest.
+    """
 
     n: int
     complex: bool = False
+    is_diagonal: bool = False
+
+    @classmethod
+    def of_diagonal(cls, n: int) -> "Packing":
+        return cls(n, is_diagonal=n > 1)
 
     @functools.cached_property
     def entries(self) -> list[tuple[int, int, bool]]:
@@ -19,13 +27,13 @@ class Packing:
         return [
             (i, j, imaginary)
             for i in range(self.n)
-            for j in range(i, self.n)
+            for j in range(i, i + 1 if self.is_diagonal else self.n)
             for imaginary in ((False, True) if self.complex and i != j else (False,))
         ]
 
     @property
     def size(self) -> int:
-        return self.n**2 if self.complex else self.n * (self.n + 1) // 2
+        return self.n if self.is_diagonal else self.n**2 if self.complex else self.n * (self.n + 1) // 2
 
     @property
     def diagonal(self) -> list[int]:
@@ -62,8 +70,8 @@ class Packing:
         return np.result_type(real, np.complex64) if self.complex else real
 
     def linear_map(self, transform: np.ndarray) -> np.ndarray:
-        """The matrix M for which `packed @ M` packs A X Aᴴ, where A is `transform`."""
-        return self.pack(transform @ self.unpack(np.eye(self.size)) @ transform.conj().T)
+        """The matrix M for which `packed @ M` packs A X Aᴴ, where A is `transform`. It may have fewer rows than X."""
+        return replace(self, n=len(transform)).pack(transform @ self.unpack(np.eye(self.size)) @ transform.conj().T)
 
     def __str__(self) -> str:
-        return f"{'complex' if self.complex else 'real'} {self.n}×{self.n}"
+        return f"{'complex' if self.complex else 'diagonal' if self.is_diagonal else 'real'} {self.n}×{self.n}"

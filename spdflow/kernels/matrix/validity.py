@@ -39,11 +39,14 @@ def is_definite(matrix: Matrix, epsilon: Value) -> Value:
     return functools.reduce(lambda a, b: a & b, tests)
 
 
+def is_present(matrix: Matrix, rule: Rule) -> Value:
+    spoilt = matrix.any_element(lambda value: ~(abs(value) < math.inf) | (value == rule.nodata))
+    return ~spoilt & matrix.any_element(lambda value: abs(value) > 0.0)
+
+
 def validity_in(matrix: Matrix, rule: Rule) -> Value:
     """MISSING, UNUSABLE or USABLE."""
-    spoilt = matrix.any_element(lambda value: ~(abs(value) < math.inf) | (value == rule.nodata))
-    present = ~spoilt & matrix.any_element(lambda value: abs(value) > 0.0)
-    usable = is_definite(matrix, rule.epsilon)
+    present, usable = is_present(matrix, rule), is_definite(matrix, rule.epsilon)
     if (diffusivity := rule.diffusivity) is not None:  # A barely positive tensor would drag a geometric mean down.
 
         def is_thick() -> Value:

@@ -195,6 +195,14 @@ def _exp(x: Lanes) -> Lanes:
     return power * _polynomial(remainder, [1 / math.factorial(p) for p in range(digits // 4 + 1)])
 
 
+def _arccos(x: Lanes) -> Lanes:
+    """Four times the arctangent of a quarter of the angle, whose series is short."""
+    half = np.sqrt((1.0 - abs(x)) / (1.0 + abs(x)))
+    z, terms = half / (1.0 + np.sqrt(1.0 + half * half)), PRECISION.get().info.nmant * 3 // 8
+    angle = z * _polynomial(z * z, [4 * (-1) ** p / (2 * p + 1) for p in range(terms)])
+    return select(x < 0.0, math.pi - angle, angle)
+
+
 _UFUNCS: dict[Any, Callable[..., Any]] = {
     np.add: Lanes.__add__,
     np.subtract: Lanes.__sub__,
@@ -203,6 +211,7 @@ _UFUNCS: dict[Any, Callable[..., Any]] = {
     np.sqrt: lambda x: _intrinsic("sqrt", x),
     np.log: _log,
     np.exp: _exp,
+    np.arccos: _arccos,
     # A NaN in the first argument comes through, as in NumPy.
     np.maximum: lambda a, b: select(a < b, b, a),
     np.minimum: lambda a, b: select(a > b, b, a),

@@ -54,7 +54,7 @@ class Small:
         rows = [[ZERO] * self.n for _ in range(self.n)]
         for i in range(self.n):
             for j in range(i, self.n):
-                rows[i][j] = Entry(part[i, j, False], part.get((i, j, True), 0))
+                rows[i][j] = Entry(part.get((i, j, False), 0), part.get((i, j, True), 0))
                 rows[j][i] = rows[i][j].conj()
         return rows
 
@@ -116,13 +116,15 @@ class Small:
         return pp, qq, pq, pp * qq - pq.abs2()
 
     def logdet(self) -> Value:
-        if self.n == 3:
+        if self.n == 3 and not self.packing.is_diagonal:
             return np.log(self._eliminated()[3] / self.parts[0])
         pivots = self.pivots()
         # Logarithms are slow, and a product of more than four pivots could overflow.
         return sum(np.log(math.prod(pivots[k : k + 4])) for k in range(0, self.n, 4))
 
     def inverse(self) -> Small:
+        if self.packing.is_diagonal:
+            return self.like([1.0 / part for part in self.parts])
         if self.n == 3:  # The commonest size: two divisions side by side, where there would be three in a row.
             (first, *rest), (pp, qq, pq, determinant) = self.rows()[0], self._eliminated()
             scale, reciprocal = first.re / determinant, 1.0 / first.re
@@ -141,6 +143,8 @@ class Small:
 
     def eigen(self, vectors: bool = True) -> tuple[list[Value], Any]:
         """Eigenvalues in no order, and the eigenvectors as columns."""
+        if self.packing.is_diagonal:
+            return self.diagonal(), self.identity(self.packing).rows()
         return diagonalize(self.rows(), self.packing.complex, vectors)
 
     def compose(self, values: Sequence[Value], vectors: Rows) -> Small:
