@@ -13,8 +13,7 @@ import scipy.special
 import xarray as xr
 from numpy.typing import DTypeLike
 
-from spdflow.blocks.readers import from_reader
-from spdflow.blocks.reduction import Region
+from spdflow.blocks.recipes import Recipe, Region, from_recipe
 from spdflow.blocks.sampling import uniform
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.backend.products import times
@@ -33,14 +32,15 @@ def _lazy(
 ) -> xr.DataArray:
     sizes = dict(zip(default_dims(len(shape)), shape, strict=True)) | last
     grid = chunks_for(sizes, np.dtype(dtype).itemsize, chunks)
-    data = from_reader(functools.partial(_block, make, len(shape), dtype), grid, np.dtype(dtype))
+    data = from_recipe(
+        Recipe(functools.partial(_block, make, dtype, len(shape)), tuple(sizes.values()), (), len(last)), grid, dtype
+    )
     return xr.DataArray(data, dims=list(sizes)).rename(None)
 
 
-def _block(make: Callable[[Region], np.ndarray], axes: int, dtype: DTypeLike, region: Region) -> np.ndarray:
+def _block(make: Callable[[Region], np.ndarray], dtype: DTypeLike, axes: int, region: Region) -> np.ndarray:
     values = make(region[:axes])
-    values = values.reshape(*(part.stop - part.start for part in region[:axes]), *values.shape[1:])
-    return values[(*[slice(None)] * axes, *region[axes:])].astype(dtype)
+    return values.reshape([part.stop - part.start for part in region]).astype(dtype)
 
 
 def _normal(shape: Sequence[int], region: Region, count: int, seed: int) -> np.ndarray:

@@ -1,7 +1,4 @@
-import itertools
-
 import dask
-import dask.array as da
 import distributed  # noqa: F401  Its import draws random numbers, which Hypothesis forbids inside a test.
 import numpy as np
 import pytest
@@ -11,37 +8,58 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import spdflow as spd
-from spdflow.blocks import batches, budget
+from spdflow.blocks import budget, recipes, tree
 
 
-@given(st.lists(st.integers(1, 9), min_size=1, max_size=4), st.integers(1, 200))
-def test_batches_cover_each_chunk_once_and_are_bounded(counts, most):
-    boxes = [list(itertools.product(*box)) for box in batches.boxes(counts, most)]
-    assert sorted(itertools.chain(*boxes)) == list(np.ndindex(*counts))
-    assert max(map(len, boxes)) <= most
+def joined(a, b):
+    return (np.array(f"({a[0]} {b[0]})"),)
+
+
+@given(st.lists(st.integers(1, 6), min_size=1, max_size=3), seeds)
+def test_chunks_are_combined_in_one_order_however_they_are_grouped_and_whenever_they_end(counts, seed):
+    rng, whole = np.random.default_rng(seed), tuple(map(range, counts))
+    nodes = tree.Tree(whole, joined)
+    while nodes.left:  # Each round is a run that is killed.
+        pending = list(nodes.pending(lambda: rng.integers(9)))
+        for i in rng.permutation(len(pending))[: 1 + len(pending) // 2]:
+            nodes.add(pending[i][0], tree.fold(pending[i][1], lambda index: (np.array(str(index)),), joined))
+    assert nodes.done == {1: tree.fold(whole, lambda index: (np.array(str(index)),), joined)}
+    assert all(str(nodes.done[1][0]).count(str(index)) == 1 for index in np.ndindex(*counts))
 
 
 @given(seeds)
-def test_a_cut_of_any_graph_equals_dasks_own(seed):
+def test_a_tile_has_the_bits_of_map_overlap(seed):
     rng = np.random.default_rng(seed)
-    field = spd.simulate.tensors((20, 22, 5), chunks=ragged(rng, (20, 22, 5))).drop_attrs()[1:].persist()
-    theirs = field.data.map_overlap(np.cumsum, depth=(1, 0, 0, 0), boundary="reflect", axis=0)
-    array = spd.smooth(
-        spd.smooth(field.copy(data=theirs), window=3), sigma=0.4, mask=rng.random(field.shape[:-1]) > 0.2
-    ).data
-    box = tuple(range(a, rng.integers(a, n) + 1) for n in array.numblocks[:-1] for a in [rng.integers(n)])
+    channels, mask = spd.simulate.radar((30, 37), chunks=ragged(rng, (30, 37))), spd.simulate.quarters((30, 37))
+    cube = spd.simulate.spectra((9, 70), 4, chunks=ragged(rng, (9, 70)))
+
+    def chains(channels, mask, cube):
+        field = spd.covariance(channels, window=3, step=(2, 1), mask=mask)
+        filtered = spd.smooth(spd.multilook(spd.smooth(field, window=3), (1, 2)), sigma=0.5)
+        return spd.features(filtered)["pauli"].data, spd.detect(cube, window=5).data
+
+    for tiled, overlapped in zip(chains(channels, mask, cube), chains(channels * 1, mask * 1, cube * 1), strict=True):
+        assert recipes.recipe_of(overlapped) is None
+        box = tuple(slice(start := int(rng.integers(n)), int(rng.integers(start, n)) + 1) for n in tiled.shape)
+        assert same_bits(recipes.recipe_of(tiled)(box), overlapped.compute()[box])
+        assert same_bits(tiled, overlapped)
+
+
+def test_a_tile_of_a_million_is_one_task():
+    filtered = spd.smooth(spd.smooth(spd.simulate.tensors((8000, 8000), chunks=8), window=3), window=3).data
+    (part,) = dask.optimize(filtered.blocks[500, 7])
+    assert len(part.dask) <= 2
     assert same_bits(
-        batches.cut(box, array)[0].compute(), array.blocks[tuple(slice(r.start, r.stop) for r in box)].compute()
+        part,
+        spd.smooth(spd.smooth(spd.simulate.tensors((8000, 8000))[3990:4020, :80], window=3), window=3)[10:18, 56:64],
     )
 
 
-def test_a_cut_of_a_million_chunks_holds_only_its_own_tasks():
-    field = xr.DataArray(da.ones((8000, 8000, 1), chunks=8), {"element": ["11"]}, ("y", "x", "element"))
-    filtered = spd.smooth(field, window=3).data
-    (part,) = batches.cut((range(500, 502), range(2)), filtered)
-    assert len(part.dask) < 100
-    assert not any(layer.is_materialized() for layer in filtered.dask.layers.values())
-    assert np.allclose(part, 1)
+def test_an_array_that_was_assigned_to_is_not_read_from_its_file(tmp_path):
+    spd.save(spd.simulate.tensors((8, 8)), tmp_path / "a.zarr")
+    field = spd.open(tmp_path / "a.zarr")
+    field[:] = field[0, 0].values
+    np.testing.assert_allclose(spd.average(field), spd.to_matrices(field[0, 0]), atol=1e-9)
 
 
 @pytest.mark.parametrize("is_remote", [False, True])

@@ -14,7 +14,7 @@ import pytest
 from helpers import contents
 
 import spdflow as spd
-from spdflow.blocks import budget, journal
+from spdflow.blocks import journal, reduction
 from spdflow.io import replacing
 from spdflow.io.formats import raw, zarr_store
 
@@ -74,7 +74,7 @@ def failing(monkeypatch, n, is_killed, has_links=True):
     [*((name, True, True) for name in NAMES), *itertools.product(["out.zarr", "out.img"], [False], [True, False])],
 )
 def test_every_step_may_fail(tmp_path, monkeypatch, name, is_killed, has_links):
-    monkeypatch.setattr(budget.Budget, "batch", lambda *_: 1)
+    monkeypatch.setattr(reduction, "JOURNAL_SECONDS", 0)
     source, folder = tmp_path / "in.nc", tmp_path / "work"
     spd.save(scene(name, 2), source)
     spd.save(scene(name, 0), tmp_path / "old" / name)
@@ -121,7 +121,7 @@ def image(tmp_path):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_real_power_cut(tmp_path, monkeypatch, image, name):
     """A copy of the image has only what had reached the disk."""
-    monkeypatch.setattr(budget.Budget, "batch", lambda *_: 2)
+    monkeypatch.setattr(reduction, "JOURNAL_SECONDS", 0)
     spd.save(scene(name, 2, 32), source := tmp_path / "in.nc")
     convert(source, tmp_path / "new" / name, 16)
     write, cuts = journal.Entry.write, itertools.count()

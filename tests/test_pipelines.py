@@ -8,7 +8,6 @@ from sklearn.metrics import roc_auc_score
 
 import spdflow as spd
 from spdflow.analysis import smooth
-from spdflow.blocks import budget
 
 PIPELINE = """
 input = "../in.zarr"
@@ -36,9 +35,7 @@ def project(cli, tmp_path):
     return tmp_path / "project"
 
 
-@pytest.mark.parametrize("batch", [1, 4])
-def test_a_pipeline_equals_its_calls_and_filters_once(cli, project, monkeypatch, batch):
-    monkeypatch.setattr(budget.Budget, "batch", lambda *_: batch)
+def test_a_pipeline_equals_its_calls_and_filters_once(cli, project, monkeypatch):
     expected, blocks, filter_block = (
         spd.cluster(spd.smooth(spd.open("in.zarr"), window=3), 4).compute(),
         [],

@@ -9,7 +9,7 @@ import pytest
 from helpers import contents
 
 import spdflow as spd
-from spdflow.blocks import budget, progress
+from spdflow.blocks import journal, reduction
 
 PIPELINE = """
 input = { path = "in.zarr", chunks = 8 }
@@ -20,15 +20,16 @@ outputs = [
     { step = "cluster", path = "out/classes.tif" },
 ]
 """
-# The real command, with small batches. It sends itself a signal just after the n-th call of a function.
+# The real command, which notes every tile in its journal.
+# It sends itself a signal just after the n-th call of a function.
 DRIVER = """
 import itertools, os, pathlib, sys
-from spdflow.blocks import budget, progress
+from spdflow.blocks import journal, reduction
 from spdflow.cli import main
 from spdflow.io import staging
 
-budget.Budget.batch = lambda *_: 4
-owner = {"compute": progress, "replace": pathlib.Path}.get(sys.argv[1], staging.Stage)
+reduction.JOURNAL_SECONDS = 0
+owner = {"write": journal.Entry, "replace": pathlib.Path}.get(sys.argv[1], staging.Stage)
 function, calls = getattr(owner, sys.argv[1]), itertools.count(1)
 
 def fatal(*arguments):
@@ -58,13 +59,13 @@ def make_input(seed=0):
 
 
 @pytest.fixture
-def batches(cli, tmp_path, monkeypatch):
-    """A list that grows by one for each batch computed in this process."""
+def tiles(cli, tmp_path, monkeypatch):
+    """A list that grows by one for each tile computed in this process."""
     make_input()
     (tmp_path / "p.toml").write_text(PIPELINE)
-    seen, compute = [], progress.compute
-    monkeypatch.setattr(budget.Budget, "batch", lambda *_: 4)
-    monkeypatch.setattr(progress, "compute", lambda *arguments: seen.append(1) or compute(*arguments))
+    seen, write = [], journal.Entry.write
+    monkeypatch.setattr(reduction, "JOURNAL_SECONDS", 0)
+    monkeypatch.setattr(journal.Entry, "write", lambda *arguments: seen.append(1) or write(*arguments))
     return seen
 
 
@@ -73,36 +74,36 @@ def reference(cli, tmp_path, *arguments):
     return contents(tmp_path / "clean")
 
 
-@pytest.mark.parametrize("call", [2, 7, 19, 32])
-def test_only_the_batch_in_flight_is_repeated(cli, tmp_path, batches, call):
-    expected, total = reference(cli, tmp_path), len(batches)
-    killed("compute", call)
+@pytest.mark.parametrize("call", [2, 23, 70, 120])
+def test_no_tile_that_was_noted_is_repeated(cli, tmp_path, tiles, call):
+    expected, total = reference(cli, tmp_path), len(tiles)
+    killed("write", call)
     assert not list((tmp_path / "out").glob("[!.]*"))
     for draft in (tmp_path / "out").glob(".classes.zarr.partial/*/out/*"):
         with pytest.raises(spd.SpdflowError, match="never finished"):
             spd.open(draft)
-    batches.clear()
+    tiles.clear()
     assert "Went on" in cli("run", "p.toml")
-    assert len(batches) == total - call + 1
+    assert len(tiles) == total - call
     assert contents(tmp_path / "out") == expected
 
 
 @pytest.mark.parametrize(
     ("function", "call"), [("mark_ready", 2), ("replace", 1), ("publish", 1), ("publish", 2), ("publish", 3)]
 )
-def test_a_kill_while_outputs_are_put_in_place(cli, tmp_path, batches, function, call):
+def test_a_kill_while_outputs_are_put_in_place(cli, tmp_path, tiles, function, call):
     expected = reference(cli, tmp_path)
     cli("run", "p.toml", "--set", "cluster.k=2")
     killed(function, call, "--overwrite")
-    batches.clear()
+    tiles.clear()
     cli("run", "p.toml", "--overwrite")
-    assert not batches
+    assert not tiles
     assert contents(tmp_path / "out") == expected
 
 
 @pytest.mark.parametrize("change", ["option", "input", "one chunk", "lost stage"])
-def test_old_and_new_are_never_mixed(cli, tmp_path, batches, change):
-    killed("compute", 10)
+def test_old_and_new_are_never_mixed(cli, tmp_path, tiles, change):
+    killed("write", 10)
     arguments = ["--set", "smooth.window=5"] if change == "option" else []
     if change == "input":
         make_input(1)
@@ -115,9 +116,9 @@ def test_old_and_new_are_never_mixed(cli, tmp_path, batches, change):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_is_one_line_and_can_be_resumed(cli, batches, how):
+def test_an_interrupt_is_one_line_and_can_be_resumed(cli, tiles, how):
     assert (
-        killed("compute", 3, how=how).strip()
+        killed("write", 3, how=how).strip()
         == "spdflow: Interrupted. The same command will go on from where it stopped."
     )
     assert "Went on" in cli("run", "p.toml")

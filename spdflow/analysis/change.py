@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks.window import columns
+from spdflow.blocks.pixels import columns
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.kernels.matrix.validity import Rule
 from spdflow.kernels.series import omnibus
 from spdflow.kernels.series.looks import measure_looks
 from spdflow.kernels.series.null import PValues, Wishart, tail
-from spdflow.model.grids import labels_along, on_grid
+from spdflow.model.grids import as_view_of, labels_along, on_grid
 from spdflow.model.scene import Scene
 from spdflow.model.schema import GRID_ATTRS, POWER, is_a, picked
 from spdflow.model.stacks import Stack, sampled_series
@@ -71,7 +71,7 @@ def change(
     [0, 2]
     """
     if is_a(stack, Form.MAP):
-        stack = stack.expand_dims(element=["11"], axis=-1).assign_attrs(kind=POWER.name)
+        stack = as_view_of(stack, stack.expand_dims(element=["11"], axis=-1)).assign_attrs(kind=POWER.name)
     series = Stack.of(stack, dim, mask)
     scene, dates = series.scene, series.scene.array.sizes[dim]
     if scene.kind.family != "radar" and scene.packing.n > 1:

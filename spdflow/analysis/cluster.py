@@ -12,9 +12,10 @@ from spdflow.analysis.classes.spectra import SpectralClasses
 from spdflow.analysis.classes.starts import STARTS
 from spdflow.analysis.spectra.class_moments import class_moments
 from spdflow.blocks import sampling
-from spdflow.blocks.journal import State
-from spdflow.blocks.reduction import Region, reduce
-from spdflow.blocks.window import Mask
+from spdflow.blocks.pixels import Mask
+from spdflow.blocks.recipes import Region
+from spdflow.blocks.reduction import reduce
+from spdflow.blocks.tree import State
 from spdflow.errors import SpdflowError
 from spdflow.model.cubes import Cube
 from spdflow.model.images import Image

@@ -9,7 +9,8 @@ import xarray as xr
 
 from spdflow.analysis.filters.channels import SingleLooks
 from spdflow.analysis.spectra.class_moments import class_moments
-from spdflow.blocks.window import BlockFilter, Mask, map_window, with_room_for
+from spdflow.blocks.pixels import Mask
+from spdflow.blocks.window import BlockFilter, map_window, with_room_for
 from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.backend.products import times

@@ -10,7 +10,8 @@ import xarray as xr
 from spdflow.analysis.spectra.backgrounds import Gaussians, background_for
 from spdflow.analysis.spectra.class_moments import class_moments
 from spdflow.analysis.spectra.signatures import signature_on
-from spdflow.blocks.window import Mask, columns, map_pixels, map_window
+from spdflow.blocks.pixels import Mask, columns, map_pixels
+from spdflow.blocks.window import map_window
 from spdflow.catalog.options import fraction
 from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.products import row_dots

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks.window import Mask, columns, map_pixels
+from spdflow.blocks.pixels import Mask, columns, map_pixels
 from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.matrix.features import FEATURES, GROUPS, Basis, Feature, Recipe

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks.window import Mask, map_pixels
+from spdflow.blocks.pixels import Mask, map_pixels
 from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.backend.products import times

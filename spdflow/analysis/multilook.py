@@ -6,7 +6,8 @@ import numpy as np
 import xarray as xr
 
 from spdflow.analysis.filters.channels import SingleLooks
-from spdflow.blocks.window import Mask, map_window
+from spdflow.blocks.pixels import Mask
+from spdflow.blocks.window import map_window
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.kernels.matrix.validity import Rule

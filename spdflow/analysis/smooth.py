@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from spdflow.analysis.filters import noise
-from spdflow.blocks.window import columns
+from spdflow.blocks.pixels import columns
 from spdflow.catalog.options import positive
 from spdflow.errors import SpdflowError
 from spdflow.kernels.matrix.averages import ARITHMETIC, AVERAGES

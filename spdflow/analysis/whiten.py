@@ -6,9 +6,9 @@ import numpy as np
 import xarray as xr
 
 from spdflow.analysis.spectra.backgrounds import Gaussians, background_for
-from spdflow.blocks.window import map_pixels
+from spdflow.blocks.pixels import map_pixels
 from spdflow.model.cubes import Bands, Cube
-from spdflow.model.grids import on_grid
+from spdflow.model.grids import on_grid, transposed
 from spdflow.model.maps import by_class
 from spdflow.model.schema import picked
 from spdflow.model.types import CubeLike, FilePath, MapLike
@@ -58,7 +58,7 @@ def whiten(
     layout = picked(scene.array, ("interleave",))
     last = {"band": scene.bands.used if scene.left_out.size else None} | own
     result = on_grid(scene.array, data, scene.array.name, last, **layout, **scene.note_attrs)  # type: ignore[arg-type]
-    return result.transpose(*cube.dims) if isinstance(cube, xr.DataArray) else result
+    return transposed(result, *cube.dims) if isinstance(cube, xr.DataArray) else result
 
 
 def _block(

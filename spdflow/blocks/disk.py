@@ -39,7 +39,7 @@ def flush_staged(files: Iterable[Path]) -> None:
     flush(*paths)
 
 
-def record(path: Path, content: str | bytes) -> None:
+def record(path: Path, content: str | bytes | memoryview) -> None:
     """Write a small staged file, which is then whole or absent."""
     draft = path.with_suffix(".draft")
     draft.write_bytes(content.encode() if isinstance(content, str) else content)

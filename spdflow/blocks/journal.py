@@ -6,33 +6,34 @@ That resumes writing and iterating alike. An entry is named for its reduction's 
 import io
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from spdflow.blocks.disk import record
-
-State = tuple[np.ndarray, ...]
+from spdflow.blocks.tree import State
 
 
 @dataclass(frozen=True)
 class Entry:
     path: Path
 
-    def read(self) -> tuple[int, int, State] | None:
-        """The size of a batch, how many are done, and their combined state."""
+    def read(self) -> dict[int, State]:
+        """The state of each node of the tree that is done."""
         if not self.path.exists():
-            return None
+            return {}
         with np.load(self.path) as saved:
-            size, done = saved["batches"].tolist()
-            return size, done, tuple(saved[f"arr_{i}"] for i in range(len(saved.files) - 1))
+            nodes = saved["nodes"].tolist()
+            parts = iter(saved[f"arr_{i}"] for i in range(len(saved.files) - 1))
+            return {node: tuple(next(parts) for _ in range(count)) for node, count in nodes}
 
-    def write(self, size: int, done: int, state: State) -> None:
+    def write(self, done: Mapping[int, State]) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        np.savez(content := io.BytesIO(), *state, batches=[size, done])
-        record(self.path, content.getvalue())
+        nodes = [(node, len(state)) for node, state in done.items()]
+        np.savez(content := io.BytesIO(), *(part for state in done.values() for part in state), nodes=nodes)
+        record(self.path, content.getbuffer())
 
 
 @dataclass(frozen=True)

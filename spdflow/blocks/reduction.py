@@ -1,24 +1,34 @@
-"""Tree reductions over chunks, in bounded batches. Writing a file is one too: its chunks reduce to counts."""
+"""Tree reductions over chunks. Writing a file is one too: its chunks reduce to counts."""
 
+import contextlib
 import functools
-import itertools
 import math
-import uuid
-from collections.abc import Callable, Sequence
-from typing import Any
+import pickle
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
+import cloudpickle
+import dask
 import dask.array as da
-import numpy as np
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Task, TaskRef
+from dask.delayed import Delayed
+from tqdm import tqdm
 
-from spdflow.blocks import progress, run
-from spdflow.blocks.batches import Box, boxes, cut
-from spdflow.blocks.budget import current_budget
-from spdflow.blocks.journal import State
+from spdflow.blocks import progress, run, streams
+from spdflow.blocks.budget import active_client, current_budget
+from spdflow.blocks.journal import Entry
+from spdflow.blocks.recipes import Recipe, edges_of, read_all, recipes_of, region_of, sharing
+from spdflow.blocks.tree import Box, Combine, State, Tree, count, fold
 
-Region = tuple[slice, ...]
-_FAN_IN = 4
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+_TASK_SECONDS = 4.0  # On a cluster, tiles are grouped into tasks about this long, for the scheduler's sake.
+_MOST_LOCAL_TASKS = 4096
+_MOST_GROUPED_BYTES = 2**23  # Of a state. A task holds several while it combines them.
+_MOST_SENT_BYTES = 2**27
+JOURNAL_SECONDS = 1.0
 
 
 def add(a: State, b: State) -> State:
@@ -29,7 +39,7 @@ def reduce(
     title: str,
     chunk: Callable[..., State],
     arrays: Sequence[da.Array | None],
-    combine: Callable[[State, State], State] = add,
+    combine: Combine = add,
     axes: int | None = None,
 ) -> State:
     """Combine `chunk(region, *blocks)` over all chunks, always in the same order.
@@ -40,52 +50,123 @@ def reduce(
     given = [array for array in arrays if array is not None]
     chunks = given[0].chunks[: given[0].ndim - 1 if axes is None else axes]
     assert all(array.chunks[: len(chunks)] == chunks for array in given)
-    counts, edges = [len(sizes) for sizes in chunks], [np.cumsum([0, *sizes]).tolist() for sizes in chunks]
-    entry = (journal := run.current().journal) and journal.entry(title, counts)
-    chunk_bytes = sum(math.prod(array.chunksize) * array.itemsize for array in given)
-    size, done, state = (entry and entry.read()) or (current_budget().batch(chunk_bytes), 0, None)
-    with progress.bar(title, math.prod(counts)) as bar:
-        for number, box in enumerate(boxes(counts, size)):
-            if number < done:
-                bar.total -= math.prod(map(len, box))
-                continue
-            part = progress.compute(*_tree(chunk, combine, arrays, box, edges), bar)
-            state = part if state is None else combine(state, part)
-            if entry:
-                entry.write(size, number + 1, state)
-    assert state is not None
-    return state
+    counts, client, recipes = [len(sizes) for sizes in chunks], active_client(), recipes_of(arrays)
+    is_in_memory = any(recipe.is_in_memory for recipe in filter(None, recipes or ()))
+    entry = journal.entry(title, counts) if (journal := run.current().journal) else None
+    tree = Tree(tuple(map(range, counts)), combine, entry.read() if entry else {})
+    job = _Job(chunk, combine, edges_of(chunks), recipes or [])
+    with progress.bar(title, tree.left) as bar, _Results(tree, entry, bar) as results:
+        if recipes and is_in_memory and math.prod(counts) == 1:
+            for node in tree.pending(lambda: 1):
+                results.take(job(*node))
+        elif recipes is None or (client and is_in_memory):
+            _by_graph(job, arrays, client, results)
+        elif client:
+            _on_cluster(job, client, results)
+        else:
+            nodes = tree.pending(lambda: -(-results.left // _MOST_LOCAL_TASKS))
+            streams.on_threads([functools.partial(job, *node) for node in nodes], results.take)
+    return tree.done[1]
 
 
-def _tree(
-    chunk: Any, combine: Any, arrays: Sequence[Any], box: Box, edges: list[list[int]]
-) -> tuple[Any, Any, dict[Any, int]]:
-    """One batch's graph, the key of its result, and keys that mark so many chunks as done."""
-    token, parts = uuid.uuid4().hex, cut(box, *arrays)
-    tasks: dict[Any, Task] = {}
-
-    def task(kind: str, function: Any, *arguments: Any) -> TaskRef:
-        key = (f"{kind}-{token}", len(tasks))
-        tasks[key] = Task(key, function, *arguments)
-        return TaskRef(key)
-
-    level = []
-    for local, index in zip(np.ndindex(*map(len, box)), itertools.product(*box), strict=True):
-        region = tuple(slice(edge[i], edge[i + 1]) for edge, i in zip(edges, index, strict=True))
-        blocks = [None if a is None else TaskRef((a.name, *local, *[0] * (a.ndim - len(box)))) for a in parts]
-        level.append(task("chunk", functools.partial(chunk, region), *blocks))
-    every = 1 + len(level) // 32  # Each task costs the scheduler time.
-    ticks = {task("tick", _tick, level[i]).key: len(level[i : i + every]) for i in range(0, len(level), every)}
-    merge = functools.partial(_merge, combine)
-    while len(level) > 1:
-        level = [task("combine", merge, *level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
-    graph = HighLevelGraph.from_collections(token, tasks, dependencies=[part for part in parts if part is not None])
-    return graph.cull({level[0].key, *ticks}), level[0].key, ticks
+class _Part(NamedTuple):
+    node: int
+    chunks: int
+    seconds: float
+    state: State
 
 
-def _tick(_: State) -> None:
-    pass
+@dataclass(frozen=True)
+class _Job:
+    """All that a task needs, besides its box of tiles."""
+
+    chunk: Callable[..., State]
+    combine: Combine
+    edges: list[list[int]]
+    recipes: list[Recipe | None]
+
+    def __call__(self, node: int, box: Box) -> _Part:
+        start, state = time.perf_counter(), fold(box, self._tile, self.combine)
+        return _Part(node, count(box), time.perf_counter() - start, state)
+
+    def _tile(self, index: tuple[int, ...]) -> State:
+        with sharing(self.recipes):
+            blocks = read_all(self.recipes, region := region_of(self.edges, index))
+        return self.chunk(region, *blocks)
 
 
-def _merge(combine: Callable[[State, State], State], *states: State) -> State:
-    return functools.reduce(combine, states)
+class _Results:
+    """Puts each task's state into the tree, and the tree into the journal."""
+
+    def __init__(self, tree: Tree, entry: Entry | None, bar: tqdm) -> None:
+        self.tree, self.left, self._entry, self._bar = tree, tree.left, entry, bar
+        self.tiles_per_task, self._due, self._is_saved = 1, 0.0, True
+
+    def take(self, part: _Part) -> None:
+        self.tree.add(part.node, part.state)
+        self._bar.update(part.chunks)
+        self.left, self._is_saved = self.left - part.chunks, False
+        if sum(each.nbytes for each in part.state) <= _MOST_GROUPED_BYTES:
+            self.tiles_per_task = int(_TASK_SECONDS * part.chunks / max(part.seconds, 1e-6))
+        if time.monotonic() >= self._due:
+            self._save()
+
+    def _save(self) -> None:
+        if self._entry and not self._is_saved:
+            start = time.monotonic()
+            self._entry.write(self.tree.done)
+            self._due, self._is_saved = start + JOURNAL_SECONDS * max(1, 200 * (time.monotonic() - start)), True
+
+    def __enter__(self) -> "_Results":
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        with contextlib.suppress(*[OSError] * bool(kind)):  # If the disk is full, that is being said.
+            self._save()
+
+
+def _on_cluster(job: _Job, client: "Client", results: _Results) -> None:
+    """The job travels with each task, since what is scattered dies with its worker."""
+    stream, sent, unsent = streams.Stream[_Part](client), cloudpickle.dumps(job), results.left
+
+    def tiles_per_task() -> int:
+        """Tasks shrink towards the end, so that all workers finish together."""
+        return min(results.tiles_per_task, unsent // (2 * stream.threads + 1))
+
+    def submitted() -> Iterator["Future"]:
+        nonlocal unsent
+        for node, box in results.tree.pending(tiles_per_task):
+            unsent -= count(box)
+            yield client.submit(_tiles, sent, node, box, pure=False, priority=unsent)
+
+    def most() -> int:
+        """Enough that an adaptive cluster sees a reason to grow."""
+        return max(stream.threads + 2, min(3 * stream.threads + 6, _MOST_SENT_BYTES // len(sent)))
+
+    stream.run(submitted(), most, results.take)
+
+
+def _tiles(job: bytes, node: int, box: Box) -> _Part:
+    return pickle.loads(job)(node, box)
+
+
+def _by_graph(job: _Job, arrays: Sequence[da.Array | None], client: "Client | None", results: _Results) -> None:
+    """For arrays with no recipe. Dask may hold all the chunks of one graph at once, so each has a bounded number."""
+    blocks = [None if array is None else array.to_delayed(optimize_graph=False) for array in arrays]
+    size = sum(math.prod(array.chunksize) * array.itemsize for array in arrays if array is not None)
+
+    def leaf(index: tuple[int, ...]) -> Delayed:
+        own = (None if each is None else each[index + (0,) * (each.ndim - len(index))] for each in blocks)
+        return dask.delayed(functools.partial(job.chunk, region_of(job.edges, index)), pure=False)(*own)
+
+    def graph(node: int, box: Box) -> Delayed:
+        state = fold(box, leaf, dask.delayed(job.combine, pure=False))
+        return dask.delayed(_Part, pure=False)(node, count(box), 0.0, state)
+
+    most = current_budget().batch(size) // (2 if client else 1)
+    graphs = (graph(*node) for node in results.tree.pending(lambda: most))
+    if client:
+        streams.Stream[_Part](client).run(map(client.compute, graphs), lambda: 2, results.take)
+    else:
+        for each in graphs:
+            results.take(streams.locally(each.compute))

@@ -11,6 +11,7 @@ from spdflow.blocks.journal import Journal
 class Run(NamedTuple):
     memory_limit: float | None = None  # For local threads.
     shows_progress: bool = False  # In a log too, not only to a person.
+    owns_workers: bool = False  # Whether this run started them, and so knows that no other will come.
     journal: Journal | None = None
 
 

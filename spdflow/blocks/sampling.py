@@ -10,9 +10,10 @@ import dask
 import dask.array as da
 import numpy as np
 
-from spdflow.blocks.batches import cut
-from spdflow.blocks.journal import State
-from spdflow.blocks.reduction import Region, reduce
+from spdflow.blocks.budget import active_client
+from spdflow.blocks.recipes import Recipe, Region, edges_of, read_all, recipes_of, region_of
+from spdflow.blocks.reduction import reduce
+from spdflow.blocks.tree import State
 
 Patch = tuple[np.ndarray, np.ndarray | None]  # A block and its mask.
 
@@ -61,22 +62,41 @@ def _spans(length: int, count: int, side: int, profile: np.ndarray | None = None
 
 
 def _read(data: da.Array, mask: da.Array | None, spans: list[list[tuple[int, int]]]) -> list[Patch]:
+    recipes = recipes_of([data, mask])
+    if recipes is None or any(recipe.decoded for recipe in filter(None, recipes)):
+        return _read_by_chunk(data, mask, spans, recipes)
+    boxes = list(itertools.product(*([slice(*span) for span in along] for along in spans)))
+    read = functools.partial(read_all, recipes)
+    is_quick = recipes[0] and (recipes[0].is_in_memory or not recipes[0].inputs)
+    is_here = is_quick or any(recipe.is_in_memory for recipe in filter(None, recipes))
+    found = map(read, boxes) if is_here else dask.compute(*(dask.delayed(functools.partial(read, b))() for b in boxes))
+    return [(np.ascontiguousarray(block), None if marks is None else marks[..., 0]) for block, marks in found]
+
+
+def _read_by_chunk(
+    data: da.Array, mask: da.Array | None, spans: list[list[tuple[int, int]]], recipes: list[Recipe | None] | None
+) -> list[Patch]:
     """Each chunk is read once, and gives up only what the patches cover of it."""
     covered = [np.unique(np.concatenate([np.arange(*span) for span in along])) for along in spans]
-    by_chunk = []
-    for places, sizes in zip(covered, data.chunks, strict=False):
-        edges = np.cumsum([0, *sizes])
-        chunks = np.searchsorted(edges, places, "right") - 1
-        by_chunk.append([(int(c), places[chunks == c] - edges[c]) for c in np.unique(chunks)])
+    by_chunk, edges = [], edges_of(data.chunks[:-1])
+    for places, edge in zip(covered, edges, strict=True):
+        chunks = np.searchsorted(edge, places, "right") - 1
+        by_chunk.append([(int(c), places[chunks == c]) for c in np.unique(chunks)])
+    is_sent = recipes is not None and not (active_client() and any(r.is_in_memory for r in filter(None, recipes)))
+    graphs = [] if is_sent else [None if a is None else a.to_delayed(optimize_graph=False) for a in (data, mask)]
     lazy = []
-    for chunk in itertools.product(*by_chunk):
-        parts = cut(tuple(range(c, c + 1) for c, _ in chunk), data, mask)
-        take = functools.partial(_take, [places for _, places in chunk])
-        lazy.append([None if part is None else part.map_blocks(take, meta=part) for part in parts])
+    for index, wanted in (zip(*chunk, strict=True) for chunk in itertools.product(*by_chunk)):
+        if recipes and is_sent:
+            box = tuple(slice(int(along[0]), int(along[-1]) + 1) for along in wanted)
+            blocks = dask.delayed(functools.partial(read_all, recipes, box))()
+        else:
+            box, blocks = region_of(edges, index), [None if each is None else each[*index, 0] for each in graphs]
+        take = functools.partial(_take, [along - part.start for along, part in zip(wanted, box, strict=True)])
+        lazy.append(dask.delayed(take)(blocks))
     grid = [len(chunks) for chunks in by_chunk]
     block, marks = (
         None if parts[0] is None else np.block(_nested(parts, [*grid, 1]))
-        for parts in zip(*dask.compute(*lazy, optimize_graph=False), strict=True)
+        for parts in zip(*dask.compute(*lazy), strict=True)
     )
     assert block is not None
     starts = [np.searchsorted(places, [a for a, _ in along]) for places, along in zip(covered, spans, strict=True)]
@@ -86,10 +106,8 @@ def _read(data: da.Array, mask: da.Array | None, spans: list[list[tuple[int, int
     return [(block[at].copy(), None if marks is None else marks[at][..., 0]) for at in itertools.product(*slices)]
 
 
-def _take(places: list[np.ndarray], block: np.ndarray) -> np.ndarray:
-    for axis, along in enumerate(places):
-        block = block if len(along) == block.shape[axis] else block.take(along, axis)
-    return block
+def _take(places: list[np.ndarray], blocks: Sequence[np.ndarray | None]) -> list[np.ndarray | None]:
+    return [None if block is None else block[np.ix_(*places)] for block in blocks]
 
 
 def _nested(parts: Sequence[np.ndarray], grid: Sequence[int]) -> Any:

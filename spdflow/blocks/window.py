@@ -1,21 +1,52 @@
-"""Lazy filters: a function of each block and its halo, or of each pixel alone."""
+"""Lazy filters: a function of each block and its halo."""
 
 import functools
 import itertools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike
 
 from spdflow.blocks.budget import auto_chunks
-from spdflow.blocks.readers import Read, carrying, own_reader, rechunked
-from spdflow.blocks.reduction import Region
+from spdflow.blocks.pixels import Mask
+from spdflow.blocks.recipes import (
+    Opaque,
+    Recipe,
+    Region,
+    carrying,
+    edges_of,
+    from_recipe,
+    read_all,
+    rechunked,
+    recipes_of,
+    region_of,
+)
 
-Mask = np.ndarray | None  # A block's, or its labels or weights.
-BlockFilter = Callable[[np.ndarray, Mask, tuple[slice, ...]], np.ndarray]
+BlockFilter = Callable[[np.ndarray, Mask, Region], np.ndarray]
+
+
+class _Axis(NamedTuple):
+    """The result's pixel i is the scene's pixel `first + step * i`."""
+
+    length: int
+    depth: int
+    step: int
+    first: int
+    multiple: int  # Of a core's start in the result.
+
+    def widened(self, part: slice) -> slice:
+        return slice(part.start - part.start % self.multiple, part.stop)
+
+    def core(self, part: slice, origin: int = 0) -> slice:
+        first = self.first - origin
+        return slice(first + self.step * part.start, first + self.step * (part.stop - 1) + 1, self.step)
+
+    def box(self, part: slice) -> slice:
+        core = self.core(part)
+        return slice(max(core.start - max(self.depth, self.first), 0), min(core.stop + self.depth, self.length))
 
 
 def map_window(
@@ -24,7 +55,7 @@ def map_window(
     mask: da.Array | None,
     depth: Sequence[int],
     width: int,
-    dtype: Any,
+    dtype: DTypeLike,
     step: Sequence[int] | None = None,
     align: Mapping[int, int] | None = None,
     tiled: Collection[int] = (),
@@ -34,18 +65,25 @@ def map_window(
     A block has a halo of `depth` pixels, except at the border. `core` takes every `step`-th pixel of the scene.
     Along an axis in `align`, each core starts at a multiple of the number given. Along one in `tiled`, whole blocks of
     `step` pixels tile the scene from its corner, and `core` takes the middle of each.
+
+    From a file, each task reads its own halo. Any other array goes through `map_overlap`.
     """
-    step = step or [1] * len(depth)
-    align = {**(align or {}), **{axis: step[axis] for axis in tiled}}
-    chunks = [_fitted(data.chunks[axis], max(depth[axis], s), align.get(axis, 1)) for axis, s in enumerate(step)]
-    halo = [depth[axis] if len(sizes) > 1 and axis not in tiled else 0 for axis, sizes in enumerate(chunks)]
-    edges = [np.cumsum([0, *sizes]) for sizes in chunks]
-    for axis in tiled:
-        edges[axis] = edges[axis] // step[axis] * step[axis]
-    kept = [tuple(np.diff(-(-edge // s)).tolist()) for edge, s in zip(edges, step, strict=True)]
-    firsts = [s // 2 * (axis in tiled) for axis, s in enumerate(step)]
-    return da.map_overlap(
-        functools.partial(_on_core, function, edges, halo, step, firsts),
+    axes, chunks, kept = [], [], []
+    for i, (length, reach, s) in enumerate(zip(data.shape, depth, step or [1] * len(depth), strict=False)):
+        multiple = (align or {}).get(i, 1)
+        axes.append(_Axis(length, (s - 1) // 2, s, s // 2, 1) if i in tiled else _Axis(length, reach, s, 0, multiple))
+        chunks.append(_fitted(data.chunks[i], max(reach, s), s if i in tiled else multiple))
+        edges = np.cumsum([0, *chunks[-1]])
+        kept.append(tuple(np.diff(edges // s if i in tiled else -(-edges // s)).tolist()))
+    shape, recipe = (*map(sum, kept), width), None
+    if recipes := recipes_of([data, mask]):
+        recipe = Recipe.after(recipes, functools.partial(_read, function, recipes, axes), shape, 1)
+        if not recipe.is_in_memory:
+            return from_recipe(recipe, (*kept, (width,)), dtype)
+    halo = [depth[i] if len(sizes) > 1 and i not in tiled else 0 for i, sizes in enumerate(chunks)]
+    origins = [[max(edge - d, 0) for edge in own] for own, d in zip(edges_of(chunks), halo, strict=True)]
+    result = da.map_overlap(
+        Opaque(functools.partial(_on_overlap, function, axes, edges_of(kept), origins)),
         *(rechunked(array, (*chunks, -1)) for array in (data, mask) if array is not None),
         depth=(*halo, 0),
         boundary="none",
@@ -55,14 +93,7 @@ def map_window(
         meta=np.empty((0,) * data.ndim, dtype),
         token="window",
     )
-
-
-def with_room_for(data: da.Array, pixel_bytes: int) -> da.Array:
-    """In smaller chunks, if a filter that holds so many bytes for each pixel would far outgrow these."""
-    fitting = auto_chunks(data.shape[:-1], max(pixel_bytes, 1))
-    return (
-        rechunked(data, (*fitting, -1)) if math.prod(data.chunksize[:-1]) > 4 * math.prod(map(max, fitting)) else data
-    )
+    return carrying(result, recipe)
 
 
 def _fitted(sizes: tuple[int, ...], least: int, multiple: int) -> tuple[int, ...]:
@@ -75,68 +106,37 @@ def _fitted(sizes: tuple[int, ...], least: int, multiple: int) -> tuple[int, ...
     return tuple(np.diff([*edges, length]).tolist())
 
 
-def _on_core(
-    function: BlockFilter,
-    edges: list[np.ndarray],
-    halo: list[int],
-    step: Sequence[int],
-    firsts: Sequence[int],
-    block: np.ndarray,
-    mask: np.ndarray | None = None,
-    block_id: tuple[int, ...] = (),
+def _filtered(
+    function: BlockFilter, axes: list[_Axis], region: Region, origin: list[int], block: np.ndarray, mask: Mask = None
 ) -> np.ndarray:
-    core = []
-    for edge, depth, stride, first, i in zip(edges, halo, step, firsts, block_id, strict=False):
-        before = depth if i else 0
-        core.append(slice(before + int((first - edge[i]) % stride), before + int(edge[i + 1] - edge[i]), stride))
-    return function(block, None if mask is None else mask[..., 0], tuple(core))
+    core = tuple(axis.core(part, at) for axis, part, at in zip(axes, region, origin, strict=True))
+    return function(block, None if mask is None else mask[..., 0], core)
 
 
-def map_pixels(
-    function: Callable[..., np.ndarray],
-    arrays: Sequence[da.Array | None],
-    width: int,
-    dtype: Any,
-    across: int | None = None,
-) -> da.Array:
-    """`function(*blocks)` gives `width` values for each pixel. Arrays share their chunks, and None stays None.
+def _on_overlap(
+    function: BlockFilter,
+    axes: list[_Axis],
+    edges: list[list[int]],
+    origins: list[list[int]],
+    *blocks: np.ndarray,
+    block_id: tuple[int, ...],
+) -> np.ndarray:
+    origin = [own[i] for own, i in zip(origins, block_id, strict=False)]
+    return _filtered(function, axes, region_of(edges, block_id), origin, *blocks)
 
-    The function drops the axis `across`, which is in one chunk.
-    """
-    given = [array for array in arrays if array is not None]
-    axes = [f"axis{i}" for i in range(given[0].ndim - 1)]
-    pairs = [(array, [*axes, f"last{i}"] if array is not None else None) for i, array in enumerate(arrays)]
-    return da.blockwise(
-        function,
-        [*(axis for i, axis in enumerate(axes) if i != across), "out"],
-        *itertools.chain(*pairs),
-        new_axes={"out": width},
-        concatenate=True,
-        meta=np.empty((0,) * (given[0].ndim - (across is not None)), dtype),
+
+def _read(function: BlockFilter, recipes: list[Recipe | None], axes: list[_Axis], region: Region) -> np.ndarray:
+    wider = tuple(axis.widened(part) for axis, part in zip(axes, region, strict=False))
+    box = tuple(axis.box(part) for axis, part in zip(axes, wider, strict=True))
+    block, mask = read_all(recipes, box)
+    assert block is not None
+    result = _filtered(function, axes, wider, [part.start for part in box], block, mask)
+    return result[tuple(slice(a.start - b.start, None) for a, b in zip(region, wider, strict=False))]
+
+
+def with_room_for(data: da.Array, pixel_bytes: int) -> da.Array:
+    """In smaller chunks, if a filter that holds so many bytes for each pixel would far outgrow these."""
+    fitting = auto_chunks(data.shape[:-1], max(pixel_bytes, 1))
+    return (
+        rechunked(data, (*fitting, -1)) if math.prod(data.chunksize[:-1]) > 4 * math.prod(map(max, fitting)) else data
     )
-
-
-def columns(array: da.Array, which: int | slice, dtype: Any = None) -> da.Array:
-    """`array[..., which]`, without the task for every chunk that Dask's own indexing builds at once."""
-    dtype = dtype or array.dtype
-    take = functools.partial(_take, which, dtype)
-    if isinstance(which, slice):
-        chunks = (*array.chunks[:-1], (len(range(array.shape[-1])[which]),))
-        return array.map_blocks(take, chunks=chunks, meta=np.empty((0,) * array.ndim, dtype))
-    column = array.map_blocks(take, drop_axis=array.ndim - 1, meta=np.empty((0,) * (array.ndim - 1), dtype))
-    read = own_reader(array)
-    return carrying(column, functools.partial(_read_column, read, which % array.shape[-1], dtype)) if read else column
-
-
-def _read_column(read: Read, which: int, dtype: DTypeLike, region: Region) -> np.ndarray:
-    return _take(0, dtype, read((*region, slice(which, which + 1))))
-
-
-def _take(which: int | slice, dtype: Any, block: np.ndarray) -> np.ndarray:
-    return block[..., which].astype(dtype, copy=False)
-
-
-def with_last_axis(array: da.Array) -> da.Array:
-    """`array[..., None]`, likewise."""
-    meta = np.empty((0,) * (array.ndim + 1), array.dtype)
-    return array.map_blocks(functools.partial(np.expand_dims, axis=-1), new_axis=array.ndim, meta=meta)

@@ -13,7 +13,18 @@ from spdflow.blocks.budget import PROCESS_BYTES, active_client
 from spdflow.blocks.run import running
 from spdflow.errors import SpdflowError
 
-_CONNECT_SECONDS, _WORKER_SECONDS = 10, 60
+_CONNECT_SECONDS, _WORKER_SECONDS = 10, 3
+QUIET = {
+    # Dask would have glibc return memory at every turn, and fetching it again costs more than a filter does.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26,
+    # Its own watchfulness costs a few percent of a core in each process.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "2s",
+    "distributed.admin.tick.limit": "1h",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.worker.memory.monitor-interval": "1s",
+    "distributed.scheduler.active-memory-manager.start": False,
+}
 
 
 @contextlib.contextmanager
@@ -53,12 +64,9 @@ def _joined(address: str) -> Iterator[None]:
             f"No Dask scheduler answers at {address.rpartition('@')[2]}. Check the address, and that it is running."
         ) from error
     with client:
-        try:
+        # Tiles are sized for the workers that are there. An adaptive cluster starts none until it is given work.
+        with contextlib.suppress(TimeoutError):
             client.wait_for_workers(1, timeout=_WORKER_SECONDS)
-        except TimeoutError as error:
-            raise SpdflowError(
-                f"The scheduler has had no worker for {_WORKER_SECONDS} s. Start one, and run this again."
-            ) from error
         yield
 
 
@@ -69,9 +77,7 @@ def _started(workers: int, limit: float | None) -> Iterator[None]:
     if workers < 1:
         raise SpdflowError(f"workers must be at least 1, not {workers}.")
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
-    # Dask would have glibc return memory at every turn, and fetching it again costs more than a filter does.
-    settings = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26}
-    with dask.config.set(settings), contextlib.ExitStack() as stack:
+    with dask.config.set(QUIET), contextlib.ExitStack() as stack:
         with _deaf_to_interrupts():
             cluster = LocalCluster(
                 n_workers=workers,
@@ -82,6 +88,7 @@ def _started(workers: int, limit: float | None) -> Iterator[None]:
             )
             stack.enter_context(cluster)
         stack.enter_context(Client(cluster))
+        stack.enter_context(running(owns_workers=True))
         yield
 
 

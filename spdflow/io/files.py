@@ -1,5 +1,6 @@
 """`open` and `save`."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -7,6 +8,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from spdflow.blocks.workers import check_workers
@@ -20,6 +22,7 @@ from spdflow.io.staging import Stage
 from spdflow.io.writing import Writer
 from spdflow.model.conventions import in_convention, in_plain_axes
 from spdflow.model.fields import as_field
+from spdflow.model.grids import with_values
 from spdflow.model.provenance import sign
 from spdflow.model.schema import is_a, is_tensors, nodata_of
 from spdflow.model.types import Chunks, FilePath, Labeled
@@ -195,5 +198,9 @@ def _in_native_order(array: xr.DataArray) -> xr.DataArray:
 
 
 def _with_nans(array: xr.DataArray) -> xr.DataArray:
-    nodata = nodata_of(array)
-    return array if math.isnan(nodata) else array.copy(data=array.where(array != nodata).data, deep=False)
+    blank = functools.partial(_without, nodata := nodata_of(array))
+    return array if math.isnan(nodata) else with_values(array, blank, blank(np.zeros(0, array.dtype)).dtype)
+
+
+def _without(nodata: float, values: np.ndarray) -> np.ndarray:
+    return np.where(values == nodata, np.float32(np.nan), values)

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks.readers import Read, reader_of
-from spdflow.blocks.reduction import Region
+from spdflow.blocks.recipes import Read, Region, reader_of
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.io.sources import lazy_array, sources_of
@@ -18,7 +17,7 @@ from spdflow.kernels.backend.packing import Packing
 from spdflow.model.channels import gains, in_matrix_order
 from spdflow.model.conventions import element_map
 from spdflow.model.fields import as_field, mix
-from spdflow.model.grids import chunks_for, lazy, pixel_dims, whole_along
+from spdflow.model.grids import chunks_for, lazy, pixel_dims, transposed, whole_along
 from spdflow.model.placement import crs_of, index_to_world, length_unit, on_map, volume_coords
 from spdflow.model.schema import (
     MOST_POWERS,
@@ -133,7 +132,7 @@ def _on_one_grid(images: Named, in_one_frame: bool) -> tuple[xr.DataArray, list[
 
 
 def _values_last(image: xr.DataArray) -> xr.DataArray:
-    return as_field(image) if is_a(image, Form.FIELD) else image.transpose(*pixel_dims(image), ...)
+    return as_field(image) if is_a(image, Form.FIELD) else transposed(image, *pixel_dims(image), ...)
 
 
 def _widened(image: xr.DataArray, low: np.ndarray, high: np.ndarray) -> xr.DataArray:

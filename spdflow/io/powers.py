@@ -10,12 +10,11 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks.readers import Read, reader_of
-from spdflow.blocks.reduction import Region
-from spdflow.blocks.window import columns
+from spdflow.blocks.pixels import columns
+from spdflow.blocks.recipes import Read, Region, reader_of
 from spdflow.io.sources import Request, lazy_array, sources_of
 from spdflow.kernels.backend.packing import Packing
-from spdflow.model.grids import lazy, on_grid
+from spdflow.model.grids import lazy, on_grid, transposed
 from spdflow.model.schema import GRID_ATTRS, POWER, element_names, float_type, picked
 
 SCALES = {"radar-power": "power", "radar-amplitude": "amplitude", "radar-db": "dB"}  # As `kind` states them.
@@ -49,7 +48,7 @@ def powers_in(image: xr.DataArray, path: Path, request: Request, scale: str | No
         name = next((str(name) for name in (image.attrs.get("band_name"), image.name) if channel_in(str(name))), "")
         layers = {name or path.name: image}
     else:
-        image = image.transpose(..., "band") if image.dims[-1] != "band" else image
+        image = transposed(image, ..., "band")
         names, data = [str(name) for name in image["band"].values], lazy(image)
         named = [i for i, name in enumerate(names) if channel_in(name)] or range(len(names) * bool(scale))
         layers = {names[i]: on_grid(image, columns(data, i), None, None, **image.attrs) for i in named}

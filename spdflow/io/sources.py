@@ -16,8 +16,7 @@ import psutil
 import xarray as xr
 from numpy.typing import DTypeLike
 
-from spdflow.blocks.readers import carrying
-from spdflow.blocks.reduction import Region
+from spdflow.blocks.recipes import Recipe, Region, carrying
 from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.model.grids import chunks_for
 from spdflow.model.provenance import files_of
@@ -171,10 +170,12 @@ def lazy_array(
     chunks: Chunks,
     stored: Sequence[int] | None = None,
     is_watched: bool = True,
+    resident: int = 0,
 ) -> xr.DataArray:
     """An array whose boxes `read` fetches from `paths`. `stored` is the shape of the file's own chunks.
 
     A change to a file is refused, unless `read` goes through other such arrays, which watch it themselves.
+    `resident` is what a process keeps of a file that is read whole.
     """
     check_sizes(paths[0], sizes)
     dtype, names = np.dtype(dtype).newbyteorder("="), [str(path) for path in paths]
@@ -186,7 +187,9 @@ def lazy_array(
     grid = chunks_for(sizes, dtype.itemsize, chunks, stored)
     meta = np.empty((0,) * len(sizes), dtype)
     data = da.from_array(source, grid, layer, fancy=False, meta=meta, inline_array=True)
-    array = xr.DataArray(carrying(data, source.__getitem__), dims=list(sizes))
+    decoded = math.prod(stored) * dtype.itemsize if stored else 0
+    recipe = Recipe(source.__getitem__, source.shape, sources=frozenset([layer]), decoded=decoded, resident=resident)
+    array = xr.DataArray(carrying(data, recipe), dims=list(sizes))
     array.name, array.encoding = None, {"stored": stored} if stored else {}
     return array
 
@@ -199,4 +202,4 @@ def sources_of(obj: object) -> set[str]:
     if not isinstance(obj, Labeled):
         return set()
     layers = getattr(obj.__dask_graph__(), "layers", ())
-    return files_of(obj).union(*(_PATHS_BY_LAYER.get(str(layer).partition("+")[0], ()) for layer in layers))
+    return files_of(obj).union(*(_PATHS_BY_LAYER.get(name, ()) for layer in layers for name in str(layer).split("+")))

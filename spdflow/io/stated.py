@@ -12,6 +12,7 @@ from spdflow.kernels.backend.packing import Packing
 from spdflow.model.conventions import TENSOR_CONVENTIONS
 from spdflow.model.cubes import nanometers
 from spdflow.model.fields import from_matrices, to_matrices
+from spdflow.model.grids import picking
 from spdflow.model.placement import affine_of
 from spdflow.model.schema import (
     COVARIANCE,
@@ -77,6 +78,4 @@ def within(obj: Labeled, span: object) -> Labeled:
         raise SpdflowError(
             f"No band lies from {ends[0]:g} to {ends[1]:g} nm. They span {own.min():g} to {own.max():g}."
         )
-    is_one_run = kept[-1] - kept[0] == len(kept) - 1
-    obj = obj.isel(band=slice(kept[0], kept[-1] + 1) if is_one_run else kept)
-    return obj.chunk(band=-1) if obj.chunks else obj
+    return picking(obj, "band", kept) if isinstance(obj, xr.DataArray) else obj.isel(band=kept)

@@ -15,12 +15,13 @@ import xarray as xr
 
 from spdflow.blocks import run
 from spdflow.blocks.disk import flush_staged
-from spdflow.blocks.journal import State
-from spdflow.blocks.reduction import Region, reduce
+from spdflow.blocks.recipes import Region
+from spdflow.blocks.reduction import reduce
+from spdflow.blocks.tree import State
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.model.fields import as_field
-from spdflow.model.grids import pixel_dims
+from spdflow.model.grids import pixel_dims, transposed, with_values
 from spdflow.model.schema import is_a, picked
 from spdflow.model.types import Labeled
 
@@ -97,8 +98,12 @@ def one_array(obj: Labeled, format_name: str) -> xr.DataArray:
         obj = obj["labels"].assign_attrs(picked(obj, ("provenance",)))
     if not obj.size or not obj.ndim or obj.dtype.kind not in "biufc" or obj.dtype.char in "gG":
         raise SpdflowError(f"{format_name} holds an image of numbers, not {obj.dtype} of shape {obj.shape}.")
-    obj = obj.astype(np.float32) if obj.dtype == np.float16 else obj
-    return as_field(obj) if is_a(obj, Form.FIELD) else obj.transpose(*pixel_dims(obj), ...)
+    obj = (
+        with_values(obj, functools.partial(np.asarray, dtype=np.float32), np.float32)
+        if obj.dtype == np.float16
+        else obj
+    )
+    return as_field(obj) if is_a(obj, Form.FIELD) else transposed(obj, *pixel_dims(obj), ...)
 
 
 def image_axes(array: xr.DataArray, format_name: str) -> tuple[int, int]:

@@ -5,7 +5,7 @@ scanner's RAS axes.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -33,6 +33,7 @@ from spdflow.model.schema import (
     nodata_of,
     packing_of,
 )
+from spdflow.model.tracts import frame_in
 
 
 def nearest_rotation(axes: np.ndarray) -> np.ndarray:
@@ -51,19 +52,50 @@ def _fsl_frame(affine: np.ndarray) -> np.ndarray:
     return frame * [-1, 1, 1] if np.linalg.det(frame) > 0 else frame
 
 
+FRAMES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "voxel": _voxel_frame,
+    "fsl": _fsl_frame,
+    "world": lambda _: np.eye(3),
+}
+_FLIPS = {"": [1, 1, 1], "-x": [-1, 1, 1], "-y": [1, -1, 1], "-z": [1, 1, -1]}
+
+
+def frame_named(name: str, affine: np.ndarray) -> np.ndarray:
+    """One of `FRAMES`, or one with an axis flipped, such as `voxel-y`."""
+    base, dash, axis = name.partition("-")
+    return FRAMES[base](affine) * _FLIPS[dash + axis]
+
+
+def frame_found(patches: Sequence[np.ndarray], affine: np.ndarray, usual: str) -> str:
+    """The name of the frame that the tracts in some patches of tensors show, or else the `usual` one."""
+    names = [usual, *FRAMES, *(base + flip for base in ("voxel", "world") for flip in _FLIPS)]
+    frames = {name: _voxel_frame(affine).T @ frame_named(name, affine) for name in names}
+    return frame_in(patches, np.linalg.norm(affine[:3, :3], axis=0), frames)
+
+
+def frame_words(name: str) -> str:
+    base, _, axis = name.partition("-")
+    return {"voxel": "the voxel axes", "fsl": "FSL's axes", "world": "the scanner's axes"}[
+        base
+    ] + f" with {axis} flipped" * bool(axis)
+
+
 class Convention(NamedTuple):
     name: str
     order: tuple[int, ...]  # Where xx, xy, xz, yy, yz and zz lie in the file.
-    frame: Callable[[np.ndarray], np.ndarray]
+    axes: str  # One of `FRAMES`.
+
+    def frame(self, affine: np.ndarray) -> np.ndarray:
+        return frame_named(self.axes, affine)
 
 
 TENSOR_CONVENTIONS = {
     convention.name: convention
     for convention in (
-        Convention("fsl", (0, 1, 2, 3, 4, 5), _fsl_frame),
-        Convention("ants", (0, 1, 3, 2, 4, 5), _voxel_frame),
-        Convention("mrtrix", (0, 3, 4, 1, 5, 2), lambda _: np.eye(3)),
-        Convention("nrrd", (0, 1, 2, 3, 4, 5), lambda _: np.eye(3)),
+        Convention("fsl", (0, 1, 2, 3, 4, 5), "fsl"),
+        Convention("ants", (0, 1, 3, 2, 4, 5), "voxel"),
+        Convention("mrtrix", (0, 3, 4, 1, 5, 2), "world"),
+        Convention("nrrd", (0, 1, 2, 3, 4, 5), "world"),
     )
 }
 BASES = {f"{letter}{n}": (kind, n) for letter, kind in BY_LETTER.items() for n in (2, 3, 4)}

@@ -10,12 +10,13 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks.journal import State
-from spdflow.blocks.reduction import Region, reduce
+from spdflow.blocks.recipes import Region
+from spdflow.blocks.reduction import reduce
+from spdflow.blocks.tree import State
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.model.fields import LARGEST_MATRIX
-from spdflow.model.grids import default_dims, lazy, spatial_dims
+from spdflow.model.grids import default_dims, lazy, spatial_dims, transposed
 from spdflow.model.images import Image
 from spdflow.model.maps import as_mask
 from spdflow.model.provenance import is_costly
@@ -48,7 +49,7 @@ def as_cube(obj: Any) -> xr.DataArray:
         )
     if not obj.size:
         raise SpdflowError(f"The cube is empty: its shape is {obj.shape}.")
-    return obj.transpose(..., "band")
+    return transposed(obj, ..., "band")
 
 
 def nanometers(obj: Any) -> np.ndarray | None:

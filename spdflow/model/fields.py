@@ -8,13 +8,14 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks.window import map_pixels
+from spdflow.blocks.pixels import map_pixels
+from spdflow.blocks.recipes import rechunked
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.large import adjoint
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model import quartic
-from spdflow.model.grids import default_dims, lazy
+from spdflow.model.grids import default_dims, lazy, picking, transposed
 from spdflow.model.schema import (
     POWER,
     QUARTIC,
@@ -45,8 +46,9 @@ def as_field(obj: FieldLike) -> xr.DataArray:
         raise SpdflowError(f"A field packs its matrices as real numbers, not {obj.dtype}. Build it with from_matrices.")
     names = quartic.NAMES if kind_of(obj) == QUARTIC else element_names(packing_of(obj))
     if obj["element"].values.tolist() != names:
-        obj = obj.assign_coords(element=obj["element"].astype(str)).sel(element=names)
-    return obj.transpose(..., "element")
+        obj = obj.assign_coords(element=obj["element"].astype(str))
+        obj = picking(obj, "element", obj.indexes["element"].get_indexer(names))
+    return transposed(obj, ..., "element")
 
 
 def from_matrices(
@@ -98,9 +100,7 @@ def from_matrices(
     names, dtype = quartic.NAMES if is_lifted else element_names(packing), float_type(values.dtype)
     pack = functools.partial(_pack, packing, dtype, is_lifted)
     if isinstance(values, da.Array):
-        values = values.rechunk({values.ndim - 2: -1, values.ndim - 1: -1})
-        meta = np.empty((0,) * (values.ndim - 1), dtype)
-        data = values.map_blocks(pack, drop_axis=values.ndim - 1, chunks=(*values.chunks[:-2], len(names)), meta=meta)
+        data = map_pixels(pack, [rechunked(values, (*values.chunks[:-2], -1, -1))], len(names), dtype, values.ndim - 2)
     else:
         data = pack(values)
     field = xr.DataArray(data, {**coords, "element": names}, (*dims, "element"), attrs=attrs)
@@ -162,12 +162,12 @@ def to_matrices(field: xr.DataArray) -> xr.DataArray:
            [1., 3.]])
     """
     field = as_field(field)
-    packing, data = packing_of(field), field.data.astype(float_type(field.dtype), copy=False)
+    packing, data = packing_of(field), field.data
     unpack = functools.partial(_unpack, packing, kind_of(field) == QUARTIC, nodata_of(field))
     if isinstance(data, da.Array):
-        meta = np.empty((0,) * (data.ndim + 1), packing.unpack(np.zeros(packing.size, data.dtype)).dtype)
-        chunks = (*data.chunks[:-1], packing.n, packing.n)
-        data = data.rechunk({data.ndim - 1: -1}).map_blocks(unpack, new_axis=data.ndim, chunks=chunks, meta=meta)
+        data = map_pixels(
+            unpack, [lazy(field)], (packing.n, packing.n), unpack(np.zeros(data.shape[-1], data.dtype)).dtype
+        )
     else:
         data = unpack(data)
     coords = {name: coord for name, coord in field.coords.items() if "element" not in coord.dims}
@@ -175,6 +175,7 @@ def to_matrices(field: xr.DataArray) -> xr.DataArray:
 
 
 def _unpack(packing: Packing, is_lifted: bool, nodata: float, packed: np.ndarray) -> np.ndarray:
+    packed = packed.astype(float_type(packed.dtype), copy=False)
     return packing.unpack(mix(quartic.LIFT, nodata, packed) if is_lifted else packed)
 
 

@@ -1,19 +1,23 @@
 """The grid of pixels under a field or a cube: its dims, its chunks, and new arrays on it."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import dask.array as da
 import numpy as np
 import xarray as xr
+from numpy.typing import DTypeLike
 
 from spdflow.blocks.budget import auto_chunks, current_budget, regular
-from spdflow.blocks.readers import rechunked
+from spdflow.blocks.pixels import as_view, columns, map_values
+from spdflow.blocks.recipes import in_memory, rechunked
 from spdflow.errors import SpdflowError
 from spdflow.model.schema import GRID_ATTRS, picked
 from spdflow.model.types import Chunks, Dims
+
+Array = TypeVar("Array", xr.DataArray, xr.Variable)
 
 VALUE_DIMS = ("element", "band")
 
@@ -123,11 +127,40 @@ def lazy(array: xr.DataArray, chunks: Chunks | None = None) -> da.Array:
     """An array's data as a Dask array with each pixel's values in one chunk. It keeps its own chunks by default."""
     if array.chunks is None:  # It may still be in a file that xarray opened.
         sizes = chunks_for(array.sizes, array.dtype.itemsize, "auto" if chunks is None else chunks)
+        if isinstance(array.variable._data, np.ndarray):
+            return in_memory(array.values.copy(), sizes)  # Its owner may change it before a lazy result is computed.
         return array.variable.chunk(dict(zip(array.dims, sizes, strict=True)), from_array_kwargs={"name": False}).data
     if chunks is not None:
         return rechunked(array.data, chunks_for(array.sizes, array.dtype.itemsize, chunks))
     own = zip(array.dims, array.data.chunks, strict=True)
-    return array.data.rechunk(tuple(-1 if dim in VALUE_DIMS else tuple(filter(None, c)) or c for dim, c in own))
+    return rechunked(array.data, tuple(-1 if dim in VALUE_DIMS else tuple(filter(None, c)) or c for dim, c in own))
+
+
+def as_view_of(before: Array, after: Array, flipped: Collection[Hashable] = ()) -> Array:
+    """`after`, which transposes, squeezes, expands or flips `before`, with the recipe that xarray dropped."""
+    if before.chunks is not None:
+        axes = [before.dims.index(dim) if dim in before.dims else None for dim in after.dims]
+        as_view(after.data, before.data, axes, [before.dims.index(dim) for dim in flipped])
+    return after
+
+
+def transposed(array: Array, *dims: Hashable) -> Array:
+    return as_view_of(array, array.transpose(*dims))
+
+
+def with_values(array: xr.DataArray, function: Callable[[np.ndarray], np.ndarray], dtype: DTypeLike) -> xr.DataArray:
+    """A function of each value, as lazy as the array is."""
+    return array.copy(
+        data=function(array.values) if array.chunks is None else map_values(function, array.data, dtype), deep=False
+    )
+
+
+def picking(array: xr.DataArray, dim: str, at: np.ndarray) -> xr.DataArray:
+    """Only these of each pixel's values."""
+    if array.chunks is None:
+        return array.isel({dim: at})
+    last = transposed(array, ..., dim)
+    return transposed(last.isel({dim: at}).copy(data=columns(lazy(last), at), deep=False), *array.dims)
 
 
 def on_grid(

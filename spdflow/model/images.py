@@ -9,7 +9,8 @@ from typing import Self, TypeVar
 import dask.array as da
 import xarray as xr
 
-from spdflow.blocks.budget import current_budget
+from spdflow.blocks.budget import active_client, current_budget
+from spdflow.blocks.recipes import in_memory
 from spdflow.errors import SpdflowError, SpdflowWarning
 from spdflow.model.grids import per_dim, pixel_dims
 from spdflow.model.types import PerDim
@@ -43,7 +44,11 @@ class Image:
     def persist_if_costly(self) -> Self:
         """For many passes: computed once, if that is costly and it is small."""
         is_worth_it = self.is_costly and self.data.nbytes <= current_budget().memory / 4
-        return replace(self, data=self.data.persist(), is_costly=False) if is_worth_it else self
+        return self._held() if is_worth_it else self
+
+    def _held(self) -> Self:
+        data = self.data.persist() if active_client() else in_memory(self.data.compute(), self.data.chunks)
+        return replace(self, data=data, is_costly=False)
 
     def spread(self, values: Sequence[T], elsewhere: T) -> list[T]:
         """One value for each spatial dim, as one for each pixel axis."""

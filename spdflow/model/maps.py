@@ -1,18 +1,19 @@
 """Masks, weights and label maps, brought onto the grid of the image that they go with."""
 
 import functools
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks.journal import State
-from spdflow.blocks.reduction import Region, reduce
-from spdflow.blocks.window import with_last_axis
+from spdflow.blocks.pixels import as_type, as_view, map_pixels, map_values
+from spdflow.blocks.recipes import Region
+from spdflow.blocks.reduction import reduce
+from spdflow.blocks.tree import State
 from spdflow.errors import SpdflowError
-from spdflow.model.grids import VALUE_DIMS, lazy, pixel_dims, spatial_dims
+from spdflow.model.grids import VALUE_DIMS, as_view_of, lazy, pixel_dims, spatial_dims, transposed
 from spdflow.model.placement import index_to_world
 from spdflow.model.schema import nodata_of
 from spdflow.model.types import MapLike
@@ -29,7 +30,7 @@ def aligned(values: Any, image: xr.DataArray, data: da.Array, what: str, fill: f
         # The dim names of a .npy file are only our own defaults.
         is_npy = str(values.encoding.get("source")).lower().endswith(".npy") and not values.coords
         values, nodata = (
-            values.squeeze([d for d in VALUE_DIMS if values.sizes.get(d) == 1], drop=True),
+            as_view_of(values, values.squeeze([d for d in VALUE_DIMS if values.sizes.get(d) == 1], drop=True)),
             nodata_of(values),
         )
         values = reoriented(values, image, what)
@@ -47,18 +48,19 @@ def aligned(values: Any, image: xr.DataArray, data: da.Array, what: str, fill: f
         values = _along(values, dim, image[dim].values, what)
 
     chunks = dict(zip(dims, data.chunks, strict=False))
-    values = values.transpose(*(dim for dim in dims if dim in values.dims))
+    values = transposed(values, *(dim for dim in dims if dim in values.dims))
     own_chunks = tuple(chunks[dim] for dim in values.dims)
     array = lazy(values, own_chunks)
     if array.ndim < len(dims):
-        array = array[tuple(slice(None) if dim in values.dims else None for dim in dims)]
-        array = da.broadcast_to(array, data.shape[:-1], chunks=data.chunks[:-1])
+        spread = array[tuple(slice(None) if dim in values.dims else None for dim in dims)]
+        spread = da.broadcast_to(spread, data.shape[:-1], chunks=data.chunks[:-1])
+        array = as_view(spread, array, [values.dims.index(dim) if dim in values.dims else None for dim in dims])
     dtype = np.result_type(array.dtype, fill)
-    return with_last_axis(array.map_blocks(functools.partial(_filled, nodata, fill), meta=array._meta.astype(dtype)))
+    return map_pixels(functools.partial(_filled, nodata, fill), [array], 1, dtype, array.ndim)
 
 
 def _filled(nodata: float, fill: float, block: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(block) | (block == nodata), fill, block)
+    return np.where(np.isnan(block) | (block == nodata), fill, block)[..., None]
 
 
 def _refuse_shape(what: str, values: xr.DataArray | np.ndarray, image: xr.DataArray) -> None:
@@ -75,7 +77,7 @@ def reoriented(values: xr.DataArray, image: xr.DataArray, what: str) -> xr.DataA
         return values
     dims, change = own[0], np.linalg.solve(own[1], other[1])
     values = values.drop_vars(list(dims), errors="ignore")
-    values = values.expand_dims([dim for dim in dims if dim not in values.dims])
+    values = as_view_of(values, values.expand_dims([dim for dim in dims if dim not in values.dims]))
     # `change` takes the image's indices to the map's. It must be a flip and swap of whole axes.
     turn, sizes = change[:-1, :-1].round(), np.array([image.sizes.get(dim, 1) for dim in dims])
     source = np.abs(turn).argmax(axis=0)
@@ -89,26 +91,29 @@ def reoriented(values: xr.DataArray, image: xr.DataArray, what: str) -> xr.DataA
             f"The {what} lies on another grid: its {name} differs from the image's by up to {error.max():.2g} pixels. "
             "Resample it to the image's grid."
         )
-    values = values.isel({dims[axis]: slice(None, None, -1) for axis in np.flatnonzero(turn.sum(axis=1) < 0)})
+    values = _flipped(values, [dims[axis] for axis in np.flatnonzero(turn.sum(axis=1) < 0)])
     swap: dict[Hashable, Hashable] = {dims[old]: new for old, new in zip(source, dims, strict=True)}
     values = xr.DataArray(values.data, dims=[swap.get(dim, dim) for dim in values.dims])
-    return values.squeeze([dim for dim in dims if dim not in image.dims])
+    return as_view_of(values, values.squeeze([dim for dim in dims if dim not in image.dims]))
+
+
+def _flipped(values: xr.DataArray, dims: Sequence[Hashable]) -> xr.DataArray:
+    return as_view_of(values, values.isel(dict.fromkeys(dims, slice(None, None, -1))), dims)
 
 
 def _along(values: xr.DataArray, dim: Hashable, wanted: np.ndarray, what: str) -> xr.DataArray:
-    for order in slice(None), slice(None, None, -1):
-        own = values[dim].values[order]
+    for flips, own in ([], values[dim].values), ([dim], values[dim].values[::-1]):
         if own.dtype.kind in "fiu" and wanted.dtype.kind in "fiu":
             slack = 0.05 * np.abs(np.diff(wanted.astype(float))).min(initial=np.inf)
             if np.allclose(own, wanted, rtol=0, atol=min(slack, 1e300)):
-                return values.isel({dim: order})
+                return _flipped(values, flips)
         elif np.array_equal(own, wanted):
-            return values.isel({dim: order})
+            return _flipped(values, flips)
     raise SpdflowError(f"The {what} lies on another grid: its coordinates along {dim} differ from the image's.")
 
 
 def as_mask(mask: MapLike | None, image: xr.DataArray, data: da.Array) -> da.Array | None:
-    return None if mask is None else aligned(mask, image, data, "mask").astype(bool)
+    return None if mask is None else as_type(aligned(mask, image, data, "mask"), bool)
 
 
 def as_labels(labels: MapLike, image: xr.DataArray, data: da.Array, what: str) -> tuple[da.Array, np.ndarray]:
@@ -120,7 +125,7 @@ def as_labels(labels: MapLike, image: xr.DataArray, data: da.Array, what: str) -
     classes = found[found > 0]
     if not classes.size:
         raise SpdflowError(f"The {what} has no class: every pixel is 0.")
-    return array.map_blocks(functools.partial(_positions, classes), meta=array._meta.astype(np.int64)), classes
+    return map_values(functools.partial(_positions, classes), array, np.int64), classes
 
 
 def _classes_in(what: str, _: Region, block: np.ndarray) -> State:

@@ -9,8 +9,10 @@ import numpy as np
 import xarray as xr
 
 from spdflow.blocks import sampling
-from spdflow.blocks.journal import State
-from spdflow.blocks.reduction import Region, reduce
+from spdflow.blocks.pixels import as_type
+from spdflow.blocks.recipes import Region, rechunked
+from spdflow.blocks.reduction import reduce
+from spdflow.blocks.tree import State
 from spdflow.blocks.window import BlockFilter, map_window
 from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.packing import Packing
@@ -20,7 +22,7 @@ from spdflow.kernels.window.average import Filter, filter_block
 from spdflow.kernels.window.taps import make_taps
 from spdflow.model import quartic
 from spdflow.model.fields import as_field, mixed
-from spdflow.model.grids import lazy, spatial_dims
+from spdflow.model.grids import lazy, spatial_dims, with_values
 from spdflow.model.images import Image
 from spdflow.model.maps import as_mask
 from spdflow.model.provenance import is_costly
@@ -44,9 +46,9 @@ class Scene(Image):
         array = as_field(field)
         if not array.size:
             raise SpdflowError(f"There are no matrices: the shape is {array.shape[:-1]}.")
-        kind, dims, data = kind_of(array), spatial_dims(array, dims), lazy(array).astype(float_type(array.dtype))
+        kind, dims, data = kind_of(array), spatial_dims(array, dims), as_type(lazy(array), float_type(array.dtype))
         if mask is None and "confidence" in array.coords:  # NRRD's own mask.
-            mask = array["confidence"].drop_vars("confidence").drop_attrs() >= 0.5
+            mask = with_values(array["confidence"].drop_vars("confidence"), functools.partial(np.less_equal, 0.5), bool)
         mask = as_mask(mask, array, data)
         rule = Rule(packing_of(array), float(np.finfo(data.dtype).eps), float(data.dtype.type(nodata_of(array))))
         data = mixed(data, quartic.LIFT, rule.nodata) if kind == QUARTIC else data
@@ -82,7 +84,7 @@ class Scene(Image):
             sample = [(function(b, mask, (slice(None),) * (b.ndim - 1)), mask) for b, mask in self.sample()]
             if self._usable_share(sample) >= _NEARLY_ALL:
                 data, window = self.filtered(function, taps.depth), "×".join([str(side)] * len(self.axes))
-                mask = None if self.mask is None else self.mask.rechunk((*data.chunks[:-1], 1))
+                mask = None if self.mask is None else rechunked(self.mask, (*data.chunks[:-1], 1))
                 scene = replace(self, data=data, mask=mask, sample=sample.copy, looked_over=side, is_costly=True)
                 note = f"Too few looks for full rank, so the matrices were first averaged over {window} pixels."
                 return scene.noted(note, warn=True)

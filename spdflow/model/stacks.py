@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 
 from spdflow.blocks import sampling
-from spdflow.blocks.readers import rechunked
-from spdflow.blocks.window import Mask, map_pixels
+from spdflow.blocks.pixels import Mask, map_pixels
+from spdflow.blocks.recipes import rechunked
 from spdflow.errors import SpdflowError
 from spdflow.model.fields import as_field
 from spdflow.model.grids import lazy, pixel_dims, spatial_dims, whole_along

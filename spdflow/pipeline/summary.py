@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks.window import map_pixels, with_last_axis
+from spdflow.blocks.pixels import map_pixels, with_last_axis
 from spdflow.catalog.forms import Form
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.matrix.features import fractional_anisotropy
@@ -16,7 +16,7 @@ from spdflow.kernels.matrix.validity import Rule, validity_of
 from spdflow.kernels.window.average import Status
 from spdflow.model import quartic
 from spdflow.model.fields import as_field, mix
-from spdflow.model.grids import lazy
+from spdflow.model.grids import lazy, transposed
 from spdflow.model.scene import Scene
 from spdflow.model.schema import form_of, is_a, kind_of, notes_of
 from spdflow.model.types import Labeled
@@ -55,7 +55,7 @@ def tallies(before: Any, result: Any, status: xr.DataArray | None) -> list[Tally
             )
         ]
         if kind_of(result).family == "diffusion":
-            arrays = [lazy(as_field(before)).rechunk(result.data.chunks), result.data, codes]
+            arrays = [lazy(as_field(before), result.data.chunks), result.data, codes]
             found.append(Tally(map_pixels(_diffusion_sums, arrays, 5, float), _diffusion_words))
         return found
     if is_a(result, Form.FIELD):
@@ -69,7 +69,7 @@ def tallies(before: Any, result: Any, status: xr.DataArray | None) -> list[Tally
     array = next(iter(result.values())) if isinstance(result, xr.Dataset) else result
     if array.chunks is None or array.dtype.kind != "f":
         return []
-    data = lazy(array.transpose(..., "band")) if "band" in array.dims else with_last_axis(array.data)
+    data = lazy(transposed(array, ..., "band")) if "band" in array.dims else with_last_axis(array.data)
     return [Tally(map_pixels(_is_scored, [data], 2, bool), functools.partial(counted, ["fine", "missing"]))]
 
 

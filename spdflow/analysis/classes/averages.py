@@ -9,9 +9,10 @@ import dask.array as da
 import numpy as np
 
 from spdflow.blocks import sampling
-from spdflow.blocks.journal import State
-from spdflow.blocks.reduction import Region, add, reduce
-from spdflow.blocks.window import Mask
+from spdflow.blocks.pixels import Mask
+from spdflow.blocks.recipes import Region
+from spdflow.blocks.reduction import add, reduce
+from spdflow.blocks.tree import State
 from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.large import Large
 from spdflow.kernels.backend.packing import Packing

@@ -8,7 +8,8 @@ from scipy.ndimage import correlate1d
 
 from spdflow.analysis.classes.model import Centers, ClassModel
 from spdflow.blocks import sampling
-from spdflow.blocks.window import Mask, map_window, with_room_for
+from spdflow.blocks.pixels import Mask
+from spdflow.blocks.window import map_window, with_room_for
 from spdflow.errors import SpdflowError
 from spdflow.model.images import Image
 

@@ -10,9 +10,10 @@ from spdflow.analysis.classes import context as spatial_prior
 from spdflow.analysis.classes.matrices import MatrixClasses
 from spdflow.analysis.classes.model import Centers, Classes, ClassModel
 from spdflow.analysis.classes.spectra import SpectralClasses
-from spdflow.blocks.journal import State
-from spdflow.blocks.reduction import Region, reduce
-from spdflow.blocks.window import Mask, columns, map_pixels
+from spdflow.blocks.pixels import Mask, map_pixels
+from spdflow.blocks.recipes import Region
+from spdflow.blocks.reduction import reduce
+from spdflow.blocks.tree import State
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.model.cubes import Cube
@@ -56,9 +57,7 @@ def result_of(found: Classes, classes: np.ndarray, context: bool, truth: MapLike
     (table,) = reduce("Labeling", functools.partial(_count, shape), [positions, known])
 
     numbers = np.concatenate([[0], classes]).astype(np.min_scalar_type(classes.max()))
-    labels = columns(
-        positions.map_blocks(functools.partial(_numbered, numbers), meta=positions._meta.astype(numbers.dtype)), 0
-    )
+    labels = map_pixels(functools.partial(_numbered, numbers), [positions], (), numbers.dtype)
     described, image = model.described(scene, centers), on_grid(scene.array, labels, "labels")
     result = xr.Dataset({"labels": image, **described, "pixels": ("class", table.sum(axis=0)[1:])}, {"class": classes})
     result.attrs = image.attrs | described.attrs | scene.note_attrs
@@ -74,7 +73,7 @@ def _positions(model: ClassModel, centers: Centers, block: np.ndarray, mask: Mas
 
 
 def _numbered(numbers: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    return numbers[positions + 1]
+    return numbers[positions[..., 0] + 1]
 
 
 def _count(shape: tuple[int, int], _: Region, positions: np.ndarray, known: Mask) -> State:

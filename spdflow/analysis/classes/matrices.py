@@ -10,8 +10,8 @@ import xarray as xr
 
 from spdflow.analysis.classes.averages import class_averages
 from spdflow.analysis.classes.model import Classes
-from spdflow.blocks.journal import State
-from spdflow.blocks.window import Mask
+from spdflow.blocks.pixels import Mask
+from spdflow.blocks.tree import State
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError, lookup
 from spdflow.kernels.backend.large import Large

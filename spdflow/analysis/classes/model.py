@@ -7,8 +7,8 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks.journal import State
-from spdflow.blocks.window import Mask
+from spdflow.blocks.pixels import Mask
+from spdflow.blocks.tree import State
 from spdflow.model.images import Image
 
 Centers = Any  # Each model has its own type, which only it looks into.

@@ -11,8 +11,8 @@ import xarray as xr
 from spdflow.analysis.classes.model import Classes
 from spdflow.analysis.spectra.backgrounds import Gaussians, on_bands_of
 from spdflow.analysis.spectra.class_moments import block_moments, check_room, class_moments, pooled
-from spdflow.blocks.journal import State
-from spdflow.blocks.window import Mask
+from spdflow.blocks.pixels import Mask
+from spdflow.blocks.tree import State
 from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.threads import one_blas_thread
 from spdflow.kernels.spectra.moments import Moments, merge_moments

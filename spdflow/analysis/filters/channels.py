@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spdflow.blocks.window import Mask
+from spdflow.blocks.pixels import Mask
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model.channels import scattering_vector, vector_attrs
 from spdflow.model.cubes import Bands, Cube

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import dask.array as da
 import numpy as np
 
-from spdflow.blocks.journal import State
-from spdflow.blocks.reduction import Region, reduce
-from spdflow.blocks.window import Mask
+from spdflow.blocks.pixels import Mask
+from spdflow.blocks.recipes import Region
+from spdflow.blocks.reduction import reduce
+from spdflow.blocks.tree import State
 from spdflow.errors import SpdflowError
 from spdflow.kernels.spectra.moments import Moments, merge_moments
 from spdflow.model.cubes import Bands, Cube

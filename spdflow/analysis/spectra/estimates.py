@@ -11,8 +11,9 @@ import xarray as xr
 
 from spdflow.analysis.spectra.class_moments import class_moments, members, pooled
 from spdflow.blocks import sampling
-from spdflow.blocks.journal import State
-from spdflow.blocks.reduction import Region, reduce
+from spdflow.blocks.recipes import Region
+from spdflow.blocks.reduction import reduce
+from spdflow.blocks.tree import State
 from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.threads import one_blas_thread
 from spdflow.kernels.spectra import shrinkage as targets

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks.reduction import Region
+from spdflow.blocks.recipes import Region
 from spdflow.io.formats.cf_grid import FILL
 from spdflow.io.formats.planes import Plane, Planes, is_part
 from spdflow.io.formats.unnamed import by_shape, chosen

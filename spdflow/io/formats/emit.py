@@ -7,8 +7,7 @@ import h5py
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks.readers import Read
-from spdflow.blocks.reduction import Region
+from spdflow.blocks.recipes import Read, Region
 from spdflow.io.formats.hdf5 import read_box, text
 from spdflow.io.formats.planes import read_scaled
 from spdflow.io.formats.unnamed import chosen

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from spdflow.blocks.window import with_last_axis
+from spdflow.blocks.pixels import with_last_axis
 from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.io.formats import envi_header
 from spdflow.io.formats.envi_header import DATA_SUFFIXES, INTERLEAVES, TYPES

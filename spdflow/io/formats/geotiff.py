@@ -17,8 +17,7 @@ from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.windows import Window
 
 from spdflow.blocks.disk import for_library
-from spdflow.blocks.readers import Read
-from spdflow.blocks.reduction import Region
+from spdflow.blocks.recipes import Read, Region
 from spdflow.io.formats import snap
 from spdflow.io.formats.layers import from_layers, to_layers
 from spdflow.io.formats.planes import Plane, Planes, read_masked, read_scaled

@@ -5,7 +5,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from spdflow.blocks.reduction import Region
+from spdflow.blocks.recipes import Region
 
 
 def product_in(path: Path) -> str | None:

@@ -4,10 +4,9 @@ import re
 from collections import defaultdict
 from typing import Any
 
-import dask.array as da
 import xarray as xr
 
-from spdflow.blocks.window import columns, with_last_axis
+from spdflow.blocks.pixels import columns, joined_columns, with_last_axis
 from spdflow.catalog.forms import Form
 from spdflow.io.writing import one_array
 from spdflow.kernels.backend.packing import Packing
@@ -31,13 +30,15 @@ def to_layers(obj: Labeled, format_name: str) -> tuple[xr.DataArray, dict[str, s
     """An array with `band` last, and the marks that `from_layers` needs besides the bands' names."""
     if is_a(obj, Form.MAPS):
         parts = {str(name): to_layers(array, format_name)[0] for name, array in obj.items()}
+        first = next(iter(parts.values()))
+        first = first.copy(data=lazy(first), deep=False)
         names = [
             f"{key}:{band}" if "band" in obj[key].dims else key
             for key, part in parts.items()
             for band in part["band"].values
         ]
-        data = da.concatenate([lazy(part) for part in parts.values()], axis=-1).rechunk({-1: -1})
-        return on_grid(next(iter(parts.values())), data, None, {"band": names}, **obj.attrs), {"type": "Dataset"}
+        data = joined_columns([lazy(part, first.data.chunks) for part in parts.values()])
+        return on_grid(first, data, None, {"band": names}, **obj.attrs), {"type": "Dataset"}
     array = one_array(obj, format_name)
     if is_a(array, Form.FIELD):
         kind = kind_of(array)

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.io
 import xarray as xr
 
-from spdflow.blocks.reduction import Region
+from spdflow.blocks.recipes import Region
 from spdflow.io.formats.hdf5 import read_box
 from spdflow.io.formats.raw import whole
 from spdflow.io.formats.unnamed import by_shape, chosen

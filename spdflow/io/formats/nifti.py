@@ -14,7 +14,7 @@ import nibabel as nib
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks.window import columns, with_last_axis
+from spdflow.blocks.pixels import columns, with_last_axis
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError, lookup
 from spdflow.io.formats.planes import Plane, read_planes
@@ -25,7 +25,7 @@ from spdflow.io.writing import Sink, Writer, one_array
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model import quartic
 from spdflow.model.conventions import TENSOR_CONVENTIONS, in_frame
-from spdflow.model.grids import lazy, pixel_dims
+from spdflow.model.grids import as_view_of, lazy, pixel_dims
 from spdflow.model.placement import affine_of, length_unit, volume_coords
 from spdflow.model.provenance import summary_of
 from spdflow.model.schema import DIFFUSION, QUARTIC, element_names, float_type, is_a, kind_of, packing_of, record_of
@@ -134,9 +134,8 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
 
 def _begin(array: xr.DataArray, path: Path) -> tuple[da.Array, Sink]:
     """Write the header. Return the data, and the function that writes a block of it."""
-    array = array.expand_dims(
-        [d for d in "xyz" if d in array.coords and d not in array.dims and "affine" in array.attrs]
-    )
+    lost = [d for d in "xyz" if d in array.coords and d not in array.dims and "affine" in array.attrs]
+    array = as_view_of(array, array.expand_dims(lost))
     dims = pixel_dims(array)
     space = [dim for dim in dims if dim != "time"]
     if len(space) > 3 or (is_a(array, Form.FIELD) and (packing_of(array).complex or packing_of(array).is_diagonal)):
@@ -145,7 +144,7 @@ def _begin(array: xr.DataArray, path: Path) -> tuple[da.Array, Sink]:
         )
     # Without an affine, the array's axes are the file's, whatever their names.
     space = sorted(space, key=str) if "affine" in array.attrs and set(space) <= set("xyz") else space
-    array = array.expand_dims(padding := [f"padding{i}" for i in range(3 - len(space))])
+    array = as_view_of(array, array.expand_dims(padding := [f"padding{i}" for i in range(3 - len(space))]))
     space, dims = [*space, *padding], pixel_dims(array)
     affine = affine_of(array, space)
     array, order, axes, intent = _arranged(array, affine)

@@ -10,8 +10,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import DTypeLike
 
-from spdflow.blocks.readers import Read
-from spdflow.blocks.reduction import Region
+from spdflow.blocks.recipes import Read, Region
 from spdflow.errors import SpdflowError, lookup
 from spdflow.io.formats.hdf5 import read_box
 from spdflow.io.formats.planes import Plane, read_masked, read_planes

@@ -11,8 +11,8 @@ import nrrd
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks.reduction import Region
-from spdflow.blocks.window import columns
+from spdflow.blocks.pixels import as_type, columns, joined_columns, map_pixels, with_last_axis
+from spdflow.blocks.recipes import Region, rechunked
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.io.formats.raw import RawFile, whole
@@ -22,7 +22,7 @@ from spdflow.kernels.backend.packing import Packing
 from spdflow.model.conventions import nearest_rotation
 from spdflow.model.cubes import LENGTHS
 from spdflow.model.fields import from_matrices, mixed
-from spdflow.model.grids import lazy, pixel_dims
+from spdflow.model.grids import lazy, pixel_dims, transposed
 from spdflow.model.placement import affine_of, length_unit, volume_coords
 from spdflow.model.provenance import summary_of
 from spdflow.model.schema import DIFFUSION, element_names, float_type, is_a, matrix_of, nodata_of, packing_of, record_of
@@ -110,7 +110,7 @@ def read(path: Path, request: Request) -> xr.DataArray:
         if "masked" in kind:
             array.coords["confidence"] = (
                 list("xyz"),
-                columns(stack([0], "band").data, 0).rechunk(array.data.chunks[:3]),
+                rechunked(columns(stack([0], "band").data, 0), array.data.chunks[:3]),
             )
         frame = nearest_rotation(np.array(header.get("measurement frame", np.eye(3))).T) * signs[:, None]
         array.attrs = {
@@ -164,12 +164,16 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
 
 
 def _components(field: xr.DataArray, data: da.Array, kind: str) -> da.Array:
-    data = data.astype(float_type(data.dtype))
+    data = as_type(data, float_type(data.dtype))
     if "symmetric" not in kind:
         data = mixed(data, Packing(3).unpack(np.eye(6)).reshape(6, 9), nodata_of(field))
     if "masked" not in kind:
         return data
-    confidence = np.isfinite(data).all(axis=-1) & (data != 0).any(axis=-1)
+    confidence = map_pixels(_is_present, [data], (), bool)
     if "confidence" in field.coords:
-        confidence = lazy(field["confidence"].transpose(*pixel_dims(field))).rechunk(data.chunks[:-1])
-    return da.concatenate([confidence[..., None].astype(data.dtype), data], axis=-1).rechunk({3: -1})
+        confidence = lazy(transposed(field["confidence"], *pixel_dims(field)), data.chunks[:-1])
+    return joined_columns([with_last_axis(as_type(confidence, data.dtype)), data])
+
+
+def _is_present(block: np.ndarray) -> np.ndarray:
+    return np.isfinite(block).all(axis=-1) & block.any(axis=-1)

@@ -12,9 +12,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import DTypeLike
 
-from spdflow.blocks.readers import Read
-from spdflow.blocks.reduction import Region
-from spdflow.blocks.window import columns
+from spdflow.blocks.pixels import columns
+from spdflow.blocks.recipes import Read, Region
 from spdflow.errors import SpdflowError, lookup
 from spdflow.io.dates import date_in
 from spdflow.io.sources import Request, lazy_array

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks.readers import Read
-from spdflow.blocks.reduction import Region
+from spdflow.blocks.recipes import Read, Region
 from spdflow.catalog.forms import Form
 from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.io.formats import envi_header

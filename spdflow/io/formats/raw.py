@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from spdflow.blocks.reduction import Region
+from spdflow.blocks.recipes import Region
 from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.io.sources import check_fits, stamp
 

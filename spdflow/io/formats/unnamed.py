@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks.readers import Read
+from spdflow.blocks.recipes import Read
 from spdflow.errors import SpdflowError, lookup
 from spdflow.io.sources import Request, lazy_array
 from spdflow.model.fields import from_matrices

@@ -16,8 +16,9 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, WrapperStore
 
 from spdflow.blocks.budget import regular
-from spdflow.blocks.journal import State
-from spdflow.blocks.reduction import Region, reduce
+from spdflow.blocks.recipes import Recipe, Region, from_recipe, rechunked
+from spdflow.blocks.reduction import reduce
+from spdflow.blocks.tree import State
 from spdflow.errors import SpdflowError
 from spdflow.io.formats.datasets import UNDECODED, as_dataset, from_groups
 from spdflow.io.formats.unnamed import chosen
@@ -116,6 +117,7 @@ def read(location: Any, request: Request) -> Labeled:
     array = arrays[chosen({name: array.shape for name, array in arrays.items()}, location, request)]
     dims = _dims(array) or [f"phony_dim_{axis}" for axis in range(array.ndim)]
     attrs = {key: value for key, value in array.attrs.items() if key not in ("_ARRAY_DIMENSIONS", "_FillValue")}
+    attrs |= {"_FillValue": fill} if isinstance(fill := array.attrs.get("_FillValue"), int | float) else {}
     bare = xr.Variable(dims, da.from_array(array, array.chunks), attrs, {"chunks": array.chunks})
     return from_groups({"/": xr.Dataset({"__bare": bare})}, location, request)
 
@@ -171,7 +173,7 @@ def _storable(array: da.Array) -> da.Array:
     """Chunks that each cover whole chunks of the store: two tasks that share one would corrupt it."""
     if all(sizes[0] and not np.any(np.cumsum(sizes[:-1]) % sizes[0]) and all(sizes) for sizes in array.chunks):
         return array
-    return array.rechunk(tuple(regular(sum(sizes), max(sizes)) for sizes in array.chunks))
+    return rechunked(array, tuple(regular(sum(sizes), max(sizes)) for sizes in array.chunks))
 
 
 def verify(location: Any) -> tuple[int, list[str]]:
@@ -186,10 +188,14 @@ def verify(location: Any) -> tuple[int, list[str]]:
         with reading(f"{location}/{name}"):
             array = zarr.open_array(_Complete(_store(location, True)), path=name, mode="r", zarr_format=3)
         # One entry for each stored chunk, several to a task.
-        grid = da.empty(array.cdata_shape, dtype=bool, chunks=4)
+        grid = from_recipe(Recipe(_nothing, array.cdata_shape), da.core.normalize_chunks(4, array.cdata_shape), bool)
         damaged = reduce(f"Verifying {name}", functools.partial(_damaged, array), [grid], _join, axes=grid.ndim)[0]
         total, bad = total + array.nchunks, bad + ["/".join([name, "c", *map(str, index)]) for index in damaged]
     return total, bad
+
+
+def _nothing(region: Region) -> np.ndarray:
+    return np.empty([part.stop - part.start for part in region], bool)
 
 
 def _damaged(array: zarr.Array, region: Region, block: np.ndarray) -> tuple[np.ndarray]:
