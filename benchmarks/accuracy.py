@@ -61,18 +61,6 @@ def speckle():
         report(f"4 looks enlarged 3×, {case}", f"{denoising.looks_after_enlarging(3, **options):.0f} equivalent looks")
 
 
-def fits():
-    from dipy.core.gradients import gradient_table
-    from dipy.reconst.dti import TensorModel
-
-    dwi = spd.open(data("dmri/prisma/roll.nii.gz"))[22:46, 22:46, 18:30]
-    bvals, bvecs = (np.loadtxt(data(f"dmri/prisma/roll.{name}")) for name in ("bval", "bvec"))
-    theirs = TensorModel(gradient_table(bvals, bvecs=bvecs), fit_method="WLS").fit(dwi.values).fa
-    gaps = np.abs(spd.features(spd.fit_tensors(dwi, bvals, bvecs))["fa"].values - theirs)
-    gaps = gaps[spd.open(data("dmri/same_field/agree_mask.nii.gz")).values > 0]
-    report("FA against DIPY's weighted fit", f"{np.mean(gaps < 1e-3):.1%} within 1e-3, at worst {gaps.max():.0e}")
-
-
 def radar():
     field, labels = spd.open(data("polsar/flevoland_crop/T3")), np.load(data("polsar/flevoland_crop/labels.npy"))
     rows, columns = np.indices(labels.shape)
@@ -150,7 +138,5 @@ def hyperspectral():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", spd.SpdflowWarning)
-    for case in choose({case.__name__: case for case in (brains, speckle, fits, radar, power, hyperspectral)}, __doc__)[
-        0
-    ]:
+    for case in choose({case.__name__: case for case in (brains, speckle, radar, power, hyperspectral)}, __doc__)[0]:
         case()

@@ -12,6 +12,7 @@ from .analysis.fit_tensors import fit_tensors as fit_tensors
 from .analysis.multilook import multilook as multilook
 from .analysis.shrinkage import shrinkage as shrinkage
 from .analysis.smooth import smooth as smooth
+from .analysis.statistics import statistics as statistics
 from .analysis.whiten import whiten as whiten
 from .errors import SpdflowError as SpdflowError
 from .errors import SpdflowWarning as SpdflowWarning

@@ -221,6 +221,45 @@ def _tensors(shape: Sequence[int], looks: int | None, seed: int, region: Region)
     return Packing(3).pack(factors @ factors.swapaxes(1, 2))
 
 
+def cohort(
+    shape: Sequence[int] = (48, 48, 16), count: int = 12, *, seed: int = 0, chunks: Chunks = "auto"
+) -> xr.DataArray:
+    """Registered subjects, each with the anatomy of `tensors` and noise of its own.
+
+    The last has a lesion: in a ball within the first quadrant, its diffusivity is raised by 8e-4 in every direction.
+
+    Parameters
+    ----------
+    shape, chunks
+        In voxels. Chunks are as for `open`.
+    count, seed
+        How many subjects, and the seed of their noise.
+
+    Returns
+    -------
+    A lazy field (subject, x, y, z, element).
+
+    Examples
+    --------
+    >>> cohort((8, 8, 4), 3).shape
+    (3, 8, 8, 4, 6)
+    """
+    like, make = tensors(shape), functools.partial(_cohort, shape, count, seed)
+    chunks = (-1, *chunks_for(dict(enumerate(shape)), 24 * count, chunks))
+    data, names = _lazy(make, (count, *shape), {"element": 6}, np.float32, chunks).data, range(1, count + 1)
+    coords = {**like.coords, "subject": [f"sub-{number:02}" for number in names]}
+    return xr.DataArray(data, coords, ("subject", *like.dims), attrs=like.attrs).rename(None)
+
+
+def _cohort(shape: Sequence[int], count: int, seed: int, region: Region) -> np.ndarray:
+    subjects = range(count)[region[0]]
+    values = np.stack([_tensors(shape, 30, seed * count + subject, region[1:]) for subject in subjects])
+    offsets = np.mgrid[region[1:]].reshape(len(shape), -1).T - np.multiply(shape, [0.25, 0.25, 0.5][: len(shape)])
+    if count - 1 in subjects:
+        values[-1, np.linalg.norm(offsets, axis=1) < shape[0] / 7] += 8e-4 * Packing(3).pack(np.eye(3))
+    return values
+
+
 def gradients(count: int = 81, b: float = 1250.0) -> tuple[np.ndarray, np.ndarray]:
     """One volume at b = 0, and directions on a Fibonacci spiral over a hemisphere.
 

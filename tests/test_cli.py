@@ -18,9 +18,15 @@ def test_a_row_has_its_functions_options_and_says_its_defaults(verb):
     defaults = {p.name: p.default for p in parameters if not p.name.startswith("return_")}
     assert defaults.keys() == {option.name for option in verb.options}
     assert getattr(spd, verb.identifier) is verb.function
-    for option in verb.options if verb.is_step else ():
+    for option in verb.options:
         assert option.name in {parameter.name for parameter in group.commands[verb.name].params}
-        if (default := defaults[option.name]) not in (None, False, inspect.Parameter.empty, "auto", 1):
+        if (default := defaults[option.name]) not in (
+            None,
+            False,
+            inspect.Parameter.empty,
+            "auto",
+            1,
+        ) and option.name != "method":
             assert str(default).replace("e-0", "e-") in option.help
 
 

@@ -33,6 +33,9 @@ def make_files():
     files = {
         "dwi.nii.gz": xr.DataArray(dwi, dims=[*"xyz", "band"], attrs={"affine": tensors.attrs["affine"]}),
         "brain.nii.gz": (tensors[..., 0] > 0).assign_attrs(affine=tensors.attrs["affine"]),
+        "atlas.nii.gz": (tensors[..., 0] > 1e-3).astype("u1").assign_attrs(affine=tensors.attrs["affine"]),
+        "sub-1/tensors.nii.gz": tensors,
+        "sub-2/tensors.nii.gz": spd.simulate.tensors((12, 12, 6), seed=1),
         "channels.zarr": radar,
         "T3": spd.convert(spd.covariance(radar, window=3), "T3"),
         "cube.hdr": spd.simulate.spectra((48, 48), 20),

@@ -2,6 +2,7 @@ import shutil
 import subprocess
 
 import nibabel as nib
+import nrrd
 import numpy as np
 import oracles
 import pytest
@@ -97,19 +98,76 @@ def test_a_fourth_order_field_is_filtered_saved_and_opened(tmp_path, method, nam
     np.testing.assert_allclose(back.squeeze(), constant, atol=1e-12)
 
 
-def test_against_dipy_on_the_prisma_series(data, cli):
-    from dipy.core.gradients import gradient_table
-    from dipy.reconst.dti import TensorModel
+@pytest.mark.skipif(not shutil.which("dwi2tensor"), reason="MRtrix is not installed")
+@pytest.mark.parametrize("name", ["prisma/roll", "sagittal/dwi"])
+def test_white_matter_against_mrtrix_on_real_series(data, cli, name):
+    series, bvecs, bvals = (data / f"dmri/{name}.{end}" for end in ("nii.gz", "bvec", "bval"))
+    assert "tracts" not in cli("fit-tensors", series, "ours.nii")
+    subprocess.run(["dwi2tensor", "-quiet", series, "theirs.nii", "-fslgrad", bvecs, bvals], check=True)
+    ours, theirs = (spd.convert(spd.open(each), "mrtrix") for each in ("ours.nii", "theirs.nii"))
+    b0, maps = spd.open(series)[..., 0].values, [spd.features(each).compute() for each in (ours, theirs)]
+    white = (maps[1]["fa"].values > 0.4) & (b0 > np.quantile(b0, 0.72))
+    for key in "fa", "md":
+        assert np.median(maps[0][key].values[white]) == pytest.approx(np.median(maps[1][key].values[white]), rel=0.01)
+    assert np.nanmedian(spd.distance(ours, theirs, "euclid").values[white]) < 1e-8
 
-    series = data / "dmri/prisma/roll.nii.gz"
-    cli("fit-tensors", series, "tensors.nii.gz")
-    cli("features", "tensors.nii.gz", "maps.nii.gz")
-    cut, agree = np.s_[22:46, 22:46, 18:30], nib.load(data / "dmri/same_field/agree_mask.nii.gz").get_fdata() > 0
-    table = gradient_table(np.loadtxt(series.with_name("roll.bval")), bvecs=np.loadtxt(series.with_name("roll.bvec")))
-    theirs = TensorModel(table, fit_method="WLS").fit(nib.load(series).get_fdata()[cut])
-    assert np.mean(np.abs(nib.load("maps_fa.nii.gz").get_fdata()[cut] - theirs.fa)[agree] < 1e-3) >= 0.99
-    np.testing.assert_allclose(
-        matrices(spd.open("tensors.nii.gz"))[cut][agree], theirs.quadratic_form[agree], atol=1e-6
+
+@pytest.mark.parametrize("shells", [(1000, 2000, 4000), (1000, 3000, 5000, 10_000), (500, 1000, 3000)])
+@pytest.mark.parametrize("diffusivity", [3e-3, 1.5e-3, 7e-4])
+def test_the_noise_floor_does_not_pull_diffusivity_down(rng, shells, diffusivity):
+    bvals, bvecs = np.append(0, np.repeat(shells, 30)), np.vstack([BVECS[:1], *[BVECS[1:]] * len(shells)])
+    dwi = np.abs(np.exp(-bvals * diffusivity) + rng.normal(size=(300, 2 * len(bvals))).view(complex) / 50)
+    assert np.median(spd.features(spd.fit_tensors(dwi, bvals, bvecs))["md"]) == pytest.approx(diffusivity, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("series", "bvals", "bvecs"),
+    [
+        ("a.nii.gz", "a.bval", "a.bvec"),
+        ("A.NII", "a.BVALS", "A.bvecs"),
+        ("a.b.nii", "a.b_bval.txt", "a.b_bvec.txt"),
+        ("data.nii.gz", "bvals", "bvecs"),
+        ("eddy.nii", "eddy.bval", "eddy.eddy_rotated_bvecs"),
+        ("sub-1/dwi/sub-1_acq-a_dwi.nii", "acq-a_dwi.bval", "acq-a_dwi.bvec"),
+        ("a.nii", "a.b", None),
+        ("a.nii", "grad.b", None),
+    ],
+)
+def test_the_gradients_are_found(rng, cli, tmp_path, series, bvals, bvecs):
+    tensors, affine = oracles.wishart(rng, (3, 2, 2), 3, 9) * 7e-4, np.eye(4)[[1, 2, 0, 3]]
+    (tmp_path / series).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / "dataset_description.json").write_text("{}")
+    nib.save(nib.Nifti1Image(signal(tensors), affine), series)  # The tensors are in the world's axes.
+    if bvecs:
+        np.savetxt(bvals, BVALS[None])
+        np.savetxt(bvecs, (BVECS @ affine[:3, :3] * [-1, 1, 1]).T)
+    else:
+        np.savetxt(bvals, np.column_stack([BVECS, BVALS]), header="command_history: mrconvert")
+    assert "30 at b = 1000" in cli("info", series)
+    shuffled = spd.open(series).isel(band=rng.permutation(31))
+    for field in spd.fit_tensors(shuffled), spd.fit_tensors(spd.open(series), bvals, bvecs):
+        np.testing.assert_allclose(matrices(spd.convert(field, "mrtrix")), tensors, atol=1e-11)
+    np.savetxt(bvals, BVALS[None, 1:])
+    assert bvals in cli.refuses("fit-tensors", series, "out.nii")
+
+
+def test_a_slicer_series_has_its_gradients_in_its_measurement_frame(rng, tmp_path):
+    tensors, turn = oracles.wishart(rng, (3, 2, 2), 3, 9) * 7e-4, np.linalg.qr(rng.normal(size=(3, 3)))[0]
+    shares = np.where(np.arange(31) % 2, 1, 0.5)
+    stored = (BVECS * [-1, -1, 1] @ turn) * np.sqrt(shares)[:, None]
+    header = {"space": "LPS", "kinds": ["list", *["space"] * 3], "measurement frame": turn.T, "DWMRI_b-value": "1000"}
+    header |= {"space directions": [[np.nan] * 3, [0, 2, 0], [2, 0, 0], [0, 0, 2]]}
+    header |= {f"DWMRI_gradient_{i:04}": " ".join(map(str, row)) for i, row in enumerate(stored)}
+    nrrd.write(str(tmp_path / "a.nrrd"), np.moveaxis(signal(tensors, BVALS * shares), -1, 0), header)
+    for by_hand in (), (BVALS, stored):
+        field = spd.fit_tensors(spd.open(tmp_path / "a.nrrd"), *by_hand)
+        np.testing.assert_allclose(matrices(spd.convert(field, "mrtrix")), tensors, atol=1e-11)
+
+
+def test_the_real_slicer_series_runs_along_its_bundle(data):
+    field = spd.fit_tensors(spd.open(data / "dmri/slicer_dwi/single_tensor.nhdr"))
+    assert (
+        np.nanmedian(np.abs(spd.features(spd.convert(field, "ants"))["direction"].values), axis=(0, 1, 2)).max() > 0.98
     )
 
 

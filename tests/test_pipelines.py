@@ -100,7 +100,7 @@ def test_a_dry_run_writes_nothing(cli, project):
         ('name = "classes"', 'name = "smooth"', "name: 'smooth' is taken"),
         ('name = "classes"', 'name = "../up"', "Step 2, name"),
         ('step = "classes"', 'step = "klasses"', "Output 1, step"),
-        ('path = "classes.zarr"', 'path = "classes.csv"', "Cannot write a .csv"),
+        ('path = "classes.zarr"', 'path = "classes.csv"', "CSV file cannot hold"),
         ("[[outputs]]", "[[output]]", "output: there is no such key"),
         ("window = 3", "window = ", "line 6"),
     ],
@@ -118,6 +118,13 @@ def test_no_output_appears_unless_all_do(cli, project):
     )
     assert "Step 2 (classes): k is 999" in cli.refuses("run", "project/p.toml")
     assert [path.name for path in project.iterdir()] == ["p.toml"]
+
+
+def test_the_ready_pipelines_for_stacks(cli):
+    assert "first changed between 2026-0" in cli("run", ROOT / "pipelines/change.toml", "--output-dir", ".")
+    assert (spd.open("changes.tif")["first"][:48, 48:] == 2).mean() > 0.95
+    cli("run", ROOT / "pipelines/cohort.toml", "--output-dir", ".")
+    assert int(spd.open("deviation.nii.gz").mean(["x", "y", "z"]).argmax("band")) == 11
 
 
 def test_the_ready_pipelines_as_they_stand(cli):

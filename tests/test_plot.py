@@ -1,4 +1,5 @@
 import matplotlib.pyplot as plt
+import nibabel as nib
 import numpy as np
 import pytest
 
@@ -74,3 +75,22 @@ def test_every_result_has_a_picture(cli, tmp_path):
         spd.save(result, "result.zarr", overwrite=True)
         cli("plot", "result.zarr", "result.png", "--overwrite")
         assert plt.imread(tmp_path / "result.png").std() > 0.05
+
+
+@pytest.mark.parametrize("order", [[[0, 1], [1, 1], [2, 1]], [[2, -1], [0, 1], [1, -1]], [[1, -1], [2, -1], [0, -1]]])
+def test_a_volume_stands_upright_in_anatomical_colors_however_it_is_stored(tmp_path, order):
+    values = np.tile([1.0, 1, 1, 0, 0, 0], (5, 7, 9, 1))  # In MRtrix's order, on RAS axes.
+    values[-1, :, :, 0], values[:-1, -1, :, 1], values[:-1, :-1, -1, 2] = 9, 9, 9  # At the right, the front, the top.
+    nib.save(nib.Nifti1Image(values, np.diag([2.0, 2, 2, 1])).as_reoriented(order), tmp_path / "a.nii")
+    field = spd.convert(spd.open(tmp_path / "a.nii", order="mrtrix"), "fsl")
+    for figure in spd.plot(field), spd.plot(spd.features(field)["color"]):
+        axial, coronal, sagittal = (np.asarray(ax.images[0].get_array()) for ax in figure.axes)
+        assert [axial[3, 0].argmax(), axial[-1, 2].argmax(), coronal[4, 0].argmax(), coronal[-1, 2].argmax()] == [
+            0,
+            1,
+            0,
+            2,
+        ]
+        assert [sagittal[4, -1].argmax(), sagittal[-1, 3].argmax()] == [1, 2]
+        assert ["".join(text.get_text() for text in ax.texts) for ax in figure.axes] == ["RL", "RL", "PA"]
+        assert all(ax.images[0].origin == "lower" for ax in figure.axes)

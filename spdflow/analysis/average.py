@@ -1,48 +1,52 @@
-"""`average`: of a whole set of matrices, or of each class."""
+"""`average`: of a whole set of matrices, of each class, or of each pixel of a stack."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, Literal, overload
 
 import numpy as np
 import xarray as xr
 
 from spdflow.analysis.classes.averages import class_averages
-from spdflow.errors import SpdflowWarning
-from spdflow.kernels.matrix.averages import AVERAGES
+from spdflow.errors import SpdflowError, SpdflowWarning
+from spdflow.kernels.matrix.averages import AVERAGES, Average
+from spdflow.kernels.series.average import SeriesAverage
 from spdflow.model.maps import aligned, as_labels
 from spdflow.model.scene import Scene
 from spdflow.model.schema import MATRIX_ATTRS, picked
+from spdflow.model.stacks import Stack
 from spdflow.model.types import FieldLike, MapLike
 from spdflow.verbs import verb
 
 
 @overload
 def average(  # type: ignore[overload-overlap]
-    matrices: np.ndarray, method: str = ..., *, weights: MapLike | None = ..., by: None = ...,
+    matrices: np.ndarray, method: str = ..., *, dim: None = ..., weights: MapLike | None = ..., by: None = ...,
     mask: MapLike | None = ..., tol: float = ..., return_iterations: Literal[False] = ...,
 ) -> np.ndarray: ...  # fmt: skip
 @overload
 def average(
-    matrices: FieldLike, method: str = ..., *, weights: MapLike | None = ..., by: MapLike | None = ...,
-    mask: MapLike | None = ..., tol: float = ..., return_iterations: Literal[False] = ...,
+    matrices: FieldLike, method: str = ..., *, dim: str | None = ..., weights: MapLike | None = ...,
+    by: MapLike | None = ..., mask: MapLike | None = ..., tol: float = ..., return_iterations: Literal[False] = ...,
 ) -> xr.DataArray: ...  # fmt: skip
 @overload
 def average(
-    matrices: FieldLike, method: str = ..., *, weights: MapLike | None = ..., by: MapLike | None = ...,
-    mask: MapLike | None = ..., tol: float = ..., return_iterations: Literal[True],
+    matrices: FieldLike, method: str = ..., *, dim: str | None = ..., weights: MapLike | None = ...,
+    by: MapLike | None = ..., mask: MapLike | None = ..., tol: float = ..., return_iterations: Literal[True],
 ) -> tuple[np.ndarray | xr.DataArray, int]: ...  # fmt: skip
 @verb
 def average(
     matrices: FieldLike,
     method: str = "bhattacharyya-mean",
     *,
+    dim: str | None = None,
     weights: MapLike | None = None,
     by: MapLike | None = None,
     mask: MapLike | None = None,
     tol: float = 1e-5,
     return_iterations: bool = False,
 ) -> np.ndarray | xr.DataArray | tuple[np.ndarray | xr.DataArray, int]:
-    """The mean or the median of a set of matrices, or of each class of them.
+    """The mean or the median of a set of matrices, of each class of them, or of each pixel of a stack.
 
     Parameters
     ----------
@@ -51,8 +55,10 @@ def average(
     method
         `bhattacharyya-mean`, `bhattacharyya-median`, `riemann-mean`, `riemann-median`, `logeuclid-mean` or
         `arithmetic-mean`.
+    dim
+        Average along this dim alone, such as `subject`. A member that misses a pixel is left out there.
     weights, mask
-        One for each matrix.
+        One for each matrix. With `dim`, one weight for each member.
     by
         A label map, for one average of each class.
     tol
@@ -62,7 +68,8 @@ def average(
 
     Returns
     -------
-    An array (n, n) for an array, a DataArray (i, j) for a field, and with `by` a DataArray (class, i, j).
+    An array (n, n) for an array, a DataArray (i, j) for a field, and with `by` a DataArray (class, i, j), which is NaN
+    for a label with no valid pixel. With `dim`, a lazy field without that dim.
 
     Notes
     -----
@@ -81,11 +88,15 @@ def average(
     array([[2., 0.],
            [0., 2.]])
     """
+    if dim is not None:
+        if by is not None or return_iterations:
+            raise SpdflowError("dim gives an average for each pixel, so it goes with neither by nor return_iterations.")
+        return _along(Stack.of(matrices, dim, mask), AVERAGES[method], weights, tol)
     chosen, scene = AVERAGES[method], Scene.of(matrices, mask)
     scene = scene if chosen.takes_unusable else scene.with_enough_looks()
     weighting = None if weights is None else aligned(weights, scene.array, scene.data, "weights", np.nan)
     labels, classes = (None, None) if by is None else as_labels(by, scene.array, scene.data, "label map")
-    solution = class_averages(scene, chosen, tol, labels, classes, weighting)
+    solution = class_averages(scene, chosen, tol, labels, classes, weighting, may_be_empty=by is not None)
     if not np.all(solution.converged):
         warnings.warn(f"The {chosen.name} did not converge to {tol:g}.", SpdflowWarning, stacklevel=2)
 
@@ -96,3 +107,13 @@ def average(
     else:
         result = xr.DataArray(result[0], dims=[*"ij"], attrs=attrs) if isinstance(matrices, xr.DataArray) else result[0]
     return (result, int(np.max(solution.rounds))) if return_iterations else result
+
+
+def _along(stack: Stack, method: Average, weights: MapLike | None, tol: float) -> xr.DataArray:
+    scene, members = stack.scene if method.takes_unusable else stack.scene.with_enough_looks(), stack.members
+    shares = np.ones(members) if weights is None else np.asarray(weights, float)
+    if shares.shape != (members,) or not np.all((shares >= 0) & (shares < np.inf)) or not shares.any():
+        raise SpdflowError(f"weights must be {members} finite numbers, one for each {stack.dim}, and none negative.")
+    function = SeriesAverage(method, scene.rule, tol, shares, 0.0 if scene.kind.family == "diffusion" else np.nan)
+    grid = stack.grid.drop_vars("confidence", errors="ignore")
+    return replace(scene, array=grid).wrap(replace(stack, scene=scene).map(function, scene.packing.size))

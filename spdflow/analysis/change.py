@@ -73,7 +73,7 @@ def change(
     if is_a(stack, Form.MAP):
         stack = as_view_of(stack, stack.expand_dims(element=["11"], axis=-1)).assign_attrs(kind=POWER.name)
     series = Stack.of(stack, dim, mask)
-    scene, dates = series.scene, series.scene.array.sizes[dim]
+    scene, dates = series.scene, series.members
     if scene.kind.family != "radar" and scene.packing.n > 1:
         raise SpdflowError(f"change is for a radar's complex matrices or powers, and these are {scene.packing}.")
     if not 2 <= dates <= MOST_DATES:

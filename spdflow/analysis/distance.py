@@ -1,18 +1,19 @@
 """`distance`: between matrices, pair by pair."""
 
 import functools
+from collections.abc import Callable
 from typing import overload
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 
+from spdflow.blocks.pixels import map_pixels
 from spdflow.errors import SpdflowError
 from spdflow.kernels.matrix.metrics import METRICS, Metric, distances
 from spdflow.kernels.matrix.validity import MISSING, USABLE, Rule, clip_eigenvalues, validity_of
 from spdflow.model.conventions import change_of_axes
 from spdflow.model.fields import as_field, mixed
-from spdflow.model.grids import pixel_dims
+from spdflow.model.grids import as_view_of, pixel_dims, spread
 from spdflow.model.maps import reoriented
 from spdflow.model.placement import is_elsewhere
 from spdflow.model.scene import Scene
@@ -77,18 +78,8 @@ def distance(a: FieldLike, b: FieldLike, metric: str = "bhattacharyya", *, mask:
         s.with_enough_looks() if needs else s for s, needs in zip(scenes, chosen.needs_definite, strict=True)
     )
     dtype = np.result_type(first.data.dtype, second.data.dtype)
-    operands = [_operand(first, fields[lead], "a"), _operand(second, fields[lead], "b")]
-    try:
-        result = xr.apply_ufunc(
-            functools.partial(_block, chosen, (first.rule, second.rule), dtype),
-            *_broadcastable(*operands),
-            input_core_dims=[["packed_a"], ["packed_b"]],
-            dask="parallelized",
-            dask_gufunc_kwargs={"allow_rechunk": True, "meta": np.empty(0, dtype)},
-            keep_attrs=False,
-        )
-    except ValueError as error:
-        raise SpdflowError(f"The two sets of matrices do not broadcast: {' '.join(str(error).split())}") from error
+    block = functools.partial(_block, chosen, (first.rule, second.rule), dtype)
+    result = _paired(block, _operand(first, fields[lead], "a"), _operand(second, fields[lead], "b"), dtype)
     result.name, notes = "distance", {"notes": list(dict.fromkeys(first.notes + second.notes))}
     result.attrs = picked(fields[lead], GRID_ATTRS) | (notes if notes["notes"] else {})
     if all(field.chunks is None for field in fields):
@@ -106,7 +97,8 @@ def _named_like(field: xr.DataArray, other: xr.DataArray) -> xr.DataArray:
 
 def _operand(scene: Scene, lead: xr.DataArray, name: str) -> xr.DataArray:
     """A scene's matrices in the axes of the field `lead`, and on its grid."""
-    data, own = scene.data if scene.mask is None else da.where(scene.mask, scene.data, np.nan), scene.array
+    data, own = scene.data, scene.array
+    data = data if scene.mask is None else map_pixels(_masked, [data, scene.mask], data.shape[-1], data.dtype)
     if (change := change_of_axes(own, lead)) is not None:
         data = mixed(data, scene.packing.linear_map(change), scene.basic_rule.nodata)
     coords = {key: coord for key, coord in own.coords.items() if "element" not in coord.dims}
@@ -117,21 +109,36 @@ def _operand(scene: Scene, lead: xr.DataArray, name: str) -> xr.DataArray:
     )
 
 
-def _broadcastable(a: xr.DataArray, b: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
-    """xarray does not stretch a dim of length 1, so drop it."""
+def _masked(block: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    return np.where(mask, block, np.nan)
+
+
+def _paired(block: Callable[..., np.ndarray], a: xr.DataArray, b: xr.DataArray, dtype: np.dtype) -> xr.DataArray:
+    """Broadcast by dim name, in the chunks of the larger. A dim of length 1 with no coordinate is stretched too."""
 
     def squeezed(x: xr.DataArray, y: xr.DataArray) -> xr.DataArray:
-        return x.squeeze([d for d in x.dims if x.sizes[d] == 1 and y.sizes.get(d, 1) > 1 and d not in x.coords])
+        lone = [d for d in x.dims if x.sizes[d] == 1 and y.sizes.get(d, 1) > 1 and d not in x.coords]
+        return as_view_of(x, x.squeeze(lone))
 
-    return squeezed(a, b), squeezed(b, a)
+    a, b = squeezed(a, b), squeezed(b, a)
+    try:
+        xr.align(a, b, join="exact", copy=False)
+    except ValueError as error:
+        raise SpdflowError(f"The two sets of matrices do not broadcast: {' '.join(str(error).split())}") from error
+    dims = list(dict.fromkeys([*a.dims[:-1], *b.dims[:-1]]))
+    own = [dict(zip(x.dims, x.data.chunks, strict=True)) for x in sorted((a, b), key=lambda x: x.size)]
+    chunks = {dim: (own[0] | own[1])[dim] for dim in dims}
+    data = map_pixels(block, [spread(x, chunks) for x in (a, b)], (), dtype)
+    return xr.DataArray(data, a.coords.merge(b.coords).coords, dims)
 
 
 def _block(metric: Metric, rules: tuple[Rule, Rule], dtype: np.dtype, *blocks: np.ndarray) -> np.ndarray:
     common, ready = max((rule.packing for rule in rules), key=lambda packing: packing.size), []
     for block, rule, needs_definite in zip(blocks, rules, metric.needs_definite, strict=True):
+        block = block[tuple(slice(None) if stride else slice(1) for stride in block.strides)]  # Without its repeats.
         validity = validity_of(block, rule)
         block = clip_eigenvalues(
             block, validity if needs_definite else np.where(validity, USABLE, MISSING), rule.packing
         )
         ready.append(block if rule.packing == common else common.pack(rule.packing.unpack(block)))
-    return distances(ready[0], ready[1], common, metric).astype(dtype)
+    return np.broadcast_to(distances(ready[0], ready[1], common, metric), blocks[0].shape[:-1]).astype(dtype)

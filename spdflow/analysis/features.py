@@ -22,6 +22,7 @@ from spdflow.model.types import FieldLike, MapLike
 from spdflow.verbs import verb
 
 NAMES = {name: [name] for name in FEATURES} | GROUPS
+_WITH_AXES = ("direction", "color")
 _CROSS_FIRST = np.eye(2)[::-1]
 # From a pair of channels to what an odd and an even number of bounces return. Right circular is (1, −j)/√2.
 _BOUNCES = {
@@ -97,9 +98,8 @@ def features(field: FieldLike, names: str | Sequence[str] | None = None, *, mask
     )
     for feature, end in zip(wanted, ends, strict=True):
         which, last = (slice(end - feature.width(basis), end), {"band": None}) if feature.colors else (end - 1, None)
-        maps[feature.name] = on_grid(
-            scene.array, columns(stack, which), feature.name, last, long_name=feature.long_name
-        )
+        attrs = {"long_name": feature.long_name} | picked(scene.array, ("frame",) * (feature.name in _WITH_AXES))
+        maps[feature.name] = on_grid(scene.array, columns(stack, which), feature.name, last, **attrs)
     return xr.Dataset(maps, attrs=picked(scene.array, GRID_ATTRS) | scene.note_attrs)
 
 

@@ -1,36 +1,34 @@
 """`fit_tensors`: diffusion tensors from a diffusion-weighted series."""
 
-import functools
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
 
+from spdflow.blocks import sampling
 from spdflow.blocks.pixels import Mask, map_pixels
 from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.packing import Packing
-from spdflow.kernels.backend.products import times
-from spdflow.kernels.backend.threads import one_blas_thread
+from spdflow.kernels.series.decay import fitted
 from spdflow.model import quartic
-from spdflow.model.conventions import TENSOR_CONVENTIONS
+from spdflow.model.conventions import frame_found, frame_named, frame_words
 from spdflow.model.cubes import Bands, Cube
+from spdflow.model.gradients import COORDS, Gradients, as_table
 from spdflow.model.grids import on_grid
 from spdflow.model.placement import affine_of
-from spdflow.model.schema import DIFFUSION, QUARTIC, element_names
+from spdflow.model.schema import DIFFUSION, QUARTIC, element_names, matrix_of, notes_of
 from spdflow.model.types import ArrayLike, CubeLike, FilePath, MapLike
 from spdflow.verbs import verb
 
-_UNWEIGHTED = 50.0  # s/mm². Scanners record b = 0 as 5 or 15.
-_VOXELS_AT_ONCE = 3072
+_LOW = 1100.0  # s/mm². Up to here, free water is still above the noise floor of a usual scan.
 
 
 @verb
 def fit_tensors(
     dwi: CubeLike,
-    bvals: ArrayLike | FilePath,
-    bvecs: ArrayLike | FilePath,
+    bvals: ArrayLike | FilePath | None = None,
+    bvecs: ArrayLike | FilePath | None = None,
     *,
     rank: int = 2,
     shells: float | Sequence[float] | None = None,
@@ -43,8 +41,9 @@ def fit_tensors(
     dwi
         A cube with one band for each volume.
     bvals, bvecs
-        b in s/mm², of which up to 50 counts as 0, and directions (N, 3) or (3, N) in FSL's frame. If their lengths
-        are not 1, each b is multiplied by the square of the length, as MRtrix does.
+        By default, those that `open` found with the file. b is in s/mm², and up to 50 counts as 0. Directions are
+        (N, 3) or (3, N) in FSL's frame, unless the series states a frame or its tracts clearly show another. If their
+        lengths are not 1, each b is multiplied by the square of the length. Either may be MRtrix's table (N, 4).
     rank
         2 for D(g) = Σ D_ij g_i g_j, or 4 for Σ D_ijkl g_i g_j g_k g_l, which can follow crossing fibres.
     shells
@@ -59,7 +58,9 @@ def fit_tensors(
 
     Notes
     -----
-    The model is log S = log S₀ − b D(g). It is solved by least squares, weighted with the S² of a first, plain fit.
+    The model is log S = log S₀ − b D(g). It is solved by least squares three times: for the low b-values, weighted with
+    their own S², and then twice for all, weighted with the S² that the last fit predicts. So a signal at the noise
+    floor has no weight. For one shell, this is MRtrix's fit.
 
     Examples
     --------
@@ -71,94 +72,93 @@ def fit_tensors(
     array([[0.0007, 0.0007, 0.0007]])
     """
     scene = Cube.of(dwi, mask)
-    b, directions = _table(bvals, bvecs, scene.array.sizes["band"])
-    used = np.flatnonzero(_in_shells(b, shells))
-    if lost := [volume for volume in used if b[volume] and not directions[volume].any()]:
+    table, axes = _table(scene.array, bvals, bvecs)
+    gradients = Gradients.of(table)
+    used = np.flatnonzero(gradients.in_shells(shells))
+    if lost := [volume for volume in used if gradients.b[volume] and not gradients.directions[volume].any()]:
         raise SpdflowError(
-            f"Volume {lost[0]} (counted from 0) has b = {b[lost[0]]:g} but no direction. "
+            f"Volume {lost[0]} (counted from 0) has b = {gradients.b[lost[0]]:g} but no direction. "
             "If it is a trace image, remove it."
         )
-    design = _design(b[used], directions[used], rank)
-    block = functools.partial(_block, replace(scene.bands, used=used), design, b[used].max(), scene.dtype)
-    data = map_pixels(block, [scene.data, scene.mask], design.shape[1] - 1, scene.dtype)
-    attrs: dict[str, Any] = {"kind": (DIFFUSION if rank == 2 else QUARTIC).name, "units": "mm2/s", "convention": "fsl"}
-    if "affine" in scene.array.attrs:  # bvecs refer to the grid as it was read, whatever was cut or flipped since.
-        attrs["frame"] = TENSOR_CONVENTIONS["fsl"].frame(affine_of(scene.array, ()))
+    bands, b, directions = replace(scene.bands, used=used), gradients.b[used], gradients.directions[used]
+    attrs: dict[str, object] = {
+        "kind": (DIFFUSION if rank == 2 else QUARTIC).name,
+        "units": "mm2/s",
+        "convention": "fsl",
+    }
+    if "affine" in scene.array.attrs:  # The directions refer to the grid as it was read, whatever was cut or flipped.
+        scene, frame = _frame(scene, axes, _Fit.of(bands, b, directions, 2, scene.dtype))
+        attrs["frame"] = fsl = frame_named("fsl", affine_of(scene.array, ()))
+        directions = directions @ frame.T @ fsl
+    fit = _Fit.of(bands, b, directions, rank, scene.dtype)
+    data = map_pixels(fit, [scene.data, scene.mask], fit.design.shape[1] - 1, scene.dtype)
     names = element_names(Packing(3)) if rank == 2 else quartic.NAMES
-    return on_grid(scene.array, data, None, {"element": names}, **attrs)
+    return on_grid(scene.array, data, None, {"element": names}, **attrs, **scene.note_attrs)
 
 
-def _table(bvals: object, bvecs: object, volumes: int) -> tuple[np.ndarray, np.ndarray]:
-    """b-values, and unit directions (N, 3) that are zero where there is none."""
-    b, g = np.array(bvals, float).ravel(), np.array(bvecs, float)
-    if len(b) != volumes:
-        raise SpdflowError(f"bvals has {len(b)} values, but the series has {volumes} volumes.")
-    if g.shape not in ((volumes, 3), (3, volumes)):
-        raise SpdflowError(
-            f"bvecs has shape {g.shape}, but the series has {volumes} volumes, "
-            f"so it must be 3×{volumes} or {volumes}×3."
-        )
-    if not np.all(b >= 0) or not _UNWEIGHTED < b.max() < 1e6:
-        raise SpdflowError(
-            f"bvals must be in s/mm², with some over {_UNWEIGHTED:g}, but they run from {b.min():g} to {b.max():g}."
-        )
-    g = g if g.shape[1] == 3 else g.T
-    lengths = np.linalg.norm(g, axis=1)
-    has_direction = (b > _UNWEIGHTED) & (lengths > 1e-6)
-    if (np.abs(np.log(lengths[has_direction] ** 2)) > 0.01).any():  # More than rounding: the lengths give the shells.
-        b[has_direction] *= lengths[has_direction] ** 2
-    b[b <= _UNWEIGHTED] = 0
-    return b, np.divide(g, lengths[:, None], out=np.zeros_like(g), where=(has_direction & (b > 0))[:, None])
+def _table(series: xr.DataArray, bvals: object, bvecs: object) -> tuple[np.ndarray, str]:
+    """What is not given comes from the series."""
+    own = np.column_stack([series[name].values for name in COORDS]) if COORDS[0] in series.coords else None
+    if own is None and bvals is None and bvecs is None:
+        found = notes_of(series) or ["They are not in the series' header, nor beside it under a usual name."]
+        raise SpdflowError(f"fit-tensors needs bvals and bvecs. {found[0]}")
+    if own is None or (4,) in (np.array(bvals).shape[1:], np.array(bvecs).shape[1:]):
+        return as_table(bvals, bvecs, series.sizes["band"])
+    table, axes = as_table(own[:, 0] if bvals is None else bvals, own[:, 1:] if bvecs is None else bvecs, len(own))
+    return table, series[COORDS[0]].attrs.get("axes", axes) if bvecs is None else axes
 
 
-def _in_shells(b: np.ndarray, shells: float | Sequence[float] | None) -> np.ndarray:
-    if shells is None:
-        return np.ones(len(b), bool)
-    chosen = b == 0
-    for shell in np.atleast_1d(shells).tolist():
-        near = np.abs(b - shell) <= max(0.1 * shell, _UNWEIGHTED)
-        if not near.any():
+def _frame(scene: Cube, usual: str, fit: "_Fit") -> tuple[Cube, np.ndarray]:
+    """Of the directions: as the series states it, or as a first fit shows it."""
+    if "frame" in scene.array.attrs:
+        return scene, matrix_of(scene.array, "frame", np.eye(3))
+    as_read, found = affine_of(scene.array, ()), usual
+    if scene.array.dims[:-1] == ("x", "y", "z") and np.allclose(affine_of(scene.array)[:3, :3], as_read[:3, :3]):
+        patches = sampling.patches(scene.data, scene.mask, range(3), _has_signal, depth=6)
+        found = frame_found([fit(*patch) for patch in patches], as_read, usual)
+    if found != usual:
+        note = f"The tracts show that the gradients are on {frame_words(found)}, not on {frame_words(usual)}."
+        scene = scene.noted(f"{note} Open the series with frame to overrule that.", warn=True)
+    return scene, frame_named(found, as_read)
+
+
+def _has_signal(block: np.ndarray) -> np.ndarray:
+    return block.max(axis=-1) > 0
+
+
+@dataclass(frozen=True, eq=False)
+class _Fit:
+    bands: Bands
+    design: np.ndarray  # Columns for the coefficients, in units of the largest b, and a last one for log S₀.
+    is_low: np.ndarray
+    unit: float
+    dtype: np.dtype
+
+    @classmethod
+    def of(cls, bands: Bands, b: np.ndarray, g: np.ndarray, rank: int, dtype: np.dtype) -> "_Fit":
+        terms = quartic.monomials(g) if rank == 4 else np.einsum("ki,eij,kj->ke", g, Packing(3).unpack(np.eye(6)), g)
+        if (found := np.linalg.matrix_rank(terms, rtol=1e-4)) < terms.shape[1]:
             raise SpdflowError(
-                f"There is no shell at b = {shell:g}. There are: {', '.join(f'{v:g}' for v in np.unique(b.round(-2)))}."
+                f"Rank {rank} needs {terms.shape[1]} independent directions, but the gradient table has only {found}."
             )
-        chosen |= near
-    return chosen
+        if b.min() > 0.8 * b.max():
+            raise SpdflowError(
+                "The fit needs a volume at b = 0, or a second shell, to tell the signal's size from its decay."
+            )
 
+        def is_enough(low: np.ndarray) -> bool:
+            return b[low].min() <= 0.8 * b[low].max() and np.linalg.matrix_rank(terms[low], rtol=0.02) == terms.shape[1]
 
-def _design(b: np.ndarray, g: np.ndarray, rank: int) -> np.ndarray:
-    """Columns for the coefficients, in units of the largest b, and a last one for log S₀."""
-    terms = quartic.monomials(g) if rank == 4 else np.einsum("ki,eij,kj->ke", g, Packing(3).unpack(np.eye(6)), g)
-    found = np.linalg.matrix_rank(terms, rtol=1e-4)
-    if found < terms.shape[1]:
-        raise SpdflowError(
-            f"Rank {rank} needs {terms.shape[1]} independent directions, but the gradient table has only {found}."
-        )
-    if b.min() > 0.8 * b.max():
-        raise SpdflowError(
-            "The fit needs a volume at b = 0, or a second shell, to tell the signal's size from its decay."
-        )
-    return np.column_stack([-terms * (b / b.max())[:, None], np.ones(len(b))])
+        lows = (b <= max(1.15 * top, _LOW) for top in np.unique(b))
+        design = np.column_stack([-terms * (b / b.max())[:, None], np.ones(len(b))])
+        return cls(bands, design, next(filter(is_enough, lows), b >= 0), b.max(), dtype)
 
-
-def _block(bands: Bands, design: np.ndarray, unit: float, dtype: np.dtype, block: np.ndarray, mask: Mask) -> np.ndarray:
-    rows, valid = bands.rows(block, mask)
-    size = design.shape[1]
-    out = np.zeros((len(rows), size - 1), dtype)
-    out[~np.isfinite(rows).all(axis=1) & (True if mask is None else mask.ravel())] = np.nan
-    todo = np.flatnonzero(valid & (rows > 0).any(axis=1))
-    with one_blas_thread():
-        projector, products = (
-            design @ np.linalg.pinv(design),
-            np.einsum("ki,kj->kij", design, design).reshape(len(design), -1),
-        )
-        for start in range(0, len(todo), _VOXELS_AT_ONCE):
-            at = todo[start : start + _VOXELS_AT_ONCE]
-            signal = rows[at].astype(float)
-            # A reading of zero or less has no logarithm: it counts as the voxel's weakest positive one.
-            logs = np.log(np.maximum(signal, np.where(signal > 0, signal, np.inf).min(axis=1, keepdims=True)))
-            logs -= logs.max(axis=1, keepdims=True)
-            first = times(logs, projector)
-            weights = np.exp(np.maximum(2 * (first - first.max(axis=1, keepdims=True)), -25))
-            normal = times(weights, products).reshape(-1, size, size)
-            out[at] = np.linalg.solve(normal, times(weights * logs, design)[..., None])[:, :-1, 0] / unit
-    return out.reshape(*block.shape[:-1], -1)
+    def __call__(self, block: np.ndarray, mask: Mask) -> np.ndarray:
+        rows = block.reshape(-1, block.shape[-1])
+        rows = rows if len(self.bands.used) == rows.shape[1] else rows.take(self.bands.used, axis=1)
+        counted = np.True_ if mask is None else mask.ravel()
+        counted = counted if np.isnan(self.bands.nodata) else counted & (rows != self.bands.nodata).all(axis=1)
+        at = slice(None) if counted.all() else np.flatnonzero(counted)
+        out = np.zeros((len(rows), self.design.shape[1] - 1), self.dtype)
+        out[at] = fitted(rows[at].astype(self.dtype, copy=False), self.design, self.is_low, self.unit)
+        return out.reshape(*block.shape[:-1], -1)

@@ -28,13 +28,14 @@ def patches(
     axes: Sequence[int],
     present: Callable[[np.ndarray], np.ndarray],
     whole: int | None = None,
+    depth: int | None = None,
 ) -> list[Patch]:
     """Patches that extend along `axes`, spread over the scene, or over its `present` pixels if those are sparse.
 
-    They take all of the axis `whole`.
+    They take all of the axis `whole`, and are smaller the more values, or `depth`, a pixel has.
     """
     shape = data.shape[:-1]
-    depth = data.shape[-1] * (1 if whole is None else 8 * shape[whole])
+    depth = (depth or data.shape[-1]) * (1 if whole is None else 8 * shape[whole])
     long = [axis for axis in axes if shape[axis] > 1]
     count, side = _LATTICE[min(max(len(long), 1), 4)]
     side = min(side, max(8, int((_PATCH_BYTES / depth / 4) ** (1 / max(len(long), 1)))))

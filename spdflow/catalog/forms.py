@@ -14,6 +14,7 @@ class Form(enum.Enum):
     MAPS = "a set of maps"
     CLASSES = "a result of cluster or classify"
     BACKGROUND = "a result of shrinkage"
+    TABLE = "a table"
 
 
 class Sketch(NamedTuple):

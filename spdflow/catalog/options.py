@@ -41,7 +41,6 @@ class Option:
     file: Literal["image", "numbers"] | None = None  # What it holds, if the value may be a path.
     is_word: Callable[[str], bool] = lambda _: False  # Whether text is something else than a path.
     is_per_dim: bool = False
-    beside: str | None = None  # The suffix of the file beside the input that a command takes by default.
     bare: str | None = None  # What it means on a command line with no value.
 
     def names_a_file(self, value: object) -> TypeGuard[str | os.PathLike[str]]:

@@ -3,7 +3,6 @@
 The function is in `analysis/`, in a file of its name.
 """
 
-import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -26,8 +25,9 @@ class Verb:
     itemsize: int | None = None  # By default, that of the input's floats.
     work: Literal["none", "pixels", "windows"] = "pixels"  # What its lazy result costs to compute again.
     many_passes: bool = False  # Over its input.
-    stacks_along: str | None = None  # The dim for several files, where the function's own default is None.
-    is_step: bool = True  # Whether it is a command and a pipeline step, besides a function.
+    stacks_along: str | None = None  # The dim for several files, if the user names none.
+    without_dim: Form | None = None  # What it gives if it takes no stack along a dim.
+    last_input: str | None = None  # The option that a command may give as one more input.
 
     @property
     def identifier(self) -> str:
@@ -36,11 +36,6 @@ class Verb:
     @property
     def function(self) -> Callable[..., Any]:
         return pkgutil.resolve_name(f"spdflow.analysis.{self.identifier}:{self.identifier}")
-
-    def dim_in(self, given: Mapping[str, object]) -> object:
-        """The dim along which it takes a stack, if it does."""
-        parameter = inspect.signature(self.function).parameters.get("dim")
-        return parameter and given.get("dim", parameter.default or self.stacks_along)
 
     def option(self, name: str) -> Option:
         """One that only Python has is taken as it comes."""
@@ -140,6 +135,7 @@ _ROWS = (
     ),
     Verb(
         "change", "Find where and when a radar stack changed.", (Form.FIELD, Form.MAP), Form.MAPS, values=lambda *_: 4,
+        stacks_along="time",
         options=(
             Option("dim", "NAME", "The dim of the dates. By default, time.", parse=str),
             Option("alpha", "CHANCE", "The share of unchanged pixels that may be flagged. By default 0.01.", chance),
@@ -151,8 +147,8 @@ _ROWS = (
         "fit-tensors", "Fit tensors to a diffusion-weighted series.", _CUBE, Form.FIELD,
         values=lambda _, given: 15 if given.get("rank") == 4 else 6,
         options=(
-            _file("bvals", "The b-values. By default, the input's name with .bval.", file="numbers", beside=".bval"),
-            _file("bvecs", "The directions. By default, the input's name with .bvec.", file="numbers", beside=".bvec"),
+            _file("bvals", "The b-values, or an MRtrix table. By default, those with the input.", file="numbers"),
+            _file("bvecs", "The directions, likewise.", file="numbers"),
             Option("rank", "2|4", "The tensors' order. By default 2.", among(2, 4)),
             Option("shells", "B", "The b-values to use besides 0, such as 1000,2000. By default, all.", each(_WIDTH)),
             _MASK,
@@ -212,13 +208,26 @@ _ROWS = (
     ),
     Verb("convert", "Write a file in another format or convention.", tuple(Form), None, (CONVENTION,), work="none"),
     Verb(
-        "average", "Average matrices.", _FIELD, Form.MATRICES, work="none", is_step=False,
-        options=(_METHOD, _file("weights", "One for each matrix."), _BY, _MASK, _TOL),
+        "average", "Average registered subjects voxel by voxel, or all the matrices of a field.", _FIELD, Form.FIELD,
+        stacks_along="subject", without_dim=Form.MATRICES,
+        options=(
+            _METHOD, Option("dim", "NAME", "The dim to average along. By default subject, if there is one.", parse=str),
+            _file("weights", "One for each matrix, or for each subject."), _BY, _MASK, _TOL,
+        ),
     ),
     Verb(
-        "distance", "Compare two fields.", _FIELD, Form.MAP, is_step=False,
-        options=(_file("b", "The other field."), Option("metric", "NAME", "The distance.", _METRIC), _MASK),
+        "distance", "Map how far each matrix lies from another field's.", _FIELD, Form.MAP, values=lambda *_: 1,
+        stacks_along="subject", last_input="b",
+        options=(
+            _file("b", "The other field. By default, the last input."),
+            Option("metric", "NAME", "bhattacharyya (the default), riemann, wishart, logeuclid or euclid.", _METRIC),
+            _MASK,
+        ),
+    ),
+    Verb(
+        "statistics", "Tabulate each map's mean and deviation in each region, as CSV.",
+        (*_IMAGE, Form.MAP, Form.MAPS), Form.TABLE, work="none", stacks_along="subject", last_input="by",
+        options=(_file("by", "A label map, such as an atlas. By default, the last input."), _MASK),
     ),
 )  # fmt: skip
 VERBS = {verb.name: verb for verb in _ROWS}
-STEPS = {verb.name: verb for verb in _ROWS if verb.is_step}

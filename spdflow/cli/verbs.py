@@ -2,14 +2,13 @@
 
 import functools
 import os
-import re
 from typing import Any
 
 import click
 
 from spdflow.catalog.forms import Form
 from spdflow.catalog.options import PICTURES, Option
-from spdflow.catalog.verbs import CONVENTION, STEPS, Verb
+from spdflow.catalog.verbs import CONVENTION, VERBS, Verb
 from spdflow.cli.options import CLUSTER, DRY_RUN, OPENING, OVERWRITE, one_or_list, opening, option, run_and_report
 
 _RUN_OPTIONS = [OVERWRITE, DRY_RUN, *CLUSTER]
@@ -23,9 +22,11 @@ def _run(verb: Verb, is_plot: bool, paths: tuple[str, ...], **given: Any) -> Non
     if len(paths) < 2:
         raise click.UsageError(f"Missing argument {('INPUT', 'OUTPUT')[len(paths)]!r}.")
     *inputs, output = paths
-    input, source = inputs[0], {"path": one_or_list(inputs), **opening(given)}
+    if verb.last_input and given[verb.last_input] is None and len(inputs) > 1:
+        given[verb.last_input] = inputs.pop()
     if len(inputs) > 1 and given["overwrite"]:
         _check_is_no_input(inputs, output)
+    source = {"path": one_or_list(inputs), **opening(given)}
     given["dim"] = source.get("dim") if verb.option("dim").help else None
     run_options = {str(parameter.name): given.pop(str(parameter.name)) for parameter in _RUN_OPTIONS}
     given = {key: value for key, value in given.items() if value is not None}
@@ -33,8 +34,6 @@ def _run(verb: Verb, is_plot: bool, paths: tuple[str, ...], **given: Any) -> Non
     if is_plot and not output.lower().endswith(PICTURES):
         raise click.UsageError(f"A plot's name must end in one of {', '.join(PICTURES)}.")
     for each in verb.options:
-        if each.beside and os.path.exists(beside := re.sub(r"(?i)(\.\w+)(\.gz)?$", each.beside, input, count=1)):
-            given.setdefault(each.name, beside)
         if each.file and given.get(each.name, "").startswith("@"):  # In a pipeline file, that names a step.
             given[each.name] = os.path.abspath(given[each.name])
     pipeline = {
@@ -75,6 +74,6 @@ def _command(name: str, summary: str, verb: Verb, options: tuple[Option, ...]) -
 
 
 COMMANDS = [
-    *(_command(v.name, v.summary, v, v.options + (CONVENTION,) * (v.gives == Form.FIELD)) for v in STEPS.values()),
-    _command("plot", "Draw a file as PNG, PDF or SVG.", STEPS["convert"], _PICTURE_OPTIONS),
+    *(_command(v.name, v.summary, v, v.options + (CONVENTION,) * (v.gives == Form.FIELD)) for v in VERBS.values()),
+    _command("plot", "Draw a file as PNG, PDF or SVG.", VERBS["convert"], _PICTURE_OPTIONS),
 ]

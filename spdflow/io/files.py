@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from numbers import Real
@@ -9,13 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from spdflow.blocks.workers import check_workers
 from spdflow.catalog.forms import Form
-from spdflow.errors import SpdflowError
+from spdflow.errors import SpdflowError, SpdflowWarning
 from spdflow.io import formats, stacks, stated
 from spdflow.io.dates import date_in
+from spdflow.io.formats import tables
+from spdflow.io.formats.packed import Spill
 from spdflow.io.powers import SCALES, powers_in
 from spdflow.io.sources import Request, check_unchanged, is_remote, reading, sources_of, states_of
 from spdflow.io.staging import Stage
@@ -24,8 +28,8 @@ from spdflow.model.conventions import in_convention, in_plain_axes
 from spdflow.model.fields import as_field
 from spdflow.model.grids import with_values
 from spdflow.model.provenance import sign
-from spdflow.model.schema import is_a, is_tensors, nodata_of
-from spdflow.model.types import Chunks, FilePath, Labeled
+from spdflow.model.schema import form_of, is_a, is_tensors, nodata_of
+from spdflow.model.types import Chunks, FilePath, Labeled, Result
 
 
 def open(
@@ -54,9 +58,9 @@ def open(
         Stack the files along it, on one grid and in one frame. Along `time` they are sorted by their dates. Files that
         are named for a polarization, such as `a_VV.tif` and `a_VH.tif`, join as one scene, with or without `dim`.
     kind, frame, nodata
-        State what the file does not, or overrule it: what its matrices are, the tensors' axes (`voxel`, `fsl` or
-        `world`), and the stored value that marks a missing pixel. For backscatter, `kind` is `radar-power`,
-        `radar-amplitude` or `radar-db`.
+        State what the file does not, or overrule it: what its matrices are, the axes of tensors or gradients
+        (`voxel`, `fsl` or `world`), and the stored value that marks a missing pixel. For backscatter, `kind` is
+        `radar-power`, `radar-amplitude` or `radar-db`.
     variable
         One of several in a NetCDF, HDF5, Zarr or MATLAB file, a scene of a SNAP stack, or a NISAR frequency.
     wavelengths
@@ -76,10 +80,10 @@ def open(
     """
     if not isinstance(nodata, Real | None):
         raise SpdflowError(f"nodata must be a number, not {nodata!r}.")
-    request, paths = Request(chunks, order, variable, nodata), stacks.listed(path)
+    request, paths = Request(chunks, order, variable, nodata, frame), stacks.listed(path)
     source = paths[0] if paths else formats.located(path)
-    each = replace(request, chunks="auto") if paths else request
-    read = [_read(file, replace(each), kind, frame, wavelengths) for file in paths or [source]]
+    each = replace(request, chunks="auto", spill=Spill()) if paths else request
+    read = [_read(file, replace(each), kind, wavelengths) for file in paths or [source]]
     layers = [layer for _, own in read for layer in own]
     if paths or any(layer.band for layer in layers) or (dim is not None and dim not in layers[0].image.dims):
         if odd := next((layer for layer in layers if isinstance(layer.image, xr.Dataset)), None):
@@ -88,16 +92,19 @@ def open(
         obj = stacks.assembled(layers, "time" if is_dated else dim, chunks, read[0][0])
     else:
         obj = layers[0].image
+    for note in request.warnings:
+        warnings.warn(note, SpdflowWarning, stacklevel=2)
+    obj = obj.assign_attrs(notes=request.warnings) if request.warnings else obj
     obj.encoding = {"inputs": [*map(str, paths or [source]), *sources_of(obj)]}
     sign(obj, [obj], None)
-    obj.encoding |= {"source": str(source), "applied": sorted(request.applied)}
+    obj.encoding |= {"source": str(source), "applied": sorted(request.applied), "warnings": request.warnings}
     for name in obj.coords:  # xarray's arithmetic keeps their encoding, and drops the array's.
         obj.coords[name].encoding["inputs"] = obj.encoding["inputs"]
     return obj
 
 
 def _read(
-    path: Path, request: Request, kind: str | None, frame: str | None, wavelengths: Sequence[float] | None
+    path: Path, request: Request, kind: str | None, wavelengths: Sequence[float] | None
 ) -> tuple[Sequence[int] | None, list[stacks.Layer]]:
     """The shape of a file's own chunks, and its image or each of its radar powers."""
     found = formats.to_read(path)
@@ -112,19 +119,19 @@ def _read(
     if is_a(obj, Form.MAP, Form.CUBE) and (scale or is_raw) and (powers := powers_in(obj, Path(path), request, scale)):
         return stored, [stacks.Layer(one, str(path), name * is_a(obj, Form.CUBE)) for name, one in powers.items()]
     obj = obj if kind is None else stated.with_kind(obj, kind)
-    obj = obj if frame is None else stated.with_frame(obj, frame)
+    obj = obj if request.frame is None else stated.with_frame(obj, request.frame)
     obj = obj if request.nodata is None else stated.with_nodata(obj, float(request.nodata))
     obj = obj if wavelengths is None else stated.within(obj, wavelengths)
     return stored, [stacks.Layer(obj, str(path))]  # type: ignore[arg-type]
 
 
-def save(obj: Labeled, path: FilePath, *, convention: str | None = None, overwrite: bool = False) -> None:
+def save(obj: Result, path: FilePath, *, convention: str | None = None, overwrite: bool = False) -> None:
     """Compute an array or a result chunk by chunk, and write it in the format that the extension names.
 
     Parameters
     ----------
     obj
-        A field, a cube, a map or a result.
+        A field, a cube, a map, a result or a table.
     path
         With no extension, it is a PolSARpro folder.
     convention
@@ -145,9 +152,9 @@ def save(obj: Labeled, path: FilePath, *, convention: str | None = None, overwri
     ...     open(f"{folder}/field.zarr").values
     array([[2., 1., 3.]])
     """
-    if not isinstance(obj, Labeled):
+    if not isinstance(obj, Result):
         raise SpdflowError(
-            f"save takes a DataArray or a Dataset, not {type(obj).__name__}. For matrices, use from_matrices."
+            f"save takes an xarray object or a table, not {type(obj).__name__}. For matrices, use from_matrices."
         )
     stage = stage_for(path, overwrite)
     stage.inputs = sources_of(obj)
@@ -169,9 +176,14 @@ def stage_for(path: FilePath, overwrite: bool, job: str | None = None, is_pictur
     return Stage(path, found, overwrite, job)
 
 
-def write(obj: Labeled, stage: Stage, convention: str | None, writer: Writer) -> list[Any]:
+def write(obj: Result, stage: Stage, convention: str | None, writer: Writer) -> list[Any]:
     """Write a stage's draft. Returns the paths that it will be published as."""
     found, obj = formats.to_write(stage.path), in_convention(obj, convention)
+    formats.check_holds(found, form_of(obj))
+    if isinstance(obj, pd.DataFrame):
+        stage.check([stage.path])
+        tables.write(obj, stage.draft)
+        return [stage.path]
     if convention is not None and (found.name, convention.lower() == "nrrd") in (("NIfTI", True), ("NRRD", False)):
         raise SpdflowError(f"A {found.name} file cannot hold the convention {convention}. Change it, or the extension.")
     obj = _each(obj, _in_native_order)

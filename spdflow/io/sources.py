@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 import fsspec
@@ -21,6 +21,9 @@ from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.model.grids import chunks_for
 from spdflow.model.provenance import files_of
 from spdflow.model.types import Chunks, Labeled
+
+if TYPE_CHECKING:
+    from spdflow.io.formats.packed import Spill
 
 MOST_BANDS = 20_000
 LONGEST_AXIS = 100_000_000
@@ -38,7 +41,10 @@ class Request:
     order: str | None = None
     variable: str | None = None
     nodata: float | None = None
+    frame: str | None = None
+    spill: "Spill | None" = None  # For one of several files.
     applied: set[str] = field(default_factory=set)
+    warnings: list[str] = field(default_factory=list)
 
     def take_variable(self) -> str | None:
         """One that no reader takes is refused."""

@@ -9,7 +9,7 @@ from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError, lookup
 from spdflow.io.powers import SCALES
 from spdflow.kernels.backend.packing import Packing
-from spdflow.model.conventions import TENSOR_CONVENTIONS
+from spdflow.model.conventions import FRAMES, frame_named
 from spdflow.model.cubes import nanometers
 from spdflow.model.fields import from_matrices, to_matrices
 from spdflow.model.grids import picking
@@ -25,10 +25,10 @@ from spdflow.model.schema import (
     is_tensors,
     kind_of,
     packing_of,
+    record_of,
 )
 from spdflow.model.types import Labeled
 
-_FRAMES = {"voxel": "ants", "fsl": "fsl", "world": "mrtrix"}  # And the convention that has it.
 _COMPACT = {"radar-compact-right": "RH RV", "radar-compact-left": "LH LV"}
 _KINDS = KINDS | dict.fromkeys(SCALES, POWER) | dict.fromkeys(_COMPACT, COVARIANCE)
 
@@ -55,10 +55,11 @@ def with_kind(obj: Labeled, name: str) -> xr.DataArray:
 
 
 def with_frame(obj: Labeled, name: str) -> xr.DataArray:
-    convention = TENSOR_CONVENTIONS[lookup(_FRAMES, name, "frame")]
-    if not isinstance(obj, xr.DataArray) or not is_tensors(obj):
-        raise SpdflowError("frame is for diffusion tensors, and this file has none.")
-    return obj.assign_attrs(frame=convention.frame(affine_of(obj, ())))
+    name = lookup({key: key for key in FRAMES}, name, "frame")
+    if not isinstance(obj, xr.DataArray) or not (is_tensors(obj) or (is_a(obj, Form.CUBE) and "affine" in obj.attrs)):
+        raise SpdflowError("frame is for diffusion tensors or a series' gradients, and this file has none.")
+    layout = {"layout": record_of(obj, "layout") | {"frame": name}} if "layout" in obj.attrs else {}
+    return obj.assign_attrs(layout, frame=frame_named(name, affine_of(obj, ())))
 
 
 def with_nodata(obj: Labeled, value: float) -> Labeled:

@@ -68,7 +68,7 @@ def frame_named(name: str, affine: np.ndarray) -> np.ndarray:
 
 def frame_found(patches: Sequence[np.ndarray], affine: np.ndarray, usual: str) -> str:
     """The name of the frame that the tracts in some patches of tensors show, or else the `usual` one."""
-    names = [usual, *FRAMES, *(base + flip for base in ("voxel", "world") for flip in _FLIPS)]
+    names = [usual, *FRAMES, *(base + flip for base in (usual, *FRAMES) for flip in _FLIPS)]
     frames = {name: _voxel_frame(affine).T @ frame_named(name, affine) for name in names}
     return frame_in(patches, np.linalg.norm(affine[:3, :3], axis=0), frames)
 

@@ -148,6 +148,19 @@ def transposed(array: Array, *dims: Hashable) -> Array:
     return as_view_of(array, array.transpose(*dims))
 
 
+def spread(array: xr.DataArray, chunks: Mapping[Hashable, tuple[int, ...]]) -> da.Array:
+    """On the dims of `chunks`, repeated along those that it lacks. Its other dims follow, each in one chunk."""
+    dims = [*chunks, *(dim for dim in array.dims if dim not in chunks)]
+    array = transposed(array, *(dim for dim in dims if dim in array.dims))
+    data = lazy(array, {dim: chunks.get(dim, -1) for dim in array.dims})  # type: ignore[misc]
+    if data.ndim == len(dims):
+        return data
+    wanted = [chunks.get(dim) or (array.sizes[dim],) for dim in dims]
+    padded = data[tuple(slice(None) if dim in array.dims else None for dim in dims)]
+    repeated = da.broadcast_to(padded, tuple(map(sum, wanted)), chunks=tuple(wanted))
+    return as_view(repeated, data, [array.dims.index(dim) if dim in array.dims else None for dim in dims])
+
+
 def with_values(array: xr.DataArray, function: Callable[[np.ndarray], np.ndarray], dtype: DTypeLike) -> xr.DataArray:
     """A function of each value, as lazy as the array is."""
     return array.copy(

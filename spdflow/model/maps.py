@@ -8,12 +8,12 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks.pixels import as_type, as_view, map_pixels, map_values
+from spdflow.blocks.pixels import as_type, map_pixels, map_values
 from spdflow.blocks.recipes import Region
 from spdflow.blocks.reduction import reduce
 from spdflow.blocks.tree import State
 from spdflow.errors import SpdflowError
-from spdflow.model.grids import VALUE_DIMS, as_view_of, lazy, pixel_dims, spatial_dims, transposed
+from spdflow.model.grids import VALUE_DIMS, as_view_of, pixel_dims, spatial_dims, spread
 from spdflow.model.placement import index_to_world
 from spdflow.model.schema import nodata_of
 from spdflow.model.types import MapLike
@@ -47,14 +47,7 @@ def aligned(values: Any, image: xr.DataArray, data: da.Array, what: str, fill: f
     for dim in set(values.indexes) & set(image.indexes):
         values = _along(values, dim, image[dim].values, what)
 
-    chunks = dict(zip(dims, data.chunks, strict=False))
-    values = transposed(values, *(dim for dim in dims if dim in values.dims))
-    own_chunks = tuple(chunks[dim] for dim in values.dims)
-    array = lazy(values, own_chunks)
-    if array.ndim < len(dims):
-        spread = array[tuple(slice(None) if dim in values.dims else None for dim in dims)]
-        spread = da.broadcast_to(spread, data.shape[:-1], chunks=data.chunks[:-1])
-        array = as_view(spread, array, [values.dims.index(dim) if dim in values.dims else None for dim in dims])
+    array = spread(values, dict(zip(dims, data.chunks, strict=False)))
     dtype = np.result_type(array.dtype, fill)
     return map_pixels(functools.partial(_filled, nodata, fill), [array], 1, dtype, array.ndim)
 

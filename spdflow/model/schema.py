@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeGuard
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import DTypeLike
 
@@ -18,7 +19,7 @@ from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError, lookup
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model import quartic
-from spdflow.model.types import Labeled
+from spdflow.model.types import Labeled, Result
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,9 @@ _MATRICES = {"affine": 4, "frame": 3}
 _RECORDS = ("provenance", "nifti", "layout", "nrrd")
 
 
-def form_of(obj: Labeled) -> Form:
+def form_of(obj: Result) -> Form:
+    if isinstance(obj, pd.DataFrame):
+        return Form.TABLE
     if isinstance(obj, xr.Dataset):
         is_classes = {"labels", "centers"} & set(obj)
         return Form.CLASSES if is_classes else Form.BACKGROUND if "covariance" in obj else Form.MAPS
@@ -147,7 +150,7 @@ def channels_of(obj: Labeled) -> list[str]:
     return str(obj.attrs.get("channels", "")).split()
 
 
-def notes_of(obj: Labeled) -> list[str]:
+def notes_of(obj: Result) -> list[str]:
     """NetCDF gives a list of one back as its item."""
     return np.atleast_1d(obj.attrs.get("notes", [])).tolist()
 

@@ -47,6 +47,10 @@ class Stack:
         return self.scene.array.get_axis_num(self.dim)
 
     @property
+    def members(self) -> int:
+        return self.scene.array.sizes[self.dim]
+
+    @property
     def grid(self) -> xr.DataArray:
         """The field with one member's shape."""
         return self.scene.array.isel({self.dim: 0}, drop=True)

@@ -6,12 +6,14 @@ from typing import Literal, TypeAlias, TypeVar
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 T = TypeVar("T")
 
 FilePath = str | os.PathLike[str]
 Labeled = xr.DataArray | xr.Dataset
+Result = Labeled | pd.DataFrame
 ArrayLike: TypeAlias = Labeled | np.ndarray | da.Array | Sequence[object]  # `open` may give a Dataset.
 FieldLike: TypeAlias = ArrayLike  # A field, or matrices (..., n, n).
 CubeLike: TypeAlias = ArrayLike  # A cube, or an array (..., bands).

@@ -2,7 +2,7 @@
 
 import inspect
 
-from spdflow.catalog.verbs import CONVENTION, STEPS
+from spdflow.catalog.verbs import CONVENTION, VERBS
 from spdflow.errors import SpdflowError, lookup
 from spdflow.io import formats
 from spdflow.pipeline.spec import INPUT, Pipeline, Step, naming
@@ -13,7 +13,7 @@ def check_options(pipeline: Pipeline) -> None:
     known = {INPUT}
     for step in pipeline.steps:
         with naming(pipeline, step, "verb"):
-            step.verb = lookup(STEPS, step.verb, "verb").name
+            step.verb = lookup(VERBS, step.verb, "verb").name
         for key in dict.fromkeys([INPUT, *step.options, *(option.name for option in step.row.options)]):
             with naming(pipeline, step, key):
                 _check_option(step, key, known)

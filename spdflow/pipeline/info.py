@@ -1,5 +1,6 @@
 """What `spdflow info` says about a file."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import xarray as xr
 from dask.utils import format_bytes
 
 from spdflow.catalog.forms import Form
+from spdflow.errors import SpdflowWarning
 from spdflow.io import files, formats
 from spdflow.model.cubes import Cube, nanometers
 from spdflow.model.grids import labels_along, pixel_dims
@@ -19,7 +21,8 @@ from spdflow.pipeline.summary import VALIDITY_NAMES, counted, facts
 
 
 def info(path: str | list[str], **options: Any) -> list[str]:
-    obj = files.open(path, **options)
+    with warnings.catch_warnings(action="ignore", category=SpdflowWarning):  # They are among the lines.
+        obj = files.open(path, **options)
     sizes = ", ".join(f"{dim} {size:,}" for dim, size in obj.sizes.items())
     lines = [
         f"Format: {formats.to_read(formats.located(obj.encoding['source'])).name}",
@@ -44,6 +47,9 @@ def info(path: str | list[str], **options: Any) -> list[str]:
         lines.append(f"Holds: a cube of {obj.sizes['band']} bands{listed}, {obj.dtype}{span}")
         if not (counts := cube.count())[1]:
             counts = (cube := cube.without_empty_bands()).count()
+        if "bval" in obj.coords:
+            shells, volumes = np.unique(obj["bval"].values.round(-2), return_counts=True)
+            lines.append("Gradients: " + ", ".join(f"{n} at b = {b:g}" for b, n in zip(shells, volumes, strict=True)))
         lines += [f"Bad or empty bands: {cube.left_out.size}"] if cube.left_out.size else []
         lines.append(counted(["valid", "missing"], counts[::-1]))
     else:

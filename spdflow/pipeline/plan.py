@@ -10,6 +10,7 @@ from dask.utils import format_bytes
 from spdflow.blocks.budget import PROCESS_BYTES, WORKING_COPIES, current_budget
 from spdflow.catalog.forms import Form, Sketch
 from spdflow.errors import SpdflowError
+from spdflow.io import formats
 from spdflow.model.grids import per_dim, pixel_dims, spatial_dims
 from spdflow.model.schema import float_type, form_of
 from spdflow.model.types import Labeled
@@ -42,14 +43,20 @@ def sketches(pipeline: Pipeline, source: Labeled) -> dict[str, Sketch]:
             wanted = " or ".join(form.value for form in row.takes)
             with naming(pipeline, step, INPUT):
                 raise SpdflowError(f"{step.verb} takes {wanted}, but this is {before.form.value}.{hint}")
-        pixels = 1 if row.gives == Form.BACKGROUND else before.pixels
+        if row.option("dim").help and row.stacks_along in source.dims and "by" not in given:
+            given.setdefault("dim", row.stacks_along)
+        gives = row.gives if "dim" in given else row.without_dim or row.gives
+        pixels = 1 if gives in (Form.BACKGROUND, Form.MATRICES, Form.TABLE) else before.pixels
         for key in (option.name for option in row.options if option.is_per_dim and option.name in given):
             with naming(pipeline, step, key):
                 sides = per_dim(given[key], spatial_dims(cast(xr.DataArray, source), given.get("dims")), key, 1)
                 pixels = math.ceil(pixels / math.prod(sides)) if key in ("step", "looks") else pixels
-        pixels //= source.sizes.get(row.dim_in(given), 1)
-        made = Sketch(row.gives or before.form, pixels, row.values(before, given), row.itemsize or floats)
+        pixels //= source.sizes.get(given.get("dim"), 1)
+        made = Sketch(gives or before.form, pixels, row.values(before, given), row.itemsize or floats)
         found[step.name] = made if row.gives else before
+    for output in pipeline.outputs:
+        if not output.is_picture:
+            formats.check_holds(formats.to_write(formats.located(output.path)), found[output.step].form)
     return found
 
 

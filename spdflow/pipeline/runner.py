@@ -20,7 +20,7 @@ from spdflow.io.sources import check_unchanged, is_remote, sources_of, states_of
 from spdflow.io.staging import Stage
 from spdflow.io.writing import Writer
 from spdflow.model.provenance import sign
-from spdflow.model.types import FilePath, Labeled
+from spdflow.model.types import FilePath, Labeled, Result
 from spdflow.pipeline import checks, plan, resume, spec, summary
 from spdflow.verbs import opened
 
@@ -79,20 +79,19 @@ def run(
     spec.override(checked, input, output_dir, settings or {})
     checks.check_options(checked)
     if checked.input.dim is None and checked.input.path and stacks.listed(checked.input.path):
-        dims = (step.row.dim_in(step.options) for step in checked.steps)  # A step that needs a stack says along what.
-        checked.input.dim = next((str(dim) for dim in dims if dim), None)
-    source = _opened(checked.input)
-    plan.sketches(checked, source)  # Starting a cluster takes seconds, so refuse bad input first.
-    with (
-        computing_on(workers, memory_limit, scheduler),
-        warnings.catch_warnings(action="ignore", category=SpdflowWarning),
-    ):
-        if (workers, memory_limit, scheduler) != (None, None, None):  # Their memory decides the chunks.
-            source = _opened(checked.input)
+        dims = (step.options.get("dim", step.row.stacks_along) for step in checked.steps)
+        checked.input.dim = next(filter(None, dims), None)
+    # The summary repeats each warning.
+    with warnings.catch_warnings(action="ignore", category=SpdflowWarning), contextlib.ExitStack() as stack:
+        if workers is not None or scheduler is not None:  # Starting a cluster takes seconds, so refuse bad input first.
+            plan.sketches(checked, _opened(checked.input))
+        stack.enter_context(computing_on(workers, memory_limit, scheduler))
+        source = _opened(checked.input)  # The workers' memory decides the chunks.
+        sketches = plan.sketches(checked, source)
         inputs = states_of(_inputs(checked, source))
         stages = _stages(checked, overwrite, resume.job_name(checked, source, inputs), set(inputs))
         if dry_run:
-            return Report(lines=plan.describe(checked, source, plan.sketches(checked, source)))
+            return Report(lines=plan.describe(checked, source, sketches))
         report = _staged(checked, source, stages, inputs)
     report.lines.append(f"Wrote {', '.join(map(_shown, report.outputs))} in {time.monotonic() - started:.1f} s.")
     return report
@@ -108,7 +107,9 @@ def _opened(given: spec.Input) -> Labeled:
     else:
         source = getattr(simulate, str(given.simulate))(*[given.shape] if given.shape else [], chunks=given.chunks)
     step = {"verb": "open", "path": given.path} if given.path else {"verb": "simulate", "scene": given.simulate}
+    found = source.encoding.get("warnings", [])
     sign(source, [source], {**step})
+    source.encoding["warnings"] = found
     return source
 
 
@@ -154,6 +155,7 @@ def _staged(pipeline: spec.Pipeline, source: Labeled, stages: Sequence[Stage], i
 def _work(pipeline: spec.Pipeline, source: Labeled, stages: Sequence[Stage], spare: Stage, report: Report) -> None:
     results, said = {spec.INPUT: source}, {}
     writer = Writer(spare.scratch)
+    report.lines += source.encoding.get("warnings", [])
     for number, step in enumerate([None, *pipeline.steps]):
         name = step.name if step else spec.INPUT
         with running(journal=Journal(stages[0].folder / "journal" / f"{number}-{name}")):
@@ -188,7 +190,7 @@ def _applied(step: spec.Step, results: dict[str, Any]) -> tuple[Any, list[summar
     return result, summary.tallies(before, result, status) if step.row.gives else []
 
 
-def _written(result: Labeled, output: spec.Output, stage: Stage, writer: Writer) -> list[Any]:
+def _written(result: Result, output: spec.Output, stage: Stage, writer: Writer) -> list[Any]:
     if not output.is_picture:
         return files.write(result, stage, output.convention, writer)
     from spdflow.plotting.plot import figure_of

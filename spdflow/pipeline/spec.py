@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator, model_validator
 
 from spdflow.catalog.options import PICTURES
-from spdflow.catalog.verbs import STEPS, Verb
+from spdflow.catalog.verbs import VERBS, Verb
 from spdflow.errors import SpdflowError
 from spdflow.io.sources import is_remote, reading
 from spdflow.model.types import FilePath
@@ -28,7 +28,7 @@ class _Strict(BaseModel):
 
 class Input(_Strict):
     path: str | list[str] | None = None
-    simulate: Literal["tensors", "radar", "dates", "spectra"] | None = None
+    simulate: Literal["tensors", "cohort", "radar", "dates", "spectra"] | None = None
     shape: list[PositiveInt] | None = Field(None, min_length=2, max_length=3)
     order: str | None = None
     chunks: Any = "auto"
@@ -86,7 +86,7 @@ class Step(_Strict):
     @property
     def row(self) -> Verb:
         """An unknown verb, which the checks refuse, has no options until then."""
-        return STEPS.get(self.verb.lower(), STEPS["convert"])
+        return VERBS.get(self.verb.lower(), VERBS["convert"])
 
     @property
     def references(self) -> dict[str, str]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from spdflow.blocks.pixels import map_pixels, with_last_axis
@@ -19,7 +20,7 @@ from spdflow.model.fields import as_field, mix
 from spdflow.model.grids import lazy, transposed
 from spdflow.model.scene import Scene
 from spdflow.model.schema import form_of, is_a, kind_of, notes_of
-from spdflow.model.types import Labeled
+from spdflow.model.types import Result
 
 VALIDITY_NAMES = ("missing", "not positive definite", "usable")
 
@@ -46,6 +47,8 @@ def _is_scored(block: np.ndarray) -> np.ndarray:
 
 
 def tallies(before: Any, result: Any, status: xr.DataArray | None) -> list[Tally]:
+    if isinstance(result, pd.DataFrame):
+        return []
     if status is not None:
         codes, names = with_last_axis(status.data), [s.name.lower().replace("_", " ") for s in Status]
         found = [
@@ -104,9 +107,12 @@ def _diffusion_words(sums: np.ndarray) -> str:
     )
 
 
-def facts(result: Labeled) -> list[str]:
+def facts(result: Result) -> list[str]:
     """A result's notes, and the figures that it holds."""
     lines = notes_of(result)
+    if isinstance(result, pd.DataFrame):
+        shown = result.head(12).to_string(index=False, float_format="{:.4g}".format).splitlines() if len(result) else []
+        return [*lines, *shown, f"{len(result):,} rows."]
     if not isinstance(result, xr.Dataset):
         return lines
     if form_of(result) == Form.CLASSES and {"labels", "pixels"} <= set(result):

@@ -10,16 +10,19 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.patches import Patch
+from nibabel.orientations import io_orientation
+from scipy.linalg import block_diag
 
 from spdflow.analysis.features import features
 from spdflow.errors import SpdflowError
 from spdflow.kernels.matrix.features import FEATURES
 from spdflow.model.colors import class_colors
-from spdflow.model.conventions import in_convention
+from spdflow.model.conventions import in_convention, in_frame
 from spdflow.model.cubes import nanometers
 from spdflow.model.fields import as_field
 from spdflow.model.grids import labels_along, pixel_dims, spatial_dims
 from spdflow.model.schema import KINDS, PLAIN, POWER, channels_of, is_tensors, nodata_of, packing_of
+from spdflow.plotting import anatomy
 
 MOST_PIXELS = 1000  # Along a side.
 _OTHER_MAPS: dict[
@@ -35,6 +38,8 @@ _OTHER_MAPS: dict[
 
 def plane_of(array: xr.DataArray, index: int | None, most: int = MOST_PIXELS) -> xr.DataArray:
     """The middle slice, or slice `index`, with rows first. Only every so many pixels of a large one are loaded."""
+    if anatomy.is_volume(array):
+        array, index = anatomy.planes(array, index)[0], None
     dims = pixel_dims(array)
     shown: list[Hashable] = ["y", "x"] if {"y", "x"} <= set(dims) else list(spatial_dims(array) or dims)[-2:]
     others = [dim for dim in dims if dim not in shown]
@@ -47,7 +52,8 @@ def plane_of(array: xr.DataArray, index: int | None, most: int = MOST_PIXELS) ->
     step = math.ceil(max((array.sizes[dim] for dim in shown), default=1) / most)
     plane = array.isel(picks | {dim: slice(None, None, step) for dim in shown}).compute()
     plane = plane.expand_dims({dim: [0] for dim in ("row", "column")[: 2 - len(shown)]})
-    plane.attrs = plane.attrs | {"slice": ", ".join(_slice_name(array, *pick) for pick in picks.items())}
+    names = [_slice_name(array, *pick) for pick in picks.items()]
+    plane.attrs = plane.attrs | {"slice": ", ".join(filter(None, [array.attrs.get("slice"), *names]))}
     return plane.transpose(*[dim for dim in ("row", "column") if dim in plane.dims and dim not in shown], *shown, ...)
 
 
@@ -64,7 +70,11 @@ def frame(ax: Axes, plane: xr.DataArray, title: str) -> dict[str, Any]:
         edges.append((values[0] - half, values[-1] + half))
         unit = plane[dim].attrs.get("units", "pixels" if plane[dim].dtype.kind in "iu" else None)
         axis.set_label_text(plane[dim].attrs.get("long_name", dim) + (f" ({unit})" if unit else ""), parse_math=False)
-    ax.set_title(", ".join(filter(None, [title, plane.attrs.get("slice")])), fontsize=10, parse_math=False)
+    gap = "\n" if len(title) > 24 else ", "
+    ax.set_title(gap.join(filter(None, [title, plane.attrs.get("slice")])), fontsize=10, parse_math=False)
+    for side, at in zip(plane.attrs.get("sides", ""), (0.04, 0.96), strict=False):
+        box = {"facecolor": "black", "edgecolor": "none", "pad": 2}
+        ax.text(at, 0.5, side, transform=ax.transAxes, color="white", bbox=box, ha="center", va="center")
     ax.ticklabel_format(useOffset=False, style="plain")
     ax.locator_params(nbins=4)
     is_volume = "affine" in plane.attrs or KINDS.get(plane.attrs.get("kind", ""), PLAIN).family == "diffusion"
@@ -92,9 +102,14 @@ def _decibels(power: np.ndarray) -> np.ndarray:
         return 10 * np.log10(np.maximum(power, floor))
 
 
+def in_world(tensors: xr.DataArray) -> xr.DataArray:
+    return in_frame(tensors.assign_attrs(frame=anatomy.frame_of(tensors)), np.eye(3))
+
+
 def draw_field(ax: Axes, plane: xr.DataArray) -> None:
     plane, packing = as_field(plane), packing_of(plane)
     if is_tensors(plane):
+        plane = in_world(plane)
         draw_colors(ax, features(plane, "color")["color"].compute().assign_attrs(plane.attrs))
         return
     if packing.complex and packing.n in (3, 4):
@@ -151,11 +166,15 @@ def draw_changes(ax: Axes, plane: xr.DataArray, dates: Sequence[str]) -> None:
 def draw_colors(ax: Axes, plane: xr.DataArray) -> None:
     """A feature of several values."""
     feature, values = FEATURES[str(plane.name)], plane.values[..., [0, 1, -1]]
+    title = str(feature.colors)
+    if feature.name in ("color", "direction") and "affine" in plane.attrs:
+        values = values[..., np.argsort(io_orientation(block_diag(anatomy.frame_of(plane), 1))[:, 0])]
+        title = "Red L-R, green A-P, blue S-I"
     if isinstance(feature.scale, str):
         colors = _stretched(_decibels(values) if feature.scale == "log" else values)
     else:
         colors = np.clip(np.nan_to_num(np.abs(values)) / np.max(feature.scale), 0, 1)
-    ax.imshow(colors, **frame(ax, plane, str(feature.colors)))
+    ax.imshow(colors, **frame(ax, plane, title))
 
 
 def draw_cube(ax: Axes, cube: xr.DataArray, index: int | None) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import cast
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -16,7 +17,7 @@ from spdflow.kernels.matrix.features import FEATURES, GROUPS
 from spdflow.model.grids import pixel_dims
 from spdflow.model.schema import form_of, is_a, is_tensors
 from spdflow.model.types import ArrayLike
-from spdflow.plotting import charts, images
+from spdflow.plotting import anatomy, charts, images
 from spdflow.plotting.glyphs import MOST_GLYPHS, draw_glyphs
 
 Panel = Callable[[Axes], None]
@@ -25,7 +26,8 @@ Panel = Callable[[Axes], None]
 def plot(obj: ArrayLike, *, index: int | None = None, glyphs: bool = False, ax: Axes | None = None) -> Figure:
     """Draw a field, a cube, a map or a result. A large image is decimated.
 
-    Tensors show direction colors, radar shows Pauli colors, a decomposition its powers as red, green and blue, a
+    A volume stands upright, with its sides marked. Tensors show anatomical colors in three planes,
+    radar shows Pauli colors, a decomposition its powers as red, green and blue, a
     result of `change` the date of each first change, and one of `shrinkage` its covariance and condition numbers.
 
     Parameters
@@ -33,7 +35,7 @@ def plot(obj: ArrayLike, *, index: int | None = None, glyphs: bool = False, ax: 
     obj
         What to draw. A plain array (rows, columns) is a map.
     index
-        The slice of a volume. By default, the middle one.
+        One slice along a volume's z, or one date of a stack. By default, the middle.
     glyphs
         Draw each tensor's shape.
     ax
@@ -46,8 +48,8 @@ def plot(obj: ArrayLike, *, index: int | None = None, glyphs: bool = False, ax: 
     Examples
     --------
     >>> import spdflow as spd
-    >>> plot(spd.simulate.tensors()).axes[0].get_title()
-    'Direction: x red, y green, z blue, z slice 8'
+    >>> plot(spd.simulate.tensors()).axes[0].get_title().splitlines()
+    ['Red L-R, green A-P, blue S-I', 'axial slice 8']
     """
     if ax is not None:
         _panels(obj, index, glyphs)[0](ax)
@@ -71,11 +73,20 @@ def figure_of(
 
 
 def _panels(obj: object, index: int | None, glyphs: bool) -> list[Panel]:
+    if isinstance(obj, pd.DataFrame):
+        raise SpdflowError("A table has no picture. Save it as .csv.")
     if not isinstance(obj, xr.DataArray | xr.Dataset):
         array = np.asarray(obj)
         if array.ndim != 2 or array.dtype.kind not in "biufc":
             raise SpdflowError("plot takes a field, a cube, a result, or a 2-D array. For matrices, use from_matrices.")
         obj = xr.DataArray(array, dims=("y", "x"))
+    if (
+        isinstance(obj, xr.DataArray)
+        and anatomy.is_volume(obj)
+        and not glyphs
+        and (is_tensors(obj) or obj.name == "color")
+    ):
+        return [functools.partial(_draw, plane, None, False) for plane in anatomy.planes(obj, index)]
     if isinstance(obj, xr.DataArray):
         return [functools.partial(_draw, obj, index, glyphs)]
     if "labels" in obj:

@@ -35,8 +35,12 @@ def class_averages(
     labels: da.Array | None,
     classes: np.ndarray | None,
     weights: da.Array | None = None,
+    may_be_empty: bool = False,
 ) -> Solution[Large]:
-    """One average for each class, or a single one. All classes step together, so a round is one pass."""
+    """One average for each class, or a single one. All classes step together, so a round is one pass.
+
+    If a class `may_be_empty`, its average is NaN.
+    """
     packing = scene.packing
     job = _Job(scene.rule, method, 1 if classes is None else len(classes), scene.data.shape[:-1], tol)
     arrays = [(scene.persist_if_costly() if method.geometry else scene).data, scene.mask, weights, labels]
@@ -45,15 +49,17 @@ def class_averages(
         return reduce("Averaging", functools.partial(chunk, *arguments), arrays, combine)
 
     counts, total, summed = sweep(job.weighted_sums)
-    if not counts.all():
-        which = "The input" if classes is None else f"Class {classes[counts == 0][0]}"
+    empty = counts == 0
+    if empty.all() or (empty.any() and not may_be_empty):
+        which = "The input" if classes is None else f"Class {classes[empty][0]}"
         raise SpdflowError(f"{which} has no valid pixel: each is missing, not positive definite, or has no weight.")
+    total[empty], summed[empty] = 1, packing.pack(np.eye(packing.n))
     start = summed / total[:, None]
     if method.median:
         most = _candidate_count(packing, int(counts.sum()))
         _, groups, candidates = sweep(job.draw, most, combine=functools.partial(sampling.merge_lowest, most))
         costs = sweep(job.costs, groups, candidates)[0] / total[groups] + TIE_BREAK * sums.logdets(candidates, packing)
-        start = np.stack([candidates[groups == c][costs[groups == c].argmin()] for c in range(job.classes)])
+        start[~empty] = [candidates[groups == c][costs[groups == c].argmin()] for c in np.flatnonzero(~empty)]
 
     def totals_at(point: Large, _: object) -> Totals:
         (rows,) = sweep(job.totals, point.pack(), total, combine=functools.partial(_merge_totals, packing))
@@ -62,8 +68,8 @@ def class_averages(
     with one_blas_thread(), np.errstate(all="ignore"):
         solution = Solution(Large.unpack(packing, start), np.True_, 0)
         if method.geometry:
-            solution = descend(method, totals_at, solution.point, np.zeros(job.classes, bool), tol)
-        return solution._replace(point=method.leave(solution.point))
+            solution = descend(method, totals_at, solution.point, empty, tol)
+        return solution._replace(point=method.leave(solution.point) * np.where(empty, np.nan, 1))
 
 
 def _candidate_count(packing: Packing, samples: int) -> int:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, cast
 
+from spdflow.catalog.forms import Form
 from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.io.sources import STORE_ROOTS, Request, is_remote, reading
 from spdflow.io.writing import Writer
@@ -74,7 +75,7 @@ FORMATS = (
     Format("NEON", "neon", (), None),
     Format("MATLAB", "matlab", (".mat",), None),
     SNAP := Format("SNAP DIMAP", "snap", (".dim",), None),
-    Format("CSV", "tables", (".csv", ".tsv", ".txt", ".asc", ".sed"), None),
+    CSV := Format("CSV", "tables", (".csv", ".tsv", ".txt", ".asc", ".sed")),
 )
 _CONVERSIONS = {
     (".mif", ".mif.gz", ".mih", ".mgz", ".mgh"): "Convert it to NIfTI: mrconvert IN OUT.nii.gz",
@@ -163,6 +164,12 @@ def places(found: Format | None, path: Path, names: Sequence[str]) -> dict[Path,
             if os.path.lexists(sidecar) and not any(p.exists() and p.samefile(sidecar) for p in result):
                 result[sidecar] = None
     return result
+
+
+def check_holds(found: Format, form: Form) -> None:
+    if (found == CSV) != (form == Form.TABLE):
+        mend = "Save it as .csv" if form == Form.TABLE else "Save it as .zarr"
+        raise SpdflowError(f"A {found.name} file cannot hold {form.value}. {mend}.")
 
 
 def to_write(path: Any) -> Format:

@@ -15,16 +15,18 @@ import numpy as np
 import xarray as xr
 
 from spdflow.blocks.pixels import columns, with_last_axis
+from spdflow.blocks.recipes import Region
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError, lookup
-from spdflow.io.formats.planes import Plane, read_planes
+from spdflow.io.formats import gradient_files, volumes
+from spdflow.io.formats.planes import Plane
 from spdflow.io.formats.raw import RawFile, check_inflated, write_planes
-from spdflow.io.formats.tensor_order import find_order
+from spdflow.io.formats.tensor_order import find_order, sampled
 from spdflow.io.sources import Request, check_sizes, lazy_array
-from spdflow.io.writing import Sink, Writer, one_array
+from spdflow.io.writing import Sink, Writer
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model import quartic
-from spdflow.model.conventions import TENSOR_CONVENTIONS, in_frame
+from spdflow.model.conventions import TENSOR_CONVENTIONS, frame_found, frame_named, frame_words, in_frame
 from spdflow.model.grids import as_view_of, lazy, pixel_dims
 from spdflow.model.placement import affine_of, length_unit, volume_coords
 from spdflow.model.provenance import summary_of
@@ -34,6 +36,8 @@ from spdflow.model.types import Labeled
 _SYMMETRIC = 1005  # The intent code of a symmetric matrix: its lower triangle, row by row, on the fifth axis.
 _UNITS = {"m": 1, "mm": 2, "µm": 3}
 _OURS, _QUARTIC = "spdflow ", "spdflow4 "  # Intent names, followed by the convention.
+_ON_ZERO = "spdflow map"  # One whose missing voxels are 0.
+_FRAME = "frame "  # In `aux_file`, before a frame that is not the convention's.
 
 
 def _lower_order(n: int) -> list[int]:
@@ -57,47 +61,67 @@ def read(path: Path, request: Request) -> xr.DataArray:
     sizes = dict(zip(("x", "y", "z", "time")[: 3 + is_series], shape, strict=False))
     count = shape[4] if is_series else shape[3] * shape[4]
     check_sizes(path, {**sizes, "band": count})
-    first = RawFile(paths[0], tuple(sizes.values()), stored.dtype, stored.offset, tuple(range(len(sizes)))[::-1])
-    everything = RawFile(paths[0], image.shape, stored.dtype, stored.offset)
-    check_inflated(everything) if paths[0].suffix.lower() == ".gz" else everything.check()
+    everything = RawFile(paths[0], image.shape, stored.dtype, stored.offset, spill=request.spill)
+    first = replace(everything, shape=(*sizes.values(), count), axes=tuple(range(len(sizes) + 1))[::-1])
+    is_packed = paths[0].suffix.lower() == ".gz"
+    check_inflated(everything) if is_packed else everything.check()
     if is_scaled := (stored.slope, stored.inter) != (1, 0):
         request.applied.add("the slope and intercept")
     nodata = request.missing(None) if is_scaled else math.nan
-    planes = [Plane(file.read, float(stored.slope), float(stored.inter), nodata) for file in _volumes(first, count)]
+    values = Plane(first.read, float(stored.slope), float(stored.inter), nodata)
+    tables = gradient_files.beside(path) if count >= gradient_files.FEWEST_VOLUMES else []
     dtype = np.result_type(float_type(stored.dtype), np.complex64 if stored.dtype.kind == "c" else np.float32)
     dtype = dtype if is_scaled else stored.dtype
 
     def stack(order: Sequence[int], dim: str) -> xr.DataArray:
-        reader = functools.partial(read_planes, [planes[k] for k in order], dtype)
-        return lazy_array(reader, {**sizes, dim: len(order)}, dtype, paths, request.chunks)
+        reader, resident = functools.partial(_in_order, values, list(order)), everything.end * is_packed
+        return lazy_array(reader, {**sizes, dim: len(order)}, dtype, paths + tables, request.chunks, resident=resident)
 
     intent, n = header["intent_name"].item().decode("latin-1"), math.isqrt(2 * count)
     is_symmetric = header["intent_code"] == _SYMMETRIC and Packing(n).size == count
     named = intent.partition(" ")[2] if intent.startswith((_OURS, _QUARTIC)) else None
     if count == 6 and dtype.kind != "c":
-        order = request.order or find_order(path, stack(range(6), "band").data, "ants" if is_symmetric else None, named)
+        patches = functools.cache(lambda: sampled(stack(range(6), "band").data))
+        order = request.order or find_order(path, patches(), "ants" if is_symmetric else None, named)
         convention = lookup(TENSOR_CONVENTIONS, order, "order")
+        axes = convention.axes
+        if named == convention.name:  # Our own file, whose frame was settled when it was written.
+            axes = header["aux_file"].item().decode("latin-1").partition(_FRAME)[2] or axes
+        elif request.frame is None and not is_series:
+            axes = frame_found([patch[..., convention.order] for patch in patches()], affine, axes)
+            if axes != convention.axes:
+                request.warnings.append(
+                    f"The tracts show that the tensors of {path.name} are on {frame_words(axes)}, not on "
+                    f"{frame_words(convention.axes)}. Give frame to overrule that."
+                )
         array = stack(convention.order, "element").assign_coords(element=element_names(Packing(3)))
-        layout = {"axes": len(image.shape), "intent": int(header["intent_code"])}
+        layout = {"axes": len(image.shape), "intent": int(header["intent_code"]), "frame": axes}
         array.attrs = {"kind": DIFFUSION.name, "convention": convention.name, "layout": layout}
+        array.attrs["frame"] = frame_named(axes, affine)
     elif request.order is not None:
         raise SpdflowError(
             f"order is for 6 tensor components, but {path} has {count}. For a DWI series, use fit-tensors."
         )
     elif count == 15 and intent.startswith(_QUARTIC):
         array = stack(range(15), "element").assign_coords(element=quartic.NAMES)
-        array.attrs = {"kind": QUARTIC.name, "convention": named}
+        array.attrs = {"kind": QUARTIC.name, "convention": named, "frame": TENSOR_CONVENTIONS[str(named)].frame(affine)}
     elif is_symmetric:
         array = stack(_lower_order(n), "element").assign_coords(element=element_names(Packing(n)))
     else:
         array = stack(range(count), "band")
         array = array if count > 1 else xr.DataArray(columns(array.data, 0), dims=list(sizes)).rename(None)
-    if "convention" in array.attrs:
-        array.attrs["frame"] = TENSOR_CONVENTIONS[array.attrs["convention"]].frame(affine)
+        array = gradient_files.with_tables(array, tables) if tables else array
+        array.attrs |= {"background": 0} if intent == _ON_ZERO else {}
     unit = {code: unit for unit, code in _UNITS.items()}.get(int(header["xyzt_units"]) % 8, "mm")
-    return array.assign_coords(volume_coords(affine, shape, unit)).assign_attrs(
-        affine=affine.tolist(), nifti=_kept(header)
-    )
+    array = array.assign_coords(volume_coords(affine, shape, unit)).assign_attrs(affine=affine, nifti=_kept(header))
+    array.encoding["stored"] = [*shape[:2], *[1] * (array.ndim - 2)]  # A stack reads whole slices.
+    return array
+
+
+def _in_order(values: Plane, order: list[int], region: Region) -> np.ndarray:
+    picks = np.array(order[region[-1]])
+    block = values((*region[:-1], slice(picks.min(), picks.max() + 1)))
+    return np.array(block if (np.diff(picks) == 1).all() else block[..., picks - picks.min()], order="C")
 
 
 def _volumes(first: RawFile, count: int) -> list[RawFile]:
@@ -111,19 +135,11 @@ def _kept(header: nib.Nifti1Header) -> dict[str, Any]:
     return kept | ({"qform": header.get_qform().tolist()} if kept["qform_code"] else {})
 
 
-def outputs(obj: Labeled, path: Path) -> list[Path]:
-    """A dataset of maps goes into one file each, as FSL writes them: maps_fa.nii.gz, maps_md.nii.gz."""
-    at = path.name.lower().rindex(".nii")
-    return (
-        [path.with_name(f"{path.name[:at]}_{name}{path.name[at:]}") for name in obj] if is_a(obj, Form.MAPS) else [path]
-    )
+outputs = volumes.paths_for
 
 
 def write(obj: Labeled, path: Path, writer: Writer) -> None:
-    arrays = [
-        one_array(array, "NIfTI")
-        for array in ([obj[name].assign_attrs(obj.attrs) for name in obj] if is_a(obj, Form.MAPS) else [obj])
-    ]
+    arrays = volumes.arrays_in(obj, "NIfTI")
     paths, is_packed = outputs(obj, path), path.suffix.lower() == ".gz"
     raws = [writer.scratch / f"{i}.nii" for i in range(len(paths))] if is_packed else paths
     writer.store([_begin(array, raw) for array, raw in zip(arrays, raws, strict=True)])
@@ -137,7 +153,8 @@ def _begin(array: xr.DataArray, path: Path) -> tuple[da.Array, Sink]:
     lost = [d for d in "xyz" if d in array.coords and d not in array.dims and "affine" in array.attrs]
     array = as_view_of(array, array.expand_dims(lost))
     dims = pixel_dims(array)
-    space = [dim for dim in dims if dim != "time"]
+    fourth = "time" if len(others := set(dims) - set("xyz")) != 1 or len(dims) < 4 else others.pop()
+    space = [dim for dim in dims if dim != fourth]
     if len(space) > 3 or (is_a(array, Form.FIELD) and (packing_of(array).complex or packing_of(array).is_diagonal)):
         raise SpdflowError(
             "NIfTI holds real values in up to three spatial dims, and no radar field. Save this as .zarr."
@@ -153,12 +170,14 @@ def _begin(array: xr.DataArray, path: Path) -> tuple[da.Array, Sink]:
         float_type(data.dtype) if is_a(array, Form.FIELD) else np.dtype(np.uint8 if data.dtype == bool else data.dtype)
     )
 
-    shape = [*(array.sizes[dim] for dim in space), array.sizes.get("time", 1), len(order)]
+    shape = [*(array.sizes[dim] for dim in space), array.sizes.get(fourth, 1), len(order)]
     if axes < 5 and (shape[3] == 1 or len(order) == 1):
         shape = shape[:3] + [n for n in shape[3:] if n > 1]
     header = _header(shape, dtype, affine, array)
     header["intent_code"], header["intent_p1"], header["intent_name"] = intent
-    in_file = tuple(dims.index(dim) for dim in [*space, "time"][: len(dims)])[::-1]
+    if is_a(array, Form.FIELD) and (own := record_of(array, "layout").get("frame")):
+        header["aux_file"] = _FRAME + own if own != TENSOR_CONVENTIONS[intent[2].split()[1]].axes else ""
+    in_file = tuple(dims.index(dim) for dim in [*space, fourth][: len(dims)])[::-1]
     files = _volumes(RawFile(path, data.shape[:-1], dtype, int(header["vox_offset"]), in_file), len(order))
     files[-1].create(header.binaryblock)
     return data, functools.partial(write_planes, [files[k] for k in order])
@@ -167,13 +186,13 @@ def _begin(array: xr.DataArray, path: Path) -> tuple[da.Array, Sink]:
 def _arranged(array: xr.DataArray, affine: np.ndarray) -> tuple[xr.DataArray, Sequence[int], int, tuple[int, int, str]]:
     """The array in the file's frame, where each value goes, the file's number of axes, and its intent."""
     if not is_a(array, Form.FIELD):
-        return array, range(array.sizes.get("band", 1)), 4, (0, 0, "")
+        return array, range(array.sizes.get("band", 1)), 4, (0, 0, _ON_ZERO * ("background" in array.attrs))
     n = packing_of(array).n
     if n != 3 and kind_of(array) != QUARTIC:
         return array, _lower_order(n), 5, (_SYMMETRIC, n, "")
     name = array.attrs.get("convention")
     convention = TENSOR_CONVENTIONS[name if name in ("fsl", "mrtrix") else "ants"]
-    array = in_frame(array, convention.frame(affine))
+    array = in_frame(array, frame_named(record_of(array, "layout").get("frame", convention.axes), affine))
     if kind_of(array) == QUARTIC:
         return array, range(15), 4, (0, 0, _QUARTIC + convention.name)
     standard = {"axes": 5, "intent": _SYMMETRIC} if convention.name == "ants" else {"axes": 4, "intent": 0}

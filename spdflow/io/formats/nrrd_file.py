@@ -1,6 +1,8 @@
-"""NRRD: tensors of 6, 7 or 9 values with their measurement frame, and scalar volumes. A file is read whole."""
+"""NRRD: tensors of 6, 7 or 9 values with their measurement frame,
+series with their gradients, and maps. A file is read whole."""
 
 import functools
+import itertools
 import math
 import re
 from pathlib import Path
@@ -15,9 +17,11 @@ from spdflow.blocks.pixels import as_type, columns, joined_columns, map_pixels, 
 from spdflow.blocks.recipes import Region, rechunked
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
-from spdflow.io.formats.raw import RawFile, whole
+from spdflow.io.formats import gradient_files, volumes
+from spdflow.io.formats.packed import Spill, whole
+from spdflow.io.formats.raw import RawFile
 from spdflow.io.sources import Request, check_fits, lazy_array
-from spdflow.io.writing import Writer, one_array
+from spdflow.io.writing import Writer
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model.conventions import nearest_rotation
 from spdflow.model.cubes import LENGTHS
@@ -66,8 +70,18 @@ def _value_axis(header: dict[str, Any]) -> int:
     return next((i for i, kind in enumerate(header.get("kinds", ())) if kind.lower() not in ("space", "domain")), 0)
 
 
-def _read(path: Path, picks: list[int], region: Region) -> np.ndarray:
-    return whole(_load, path)[region[:-1]][..., picks[region[-1]]]
+def _keys(path: Path) -> dict[str, str]:
+    with path.open("rb") as file:
+        lines = [
+            line.decode("latin-1") for line in itertools.takewhile(bytes.strip, iter(lambda: file.readline(2**16), b""))
+        ]
+    return {
+        key.strip().lower(): value.strip() for key, found, value in (line.partition(":=") for line in lines) if found
+    }
+
+
+def _read(path: Path, spill: Spill | None, picks: list[int], region: Region) -> np.ndarray:
+    return whole(_load, path, spill)[region[:-1]][..., picks[region[-1]]]
 
 
 def _millimeters(path: Path, header: dict[str, Any]) -> np.ndarray:
@@ -83,7 +97,7 @@ def read(path: Path, request: Request) -> xr.DataArray:
     header = _header(path)[0]
     if header["dimension"] not in (3, 4):
         raise SpdflowError(f"{path} has {header['dimension']} axes, but a volume has 3, or 4 with its components.")
-    data, space = whole(_load, path), header.get("space", "right-anterior-superior")
+    data, space = whole(_load, path, request.spill), header.get("space", "right-anterior-superior")
     signs, affine = np.array(_TO_RAS.get(space.lower(), (1, 1, 1))), np.eye(4)
     spacings = np.array(header.get("spacings", [1.0] * 3))
     directions = np.array(header.get("space directions", np.diag(spacings[np.isfinite(spacings)])), float)
@@ -95,14 +109,20 @@ def read(path: Path, request: Request) -> xr.DataArray:
     def stack(picks: list[int], dim: str) -> xr.DataArray:
         sizes = dict(zip(("x", "y", "z", dim), (*data.shape[:3], len(picks)), strict=True))
         paths = [path, path.parent / detached] if detached else [path]
-        return lazy_array(functools.partial(_read, path, picks), sizes, data.dtype, paths, request.chunks)
+        reader = functools.partial(_read, path, request.spill, picks)
+        return lazy_array(reader, sizes, data.dtype, paths, request.chunks, resident=data.nbytes)
 
     count = data.shape[-1]
     stated = header["kinds"][_value_axis(header)].lower() if "kinds" in header else "???"
     kind = next((k for k, (size, _) in _KINDS.items() if size == count and stated in (k.lower(), "???", "none")), None)
-    if kind is None:
+    keys = _keys(path)
+    frame = nearest_rotation(np.array(header.get("measurement frame", np.eye(3))).T) * signs[:, None]
+    if "dwmri_b-value" in keys:
+        array = gradient_files.with_keys(stack(list(range(count)), "band"), keys).assign_attrs(frame=frame)
+    elif kind is None:
         array = stack(list(range(count)), "band")
         array = array if count > 1 else xr.DataArray(columns(array.data, 0), dims=list("xyz")).rename(None)
+        array.attrs |= {"background": 0} if "spdflow background" in keys else {}
     else:
         if count >= 9:
             from_matrices(data[..., -9:].reshape(-1, 3, 3))  # Refuses matrices that are not symmetric.
@@ -112,7 +132,6 @@ def read(path: Path, request: Request) -> xr.DataArray:
                 list("xyz"),
                 rechunked(columns(stack([0], "band").data, 0), array.data.chunks[:3]),
             )
-        frame = nearest_rotation(np.array(header.get("measurement frame", np.eye(3))).T) * signs[:, None]
         array.attrs = {
             "kind": DIFFUSION.name,
             "convention": "nrrd",
@@ -122,19 +141,28 @@ def read(path: Path, request: Request) -> xr.DataArray:
     return array.assign_coords(volume_coords(affine, data.shape)).assign_attrs(affine=affine.tolist())
 
 
-def outputs(_: Labeled, path: Path) -> list[Path]:
-    return [path, path.with_suffix(".raw.gz")] if path.suffix.lower() == ".nhdr" else [path]
+def outputs(obj: Labeled, path: Path) -> list[Path]:
+    paths = volumes.paths_for(obj, path)
+    return [*paths, *(each.with_suffix(".raw.gz") for each in paths if path.suffix.lower() == ".nhdr")]
 
 
 def write(obj: Labeled, path: Path, writer: Writer) -> None:
-    array = one_array(obj, "NRRD")
+    """The workers fill a raw file for each output, which pynrrd then packs."""
+    arrays = volumes.arrays_in(obj, "NRRD")
+    drafts = [_draft(array, writer.scratch / f"{i}.raw") for i, array in enumerate(arrays)]
+    writer.store([(data, raw.write) for data, raw, _ in drafts])
+    for (_, raw, header), own in zip(drafts, volumes.paths_for(obj, path), strict=True):
+        stored = np.memmap(raw.path, raw.dtype, "r", shape=tuple(raw.shape[axis] for axis in raw.axes or ()))
+        nrrd.write(str(own), stored.T, header, compression_level=1)
+        with own.open("r+b") as file:  # pynrrd notes the time, so no two runs would give the same bits.
+            start = re.sub(rb"(?<=\n#) on \d.*", lambda found: b" " * len(found[0]), file.read(128))
+            file.seek(0)
+            file.write(start)
+
+
+def _draft(array: xr.DataArray, path: Path) -> tuple[da.Array, RawFile, dict[str, Any]]:
     dims = pixel_dims(array)
-    if (
-        len(dims) != 3
-        or array.dtype.kind == "c"
-        or "band" in array.dims
-        or (is_a(array, Form.FIELD) and packing_of(array) != Packing(3))
-    ):
+    if len(dims) != 3 or array.dtype.kind == "c" or (is_a(array, Form.FIELD) and packing_of(array) != Packing(3)):
         raise SpdflowError("NRRD is for a 3-D volume of numbers or of real 3×3 tensors. Save this as .zarr or NIfTI.")
     space = sorted(dims, key=str) if "affine" in array.attrs and set(dims) == set("xyz") else list(dims)
     layout = record_of(array, "nrrd") or {"kind": "3D-masked-symmetric-matrix", "space": "right-anterior-superior"}
@@ -143,24 +171,18 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
     header["space units"] = [length_unit(array).replace("µ", "u")] * 3
     header |= {"space directions": affine[:3, :3].T * signs, "space origin": affine[:3, 3] * signs}
     header |= {"spdflow": summary.encode("ascii", "replace").decode()} if (summary := summary_of(array)) else {}
+    header |= {"spdflow background": "0"} if "background" in array.attrs else {}
     data = lazy(array)
-    if is_a(array, Form.FIELD):
-        data = _components(array, data, layout["kind"])
-        frame = matrix_of(array, "frame", nearest_rotation(affine[:3, :3]))
-        header["kinds"] = [layout["kind"], *header["kinds"]]
+    if data.ndim > 3:
+        header["kinds"] = [layout["kind"] if is_a(array, Form.FIELD) else "list", *header["kinds"]]
         header["space directions"] = np.vstack([np.full(3, np.nan), header["space directions"]])
-        header["measurement frame"] = frame.T * signs
-    dtype = np.dtype(np.uint8 if data.dtype == bool else data.dtype)
+    if is_a(array, Form.FIELD) or "frame" in array.attrs:
+        header["measurement frame"] = matrix_of(array, "frame", nearest_rotation(affine[:3, :3])).T * signs
+    data = _components(array, data, layout["kind"]) if is_a(array, Form.FIELD) else data
     axes = (*(dims.index(dim) for dim in space[::-1]), *range(3, data.ndim))
-    raw = RawFile(writer.scratch / "volume.raw", data.shape, dtype, 0, axes)
+    raw = RawFile(path, data.shape, np.dtype(np.uint8 if data.dtype == bool else data.dtype), 0, axes)
     raw.create()
-    writer.store([(data, raw.write)])
-    stored = np.memmap(raw.path, dtype, "r", shape=tuple(data.shape[axis] for axis in axes))
-    nrrd.write(str(path), stored.T, header, compression_level=1)
-    with path.open("r+b") as file:  # pynrrd notes the time, so no two runs would give the same bits.
-        start = re.sub(rb"(?<=\n#) on \d.*", lambda found: b" " * len(found[0]), file.read(128))
-        file.seek(0)
-        file.write(start)
+    return data, raw, header
 
 
 def _components(field: xr.DataArray, data: da.Array, kind: str) -> da.Array:

@@ -1,10 +1,7 @@
 """Uncompressed arrays in files, which any worker can read and write a box at a time."""
 
-import functools
-import gzip
 import itertools
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +10,8 @@ import numpy as np
 
 from spdflow.blocks.recipes import Region
 from spdflow.errors import MissingFileError, SpdflowError
-from spdflow.io.sources import check_fits, stamp
-
-_LOCK = threading.Lock()
+from spdflow.io.formats.packed import Spill, inflated, whole
+from spdflow.io.sources import check_fits
 
 
 @dataclass(frozen=True)
@@ -28,6 +24,7 @@ class RawFile:
     offset: int = 0
     axes: tuple[int, ...] | None = None
     gaps: tuple[int, ...] = ()  # Further bytes with each step along the file's first axes.
+    spill: Spill | None = None
 
     @property
     def strides(self) -> list[int]:
@@ -58,13 +55,13 @@ class RawFile:
                 f"need {self.end}. It is {'cut short' if size < self.end else 'too long'}, or its header is wrong."
             )
 
+    def content(self) -> np.ndarray:
+        is_packed = self.path.suffix.lower() == ".gz"
+        return whole(inflated, self.path, self.spill) if is_packed else np.memmap(self.path, np.uint8, "r")
+
     def read(self, region: Region) -> np.ndarray:
         """A view: the caller copies it."""
-        if self.path.suffix.lower() == ".gz":
-            content = whole(_inflated, self.path)
-        else:
-            content = np.memmap(self.path, np.uint8, "r")
-        stored = np.ndarray(self._in_file(self.shape), self.dtype, content, self.offset, self.strides[1:])
+        stored = np.ndarray(self._in_file(self.shape), self.dtype, self.content(), self.offset, self.strides[1:])
         return stored[self._in_file(region)].transpose(np.argsort(self._in_file(range(len(region)))))
 
     def read_copy(self, region: Region) -> np.ndarray:
@@ -96,28 +93,7 @@ def write_planes(files: Sequence[RawFile], region: Region, block: np.ndarray) ->
     return [path for e, file in enumerate(files[region[-1]]) for path in file.write(region[:-1], block[..., e])]
 
 
-def whole(load: Callable[[Path], Any], path: Path) -> Any:
-    """A file that cannot be read in parts. Each process loads it once, and keeps the last two."""
-    with _LOCK:
-        return _loaded(load, path, stamp(path))
-
-
-@functools.lru_cache(maxsize=2)
-def _loaded(load: Callable[[Path], Any], path: Path, _: Any) -> Any:
-    return load(path)
-
-
-def _inflated(path: Path) -> bytearray:
-    """Reading to the end is what checks the checksum."""
-    content = bytearray()
-    with gzip.open(path) as file:
-        while piece := file.read(2**24):
-            content += piece
-            check_fits(path, len(content))
-    return content
-
-
 def check_inflated(file: RawFile) -> None:
     check_fits(file.path, file.end)
-    if (size := len(whole(_inflated, file.path))) < file.end:
+    if (size := len(file.content())) < file.end:
         raise SpdflowError(f"{file.path} unpacks to {size} bytes, but its header needs {file.end}. It is cut short.")

@@ -1,4 +1,4 @@
-"""Small text files of numbers: a signature as CSV, and gradient tables."""
+"""Small text files of numbers: a signature as CSV, gradient tables, and the tables that verbs give."""
 
 import csv
 import re
@@ -6,6 +6,7 @@ import unicodedata
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from spdflow.errors import SpdflowError
@@ -136,3 +137,22 @@ def read(path: Path, request: Request) -> xr.DataArray:
         unit = _UNIT.search(header[at])
         coords["wavelength"] = ("band", numbers[:, at], {"units": unit[1].lower() if unit else "Unknown"})
     return xr.DataArray(numbers[:, kept].T, coords, ("spectrum", "band"))
+
+
+def write(table: pd.DataFrame, path: Path) -> None:
+    """A spreadsheet would run text that starts as a formula does, so that gets an apostrophe."""
+
+    def as_text(value: object) -> object:
+        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+
+    text = (
+        table.map(as_text)
+        .rename(columns=as_text)
+        .to_csv(  # type: ignore[arg-type]
+            sep="\t" if path.suffix.lower() == ".tsv" else ",",
+            index=False,
+            quoting=csv.QUOTE_NONNUMERIC,
+            lineterminator="\n",
+        )
+    )
+    path.write_text(text, "utf-8")

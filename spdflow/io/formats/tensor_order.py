@@ -12,13 +12,16 @@ from spdflow.model.conventions import TENSOR_CONVENTIONS
 _ORDERS = ("fsl", "ants", "mrtrix")
 
 
-def find_order(path: Path, components: da.Array, stated: str | None, hinted: str | None) -> str:
+def sampled(components: da.Array) -> list[np.ndarray]:
+    return [block for block, _ in sampling.patches(components, None, range(3), _is_present)]
+
+
+def find_order(path: Path, patches: list[np.ndarray], stated: str | None, hinted: str | None) -> str:
     """In the true order most tensors are positive definite, and in a wrong one few are.
 
     The header may have `stated` an order, which the data must not contradict, or `hinted` at one that decides a tie.
     """
-    patches = sampling.patches(components, None, range(3), _is_present)
-    tensors = np.concatenate([block[_is_present(block)] for block, _ in patches]).astype(float)
+    tensors = np.concatenate([block[_is_present(block)] for block in patches]).astype(float)
     shares = {name: _definite_share(tensors[:, TENSOR_CONVENTIONS[name].order]) for name in _ORDERS}
     best, second = sorted(shares, key=lambda name: -shares[name])[:2]
     is_clear = shares[best] >= 0.4 and shares[best] >= 3 * shares[second]

@@ -12,7 +12,7 @@ import numpy as np
 from spdflow.kernels.backend.flow import Value
 from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.backend.packing import Packing
-from spdflow.kernels.backend.vector.small import Small
+from spdflow.kernels.backend.vector.small import Small, solved
 
 _FLATTEST = 1e-10  # Of the curvature bound. A median can be flat along a line.
 
@@ -68,14 +68,7 @@ class Newton:
 
         # Where the objective curves down, the pivot's size still gives a step that descends.
         lower, pivots = hessian.ldl(lambda pivot: np.maximum(abs(pivot), _FLATTEST * curvature_bound))
-        x = [part * float(norm) for part, norm in zip(neg_gradient.parts, norms, strict=True)]
-        for i in range(size):
-            for k in range(i):
-                x[i] = x[i] - lower[i][k].re * x[k]
-        x = [value * (1.0 / pivot) for value, pivot in zip(x, pivots, strict=True)]
-        for i in reversed(range(size)):
-            for k in range(i + 1, size):
-                x[i] = x[i] - lower[k][i].re * x[k]
+        x = solved(lower, pivots, [part * float(norm) for part, norm in zip(neg_gradient.parts, norms, strict=True)])
 
         least = functools.reduce(np.minimum, [pivot * float(1 / n) for pivot, n in zip(pivots, norms, strict=True)])
         along = hessian.dot(hessian.like(moments(neg_gradient.packing, [(1, neg_gradient)]))) / neg_gradient.dot(

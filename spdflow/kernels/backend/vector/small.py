@@ -160,6 +160,19 @@ class Small:
         return self.build(lambda i, j: dot((lower[i][k], left(j, k).conj()) for k in range(i + 1)))
 
 
+def solved(lower: Rows, pivots: Sequence[Value], right: Sequence[Value]) -> list[Value]:
+    """The x for which L D Lᵀ x is `right`, for a real matrix."""
+    x, n = list(right), len(right)
+    for i in range(n):
+        for k in range(i):
+            x[i] = x[i] - lower[i][k].re * x[k]
+    x = [value * (1.0 / pivot) for value, pivot in zip(x, pivots, strict=True)]
+    for i in reversed(range(n)):
+        for k in range(i + 1, n):
+            x[i] = x[i] - lower[k][i].re * x[k]
+    return x
+
+
 def _invert_unit_lower(lower: Rows) -> Rows:
     inverse = [list(row) for row in lower]
     for i in range(len(lower)):
