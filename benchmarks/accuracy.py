@@ -8,7 +8,6 @@ import denoising
 import numpy as np
 from common import choose, report
 from denoising import SplitScan
-from sklearn.metrics import roc_auc_score
 
 import spdflow as spd
 from spdflow.kernels.matrix.averages import AVERAGES
@@ -109,18 +108,6 @@ def power():
 
 
 def hyperspectral():
-    for name in "hydice_urban", "abu_airport_4":
-        with np.load(data(f"hyperspectral/{name}.npz")) as file:
-            cube, truth = file["cube"], file["truth"].ravel() > 0
-        library = spd.shrinkage(cube, by=spd.cluster(cube, 4))
-        cases = {"rx": {}, "rx, intensity=0": {"intensity": 0}, "rx, 4 clusters": {"background": library}}
-        cases["mixture-rx, 4 clusters"] = {"method": "mixture-rx", "background": library}
-        cases |= {f"rx, window={w}, guard={g}": {"window": w, "guard": g} for w, g in ((21, 5), (25, 21))}
-        for case, options in cases.items():
-            report(
-                f"{name}, {case}",
-                f"area under the ROC curve {roc_auc_score(truth, spd.detect(cube, **options).values.ravel()):.4f}",
-            )
     with np.load(data("hyperspectral/indian_pines.npz")) as file:
         cube, labels = file["cube"], file["labels"]
     classes, scores = np.argsort(-np.bincount(labels.ravel())[1:])[:9] + 1, []

@@ -3,9 +3,11 @@ from .analysis.average import average as average
 from .analysis.change import change as change
 from .analysis.classify import classify as classify
 from .analysis.cluster import cluster as cluster
+from .analysis.components import components as components
 from .analysis.convert import convert as convert
 from .analysis.covariance import covariance as covariance
 from .analysis.detect import detect as detect
+from .analysis.detections import detections as detections
 from .analysis.distance import distance as distance
 from .analysis.features import features as features
 from .analysis.fit_tensors import fit_tensors as fit_tensors

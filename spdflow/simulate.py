@@ -422,3 +422,30 @@ def _spectra(shape: Sequence[int], bands: int, share: float, seed: int, region: 
     at = _is_target(region)
     values[at] += share * (truth["signature"].values - values[at])
     return values
+
+
+def plume(shape: Sequence[int] = (400, 64), bands: int = 100, *, seed: int = 0) -> xr.Dataset:
+    """A pushbroom's view of `spectra` through a plume of gas. Each column's bands have gains of their own.
+
+    Parameters
+    ----------
+    shape, bands, seed
+        As for `spectra`.
+
+    Returns
+    -------
+    A Dataset of the cube `radiance`, the `gas`'s absorption for each ppm·m (band), and its true `amount` (y, x).
+
+    Examples
+    --------
+    >>> round(float(plume()["amount"].max()))
+    6000
+    """
+    cube, (y, x) = spectra(shape, bands, share=0, seed=seed).compute(), np.indices(shape)
+    lines = np.exp(-(((cube["wavelength"] - 2300) / 120) ** 2)) * (1 + np.cos(2.2 * np.arange(bands)))
+    downwind, gas = np.maximum(x - shape[1] // 4, 0), -2e-5 * lines
+    spread = 2 + downwind / 4
+    amount = 12_000 / spread * np.exp(-(((y - shape[0] // 4 - downwind / 2) / spread) ** 2)) * (x >= shape[1] // 4)
+    gains = 1 + 0.02 * np.random.default_rng(seed).normal(size=(shape[1], bands))
+    radiance = (cube * gains * np.exp(amount[..., None] * gas.values)).astype(np.float32)
+    return xr.Dataset({"radiance": radiance, "gas": gas, "amount": (("y", "x"), amount)})

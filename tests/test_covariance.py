@@ -24,7 +24,7 @@ ORACLES = {
     ("tyler", True): tyler,
     ("sample", False): lambda v: np.cov(v.T),
     ("tyler", False): lambda v: tyler(v - v.mean(axis=0)),
-    ("shrinkage", False): lambda v: spd.shrinkage(v)["covariance"].values,
+    ("shrinkage", False): lambda v: spd.shrinkage(v, "standardized")["covariance"].values,
 }
 
 

@@ -112,12 +112,13 @@ def test_targets_that_form_a_class_are_still_found(cube):
 
 
 def test_scores_against_a_library_are_those_of_the_likeliest_class(cube):
-    library = spd.shrinkage(cube, by=spd.simulate.quadrants((48, 72)))
+    library = spd.shrinkage(cube, "standardized", by=spd.simulate.quadrants((48, 72)))
     each = np.stack([spd.detect(cube, background=library.sel({"class": c})) for c in range(1, 5)])
     logdets = np.linalg.slogdet(library["covariance"])[1][:, None, None]
-    np.testing.assert_allclose(spd.detect(cube, background=library), np.choose((each + logdets).argmin(axis=0), each))
-    mixture = spd.detect(cube, "mixture-rx", background=library)
-    np.testing.assert_allclose(mixture, (each + logdets).min(axis=0) - logdets.min())
+    for method in "rx", "mixture-rx":
+        np.testing.assert_allclose(
+            spd.detect(cube, method, background=library), (each + logdets).min(axis=0) - logdets.min()
+        )
 
 
 def test_a_background_needs_matching_wavelengths(cube):

@@ -2,6 +2,7 @@ import matplotlib.pyplot as plt
 import nibabel as nib
 import numpy as np
 import pytest
+import scipy.ndimage
 
 import spdflow as spd
 from spdflow.model.colors import class_colors
@@ -94,3 +95,12 @@ def test_a_volume_stands_upright_in_anatomical_colors_however_it_is_stored(tmp_p
         assert [sagittal[4, -1].argmax(), sagittal[-1, 3].argmax()] == [1, 2]
         assert ["".join(text.get_text() for text in ax.texts) for ax in figure.axes] == ["RL", "RL", "PA"]
         assert all(ax.images[0].origin == "lower" for ax in figure.axes)
+
+
+def test_every_point_target_is_in_the_picture(rng):
+    scores = rng.random((1280, 1242)).astype("f4")
+    scores[rng.integers(20, size=(5, 8)) + 250 * np.arange(5)[:, None] + 90, 150 * np.arange(8) + 67] = 100
+    (figure := spd.plot(scores)).canvas.draw()
+    left, bottom, right, top = figure.axes[0].bbox.extents.astype(int)
+    picture = np.asarray(figure.canvas.buffer_rgba())[::-1][bottom:top, left:right]
+    assert scipy.ndimage.label((picture[..., 0] > 200) & (picture[..., 2] < 100))[1] == 40

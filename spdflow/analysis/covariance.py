@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
+from spdflow.analysis.components import leading
 from spdflow.analysis.filters.channels import SingleLooks
 from spdflow.analysis.spectra.class_moments import class_moments
 from spdflow.blocks.pixels import Mask
@@ -14,7 +15,6 @@ from spdflow.blocks.window import BlockFilter, map_window, with_room_for
 from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.backend.products import times
-from spdflow.kernels.backend.threads import one_blas_thread
 from spdflow.kernels.matrix.averages import ARITHMETIC, TYLER
 from spdflow.kernels.matrix.validity import Rule
 from spdflow.kernels.spectra.local_covariance import centered_covariances
@@ -55,7 +55,7 @@ def covariance(
     estimator
         `sample`: Σ k kᴴ / N for radar, and over N − 1 for spectra.
         `tyler`: the C of trace n with C ∝ Σ k kᴴ / (kᴴ C⁻¹ k), which ignores each pixel's power.
-        `shrinkage`: as `shrinkage` gives by default, for spectra.
+        `shrinkage`: as `shrinkage` gives with the target `standardized`, for spectra.
     components
         For spectra: first project them on so many of the scene's leading principal components.
     dims, mask
@@ -117,15 +117,10 @@ def _channel_block(
 
 
 def _of_spectra(scene: Cube, reach: list[int], name: str, components: int | None) -> tuple[Cube, Packing, BlockFilter]:
-    projection = None
+    scene, projection = scene.surveyed() if components or name != "sample" else scene, None
     if components is not None:
-        (scene, moments), count = class_moments(scene), components
-        if count > len(scene.bands.used):
-            raise SpdflowError(f"components is {count}, but only {len(scene.bands.used)} bands are in use.")
-        with one_blas_thread():
-            vectors = np.linalg.eigh(moments.covariance(0))[1][:, ::-1][:, :count]
-        # An eigenvector's sign is arbitrary, and must not depend on rounding.
-        projection = vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), range(count)]), moments.mean[0]
+        scene, mean, _, vectors = leading(scene, components, False)
+        projection = vectors, mean
     elif name != "sample":
         scene = class_moments(scene)[0]  # A constant band would leave every matrix singular.
     packing = Packing(len(scene.bands.used) if projection is None else projection[0].shape[1])
@@ -143,7 +138,11 @@ def _spectra_block(
     core: tuple[slice, ...],
 ) -> np.ndarray:
     rows, valid = bands.rows(block, mask)
-    rows = rows if projection is None else times(np.where(valid[:, None], rows, 0), *projection)
+    rows = (
+        rows
+        if projection is None
+        else times(rows if valid.all() else np.where(valid[:, None], rows, 0), projection[0], projection[1])
+    )
     return centered_covariances(
         rows.reshape(*block.shape[:-1], -1), valid.reshape(block.shape[:-1]), core, reach, name
     ).astype(dtype)

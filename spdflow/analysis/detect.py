@@ -1,41 +1,23 @@
 """`detect`: anomalies and known targets in a cube."""
 
 import functools
-from collections.abc import Callable
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 
 from spdflow.analysis.spectra.backgrounds import Gaussians, background_for
-from spdflow.analysis.spectra.class_moments import class_moments
-from spdflow.analysis.spectra.signatures import signature_on
+from spdflow.analysis.spectra.columns import against_columns
+from spdflow.analysis.spectra.rings import against_ring
+from spdflow.analysis.spectra.robust import robust_moments
+from spdflow.analysis.spectra.scores import Detector, loaded
+from spdflow.analysis.spectra.signatures import Signal, check_unit, signature_on
 from spdflow.blocks.pixels import Mask, columns, map_pixels
-from spdflow.blocks.window import map_window
-from spdflow.catalog.options import fraction
 from spdflow.errors import SpdflowError
-from spdflow.kernels.backend.products import row_dots
-from spdflow.kernels.spectra.local_rx import RUN, Ring, ring_products
 from spdflow.model.cubes import Bands, Cube
 from spdflow.model.grids import on_grid
-from spdflow.model.maps import by_class
 from spdflow.model.types import CubeLike, FilePath, MapLike, PerDim
 from spdflow.verbs import verb
-
-
-def _rx(yy: np.ndarray, sy: np.ndarray, ss: np.ndarray) -> np.ndarray:
-    return yy
-
-
-def _matched_filter(yy: np.ndarray, sy: np.ndarray, ss: np.ndarray) -> np.ndarray:
-    return sy / np.maximum(ss, 1e-300)
-
-
-def _ace(yy: np.ndarray, sy: np.ndarray, ss: np.ndarray) -> np.ndarray:
-    return np.minimum(sy**2 / np.maximum(ss * yy, 1e-300), 1)
-
-
-DETECTORS = {"rx": _rx, "mixture-rx": _rx, "matched-filter": _matched_filter, "ace": _ace}
 
 
 @verb
@@ -47,9 +29,11 @@ def detect(
     signature: CubeLike | FilePath | None = None,
     signature_name: str | None = None,
     additive: bool = False,
+    absorption: bool = False,
+    per: str | None = None,
     window: PerDim[int] | None = None,
     guard: PerDim[int] | None = None,
-    intensity: str | float = "analytic",
+    intensity: str | float = "auto",
     mask: MapLike | None = None,
 ) -> xr.DataArray:
     """Score each pixel of a cube as an anomaly, or as a known target.
@@ -66,13 +50,18 @@ def detect(
     signature, signature_name
         The target: one value for each band, or a spectrum with wavelengths, which is resampled. The name picks a
         spectrum or a material from a library.
-    additive
-        False: s is the signature less the background's mean. True: s is the signature, which adds as a gas does.
+    additive, absorption
+        By default s is the signature less the background's mean. With `additive`, s is the signature. With
+        `absorption`, the signature is the k of a gas that multiplies the light by exp(k a), and s is k times the mean.
+        The matched filter then gives a, allowing for the pixel's brightness.
+    per
+        A dim, such as `x`: each position along it has its own background, as each detector of a pushbroom does.
     window, guard
         Odd sides. The background is then the ring between them, round each pixel. The guard should be wider than a
         target; by default it is about a third of the window.
     intensity
-        As for `shrinkage`, for the cube's own background or the ring's.
+        As for `shrinkage`, for the cube's own background or the ring's. With any but `auto`, the formulas below hold
+        as they stand.
     mask
         A map that is 0 at the pixels to leave out.
 
@@ -85,14 +74,13 @@ def detect(
     With y a pixel less the background's mean, Σ the background's covariance and s the signature:
 
     ==================  ==========================================================
-    `rx`                yᵀΣ⁻¹y
-    `mixture-rx`        yᵀΣ⁻¹y + log det Σ − the least log det of any class
+    `rx`, `mixture-rx`  yᵀΣ⁻¹y, plus with classes log det Σ − the least log det
     `matched-filter`    sᵀΣ⁻¹y / sᵀΣ⁻¹s, which is 1 for the target and 0 on average
     `ace`               (sᵀΣ⁻¹y)² / (sᵀΣ⁻¹s yᵀΣ⁻¹y)
     ==================  ==========================================================
 
-    With classes of background, a broad one makes all its pixels look ordinary to `rx`. `mixture-rx` corrects for that,
-    which helps with the clusters of a real scene. With one background they are the same.
+    With `auto`, outliers are kept out of the background and still scored. `rx` shrinks Σ by at least 0.001. Against a
+    ring, it is then divided by its neighbors' median, so that scores compare across the scene.
 
     References
     ----------
@@ -105,34 +93,35 @@ def detect(
     >>> divmod(int(detect(cube).values.argmax()), 20)
     (3, 4)
     """
-    score = DETECTORS[method]
-    if (signature is None) != (score is _rx):
+    is_rx = method.endswith("rx")
+    if (signature is None) != is_rx:
         raise SpdflowError(
-            f"{method} needs a signature."
-            if signature is None
-            else f"{method} takes no signature. Use matched-filter or ace."
+            f"{method} takes no signature. Use matched-filter or ace." if is_rx else f"{method} needs a signature."
         )
     if window is None and guard is not None:
         raise SpdflowError("A guard is the hole in a window, so give the window too.")
-    if window is not None and (background is not None or method == "mixture-rx"):
-        raise SpdflowError("A window makes its own background, so it goes with neither a background nor mixture-rx.")
-    scene = Cube.of(cube, mask)
-    target = np.zeros(scene.array.sizes["band"])
+    if sum(given is not None for given in (window, per, background)) > 1:
+        raise SpdflowError("window, per and background each say what the background is. Give one of them.")
+    if absorption and (additive or is_rx):
+        raise SpdflowError("absorption is for matched-filter or ace with a gas's signature, and not with additive.")
+    scene, signal = Cube.of(cube, mask).surveyed(), None
     if signature is not None:
-        scene, target = signature_on(scene, signature, signature_name)
-    if signature is not None and additive and not target[scene.bands.used].any():
-        raise SpdflowError("The signature is zero in every band.")
-    if window is None:
-        scene, model = _common(*background_for(scene, background, intensity))
-        products = _against(scene, model, target, additive, method == "mixture-rx")
+        scene, values = signature_on(scene, signature, signature_name, absorption)
+        if not (additive or absorption):
+            check_unit(scene, values)
+        elif not values[scene.bands.used].any():
+            raise SpdflowError("The signature is zero in every band.")
+        signal = Signal.of(values, additive, absorption)
+    detector = Detector(method, signal, absorption)
+    if window is not None:
+        scene, scores = against_ring(scene, detector, window, guard, intensity)
+    elif per is not None:
+        scene, scores = against_columns(scene, detector, per, intensity)
     else:
-        scene, products = _against_ring(scene, window, guard, target, additive, intensity)
-    scores = map_pixels(functools.partial(_scored, score, scene.dtype), [products], 1, scene.dtype)
-    return on_grid(scene.array, columns(scores, 0), method.replace("-", "_"), None, **scene.note_attrs)
-
-
-def _scored(score: Callable[..., np.ndarray], dtype: np.dtype, products: np.ndarray) -> np.ndarray:
-    return score(*np.moveaxis(products, -1, 0))[..., None].astype(dtype)
+        scene, scores = _against(scene, detector, background, intensity)
+    name = method.replace("-", "_")
+    attrs = {"long_name": "amount of gas"} if absorption and method == "matched-filter" else {}
+    return on_grid(scene.array, columns(scores, 0, scene.dtype), name, None, **attrs, **scene.note_attrs)
 
 
 def _common(scene: Cube, model: xr.Dataset) -> tuple[Cube, xr.Dataset]:
@@ -145,42 +134,18 @@ def _common(scene: Cube, model: xr.Dataset) -> tuple[Cube, xr.Dataset]:
     return scene, model.isel({"class": ~is_rare})
 
 
-def _against(scene: Cube, model: xr.Dataset, target: np.ndarray, additive: bool, is_mixture: bool) -> da.Array:
-    gaussians = Gaussians.of(model["location"].values, model["covariance"].values)
-    targets = np.einsum("ci,cij->cj", target[scene.bands.used] - gaussians.means * (not additive), gaussians.whiteners)
-    offsets = (gaussians.logdets - gaussians.logdets.min()) * is_mixture
-    return map_pixels(
-        functools.partial(_products, scene.bands, gaussians, targets, offsets), [scene.data, scene.mask], 3, float
-    )
+def _against(scene: Cube, detector: Detector, background: object, intensity: str | float) -> tuple[Cube, da.Array]:
+    if detector.signal is None and background is None and intensity == "auto":
+        scene, moments = robust_moments(scene)[:2]
+        means, covariances = moments.mean, loaded(moments.covariance(0), moments.pixels[0])[None]
+    else:
+        scene, model = _common(*background_for(scene, background, intensity))
+        means, covariances = model["location"].values, model["covariance"].values
+        if detector.signal is None and model.attrs.get("target", "auto") == "auto" and background is not None:
+            covariances = np.stack(list(map(loaded, covariances, model["pixels"].values)))
+    block = functools.partial(_block, scene.bands, detector.on(scene.bands.used), Gaussians.of(means, covariances))
+    return scene, map_pixels(block, [scene.data, scene.mask], 1, float)
 
 
-def _products(
-    bands: Bands, gaussians: Gaussians, targets: np.ndarray, offsets: np.ndarray, block: np.ndarray, mask: Mask
-) -> np.ndarray:
-    rows, valid = bands.rows(block, mask)
-    out = np.full((len(rows), 3), np.nan)
-    for c, at in by_class(gaussians.likeliest(rows, valid)):
-        z, s = gaussians.whitened(rows[at], c), targets[c]
-        out[at, 0], out[at, 1], out[at, 2] = row_dots(z, z) + offsets[c], row_dots(z, s), row_dots(s, s)
-    return out.reshape(*block.shape[:-1], 3)
-
-
-def _against_ring(
-    scene: Cube, window: PerDim[int], guard: PerDim[int] | None, target: np.ndarray, additive: bool, intensity: object
-) -> tuple[Cube, da.Array]:
-    radii = scene.radii(window)
-    reach = scene.within(radii)
-    hole = scene.spread([r // 3 for r in radii] if guard is None else scene.radii(guard, "guard"), 0)
-    if all(h >= r for h, r in zip(hole, reach, strict=True)):
-        raise SpdflowError("The guard must be smaller than the window and the image, or the ring is empty.")
-    given = None if intensity == "analytic" else fraction(intensity, "With a window, intensity is analytic or it")
-    scene, moments = class_moments(scene)
-    spare = 1e-3 * moments.covariance(0).diagonal()
-    ring = Ring(reach, hole, scene.axes[-1], spare, target[scene.bands.used], bool(additive), given)
-    block = functools.partial(_ring_products, scene.bands, ring)
-    return scene, map_window(block, scene.data, scene.mask, reach, 3, float, align={scene.axes[-1]: RUN})
-
-
-def _ring_products(bands: Bands, ring: Ring, block: np.ndarray, mask: Mask, core: tuple[slice, ...]) -> np.ndarray:
-    rows, valid = bands.rows(block, mask)
-    return ring_products(rows.reshape(*block.shape[:-1], -1), valid.reshape(block.shape[:-1]), core, ring)
+def _block(bands: Bands, detector: Detector, gaussians: Gaussians, block: np.ndarray, mask: Mask) -> np.ndarray:
+    return detector.against(gaussians, *bands.rows(block, mask)).reshape(*block.shape[:-1], 1)

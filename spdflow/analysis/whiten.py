@@ -6,7 +6,10 @@ import numpy as np
 import xarray as xr
 
 from spdflow.analysis.spectra.backgrounds import Gaussians, background_for
-from spdflow.blocks.pixels import map_pixels
+from spdflow.blocks.pixels import Mask, map_pixels
+from spdflow.kernels.backend.products import times
+from spdflow.kernels.backend.threads import one_blas_thread
+from spdflow.kernels.spectra.shrinkage import correlation
 from spdflow.model.cubes import Bands, Cube
 from spdflow.model.grids import on_grid, transposed
 from spdflow.model.maps import by_class
@@ -20,7 +23,7 @@ def whiten(
     cube: CubeLike,
     background: xr.Dataset | FilePath | None = None,
     *,
-    intensity: str | float = "analytic",
+    intensity: str | float = "auto",
     mask: MapLike | None = None,
 ) -> xr.DataArray:
     """Remove a background's mean and correlations from each spectrum, lazily.
@@ -50,9 +53,11 @@ def whiten(
     >>> np.allclose(np.cov(whiten(spectra, intensity=0).T), np.eye(3))
     True
     """
-    scene, model = background_for(Cube.of(cube, mask), background, intensity)
+    scene, model = background_for(Cube.of(cube, mask).surveyed(), background, intensity)
     gaussians = Gaussians.of(model["location"].values, model["covariance"].values)
-    block = functools.partial(_block, scene.bands, gaussians, scene.dtype)
+    block = functools.partial(
+        _block, scene.bands, gaussians, list(map(_symmetric, model["covariance"].values)), scene.dtype
+    )
     data = map_pixels(block, [scene.data, scene.mask], len(scene.bands.used), scene.dtype)
     own = {key: c.variable[scene.bands.used] for key, c in scene.array.coords.items() if c.dims == ("band",)}
     layout = picked(scene.array, ("interleave",))
@@ -61,11 +66,20 @@ def whiten(
     return transposed(result, *cube.dims) if isinstance(cube, xr.DataArray) else result
 
 
+def _symmetric(covariance: np.ndarray) -> np.ndarray:
+    """Each band is scaled to unit variance and then decorrelated symmetrically, so it stays nearest to itself."""
+    with one_blas_thread():
+        values, vectors = np.linalg.eigh(correlation(covariance))
+        return (vectors * np.maximum(values, 1e-15) ** -0.5) @ vectors.T / np.sqrt(covariance.diagonal())[:, None]
+
+
 def _block(
-    bands: Bands, gaussians: Gaussians, dtype: np.dtype, block: np.ndarray, mask: np.ndarray | None
+    bands: Bands, gaussians: Gaussians, whiteners: list[np.ndarray], dtype: np.dtype, block: np.ndarray, mask: Mask
 ) -> np.ndarray:
     rows, valid = bands.rows(block, mask)
+    if len(whiteners) == 1 and valid.all():
+        return times(rows, whiteners[0], gaussians.means[0], dtype).reshape(*block.shape[:-1], -1)
     out = np.full(rows.shape, np.nan, dtype)
     for c, at in by_class(gaussians.likeliest(rows, valid)):
-        out[at] = gaussians.whitened(rows[at], c)
+        out[at] = times(rows[at], whiteners[c], gaussians.means[c], dtype)
     return out.reshape(*block.shape[:-1], -1)

@@ -16,8 +16,10 @@ from spdflow.blocks.reduction import reduce
 from spdflow.blocks.tree import State
 
 Patch = tuple[np.ndarray, np.ndarray | None]  # A block and its mask.
+Spans = list[list[tuple[int, int]]]  # For each axis, where the patches start and stop.
 
 _LATTICE = {1: (16, 4096), 2: (5, 56), 3: (3, 22), 4: (2, 10)}  # For so many axes: patches along each, and their side.
+_SURVEY = {1: (16, 256), 2: (5, 12), 3: (3, 5)}
 _PATCH_BYTES = 2**21
 _ENOUGH = 500  # Present pixels.
 
@@ -41,15 +43,40 @@ def patches(
     side = min(side, max(8, int((_PATCH_BYTES / depth / 4) ** (1 / max(len(long), 1)))))
     lattice = [(count, side) if axis in long else (1, n) if axis == whole else (2, 1) for axis, n in enumerate(shape)]
     spans = [_spans(n, *rule) for n, rule in zip(shape, lattice, strict=True)]
-    found = _read(data, mask, spans)
+    return _with_data(data, mask, spans, lattice, present)[0]
+
+
+def _with_data(
+    data: da.Array,
+    mask: da.Array | None,
+    spans: Spans,
+    lattice: list[tuple[int, int]],
+    present: Callable[[np.ndarray], np.ndarray],
+) -> tuple[list[Patch], Spans]:
+    found, shape = read_patches(data, mask, spans), data.shape[:-1]
     is_whole = sum(block.size for block, _ in found) >= data.size
     counts = itertools.accumulate(np.count_nonzero(_present(present, *patch)) for patch in found)
     if is_whole or any(count >= _ENOUGH for count in counts):
-        return found
+        return found, spans
     profiles = reduce("Looking for data", functools.partial(_profiles, present, shape), [data, mask])
-    return _read(
-        data, mask, [_spans(len(p), count, side, p) for p, (count, side) in zip(profiles, lattice, strict=True)]
-    )
+    spans = [_spans(len(p), count, side, p) for p, (count, side) in zip(profiles, lattice, strict=True)]
+    return read_patches(data, mask, spans), spans
+
+
+def survey(data: da.Array, mask: da.Array | None, present: Callable[[np.ndarray], np.ndarray]) -> Patch:
+    """A few thousand pixels from edge to edge: small patches, joined as they lie."""
+    long = [n > 1 for n in data.shape[:-1]]
+    count, side = _SURVEY[min(max(sum(long), 1), 3)]
+    spans = [
+        [(0, n)]
+        if n <= count * side
+        else [(at, at + side) for at in np.linspace(0, n - side, count, dtype=int).tolist()]
+        for n in data.shape[:-1]
+    ]
+    found, spans = _with_data(data, mask, spans, [(count, side)] * len(long), present)
+    blocks, marks = zip(*found, strict=True)
+    grid = list(map(len, spans))
+    return np.block(_nested(blocks, [*grid, 1])), None if mask is None else np.block(_nested(marks, grid))
 
 
 def _spans(length: int, count: int, side: int, profile: np.ndarray | None = None) -> list[tuple[int, int]]:
@@ -62,7 +89,7 @@ def _spans(length: int, count: int, side: int, profile: np.ndarray | None = None
     return [(start, start + side) for start in starts.tolist()]
 
 
-def _read(data: da.Array, mask: da.Array | None, spans: list[list[tuple[int, int]]]) -> list[Patch]:
+def read_patches(data: da.Array, mask: da.Array | None, spans: Spans) -> list[Patch]:
     recipes = recipes_of([data, mask])
     if recipes is None or any(recipe.decoded for recipe in filter(None, recipes)):
         return _read_by_chunk(data, mask, spans, recipes)
@@ -75,7 +102,7 @@ def _read(data: da.Array, mask: da.Array | None, spans: list[list[tuple[int, int
 
 
 def _read_by_chunk(
-    data: da.Array, mask: da.Array | None, spans: list[list[tuple[int, int]]], recipes: list[Recipe | None] | None
+    data: da.Array, mask: da.Array | None, spans: Spans, recipes: list[Recipe | None] | None
 ) -> list[Patch]:
     """Each chunk is read once, and gives up only what the patches cover of it."""
     covered = [np.unique(np.concatenate([np.arange(*span) for span in along])) for along in spans]

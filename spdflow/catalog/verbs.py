@@ -64,7 +64,7 @@ def _matrix_size(cube: Sketch, given: Mapping[str, Any]) -> int:
 
 
 def _intensity(value: object, name: str) -> object:
-    rule = named_in("spdflow.analysis.spectra.estimates:RULES")
+    rule = named_in("spdflow.analysis.spectra.estimates:INTENSITIES")
     return rule(value, f"{name} (or give a number)") if isinstance(value, str) else fraction(value, name)
 
 
@@ -92,7 +92,7 @@ _DIMS = Option("dims", "NAMES", "The dims to work along: x,y. By default, the sp
 _METHOD = Option("method", "NAME", f"{_AVERAGES}. By default, the first.", _AVERAGE)
 _TOL = Option("tol", "DISTANCE", "The most that a result may lie from the exact one. By default 1e-5.", positive)
 _BY = _file("by", "A label map, or `material` for a spectral library.", is_word=str.isidentifier)
-_INTENSITY = Option("intensity", "RULE", "How far to shrink: analytic (the default), loo, or 0 to 1.", _intensity)
+_INTENSITY = Option("intensity", "RULE", "How far to shrink: auto (the default), analytic, loo, or 0 to 1.", _intensity)
 _BACKGROUND = _file("background", "A result of shrinkage. By default, the cube's own.")
 _CLASSIFIER = (
     Option("metric", "NAME", "For a field: bhattacharyya (default), wishart, riemann, logeuclid or euclid.", _METRIC),
@@ -186,8 +186,8 @@ _ROWS = (
         values=lambda before, _: before.values**2, many_passes=True,
         options=(
             Option("target", "NAME",
-                   "standardized (the default), common-variance, diagonal, common-covariance or constant-correlation.",
-                   named_in("spdflow.kernels.spectra.shrinkage:TARGETS")),
+                   "auto (the default), banded, standardized, common-variance, diagonal, common-covariance or "
+                   "constant-correlation.", named_in("spdflow.analysis.spectra.estimates:TARGETS")),
             _INTENSITY, _BY, _MASK,
         ),
     ),
@@ -196,14 +196,30 @@ _ROWS = (
         "detect", "Score anomalies or a known target in a cube.", _CUBE, Form.MAP, values=lambda *_: 1,
         many_passes=True,
         options=(
-            Option("method", "NAME", "rx (the default), mixture-rx, matched-filter or ace.",
-                   named_in("spdflow.analysis.detect:DETECTORS")),
+            Option("method", "NAME", "rx (the default), matched-filter or ace.",
+                   named_in("spdflow.analysis.spectra.scores:DETECTORS")),
             _file("signature", "The target's spectrum: CSV, or an ENVI library."),
             Option("signature_name", "NAME", "Which spectrum or material of a library.", parse=str),
-            _flag("additive", "The signature adds to the background, as a gas does."),
+            _flag("additive", "The signature adds to the background."),
+            _flag("absorption", "The signature is a gas's k, where light is multiplied by exp(k a). It gives a."),
+            Option("per", "DIM", "Give each position along it a background of its own: x for a pushbroom.", parse=str),
             _sides("window", "SIDE", "Take the background from a ring round each pixel.", odd),
             _sides("guard", "SIDE", "The ring's hole. By default, about a third of the window.", odd),
             _BACKGROUND, _INTENSITY, _MASK,
+        ),
+    ),
+    Verb(
+        "detections", "List the objects in a map of scores, as CSV.", (Form.MAP,), Form.TABLE, work="none",
+        many_passes=True,
+        options=(Option("false_alarm", "SHARE", "Of the background's pixels. By default 0.001.", chance), _MASK),
+    ),
+    Verb(
+        "components", "Keep a cube's leading components.", _CUBE, Form.CUBE, many_passes=True,
+        values=lambda _, given: given["k"],
+        options=(
+            Option("k", "N", "How many.", whole),
+            Option("method", "NAME", "mnf (the default) or pca.", named_in("spdflow.analysis.components:METHODS")),
+            _MASK,
         ),
     ),
     Verb("convert", "Write a file in another format or convention.", tuple(Form), None, (CONVENTION,), work="none"),

@@ -10,11 +10,13 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from spdflow.blocks import sampling
 from spdflow.blocks.recipes import Region
 from spdflow.blocks.reduction import reduce
 from spdflow.blocks.tree import State
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
+from spdflow.kernels.spectra.fences import FLAT_BANDS, is_flat
 from spdflow.model.fields import LARGEST_MATRIX
 from spdflow.model.grids import default_dims, lazy, spatial_dims, transposed
 from spdflow.model.images import Image
@@ -71,6 +73,7 @@ class Bands:
 
     used: np.ndarray
     nodata: float = math.nan
+    fill: float = 0.0  # A value that the file does not declare, and that marks a missing pixel as 0 does.
 
     def rows(self, block: np.ndarray, mask: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """The spectra (pixels, bands in use), and which of them are valid."""
@@ -80,8 +83,10 @@ class Bands:
         # Few pixels are missing, so whole-block tests come before those of each pixel.
         if (absent := self.absent(rows)).any():
             valid &= ~absent.any(axis=1)
-        suspect = np.flatnonzero(rows[:, 0] == 0)
-        valid[suspect] &= block.reshape(len(rows), -1)[suspect].any(axis=1)
+        whole = rows if rows.shape[1] >= FLAT_BANDS else block.reshape(len(rows), -1)  # A few may be 0 by chance.
+        for blank in {0.0, self.fill}:
+            suspect = np.flatnonzero(rows[:, 0] == blank)
+            valid[suspect] &= ((whole[suspect] != blank) & ~self.absent(whole[suspect])).any(axis=1)
         return rows, valid
 
     def absent(self, values: np.ndarray) -> np.ndarray:
@@ -96,6 +101,7 @@ class Cube(Image):
 
     bands: Bands
     uncovered: tuple[int, ...] = ()  # Sound bands that a signature lacks.
+    survey: np.ndarray | None = None  # Some valid spectra from all over it, with all their bands.
 
     @classmethod
     def of(cls, cube: CubeLike, mask: MapLike | None = None, dims: Dims | None = None, is_real: bool = True) -> "Cube":
@@ -119,10 +125,19 @@ class Cube(Image):
         """With only these of the bands now in use."""
         return replace(self, bands=replace(self.bands, used=self.bands.used[which]))
 
-    def without_empty_bands(self) -> "Cube":
-        """A band with no data anywhere would make every pixel missing."""
-        (counts,) = reduce("Looking for data", functools.partial(_count_present, self.bands), [self.data, self.mask])
-        return self.keeping(counts > 0) if counts.any() else self
+    def surveyed(self) -> "Cube":
+        """Without a border of fill that is not declared, or the bands that would make many pixels missing."""
+        survey, inside = sampling.survey(self.data, self.mask, functools.partial(_has_data, self.bands))
+        rows = survey.reshape(-1, survey.shape[-1])
+        inside = np.ones(len(rows), bool) if inside is None else inside.ravel()
+        present = _has_data(self.bands, rows) & inside
+        cube = self.keeping(
+            _worth_keeping(np.broadcast_to(self.bands.absent(own := rows[present][:, self.bands.used]), own.shape))
+        )
+        if fill := _border_fill(cube.bands, survey):
+            cube = replace(cube, bands=replace(cube.bands, fill=fill))
+            cube = cube.noted(f"Pixels that are {fill:g} in every band lie along the border, so they count as missing.")
+        return replace(cube, survey=rows[cube.bands.rows(rows, inside)[1]])
 
     def count(self) -> np.ndarray:
         """How many pixels are missing and valid."""
@@ -140,10 +155,35 @@ class Cube(Image):
         return np.setdiff1d(np.arange(self.array.sizes["band"]), self.bands.used)
 
 
-def _count_present(bands: Bands, _: Region, block: np.ndarray, mask: np.ndarray | None) -> State:
-    rows = bands.rows(block, mask)[0][slice(None) if mask is None else mask.ravel()]
-    present = ~np.broadcast_to(bands.absent(rows), rows.shape)
-    return (present[rows.any(axis=1)].sum(axis=0),)
+def _has_data(bands: Bands, block: np.ndarray) -> np.ndarray:
+    used = block if len(bands.used) == block.shape[-1] else block[..., bands.used]
+    return np.asarray(((used != 0) & ~bands.absent(used)).any(axis=-1))
+
+
+def _worth_keeping(absent: np.ndarray) -> np.ndarray:
+    """The bands that leave the most values, as bands times whole pixels. None is given up for a small gain."""
+    counts = absent.sum(axis=0)
+    limits = np.unique(counts)[::-1]
+    values = np.array(
+        [np.count_nonzero(counts <= most) * np.sum(~absent[:, counts <= most].any(axis=1)) for most in limits]
+    )
+    return counts <= limits[np.argmax(values >= 0.95 * values.max())]
+
+
+def _border_fill(bands: Bands, survey: np.ndarray) -> float:
+    """A value that fills every band of many pixels at an image's edge. A few such pixels are only outliers."""
+    if survey.ndim != 3 or min(survey.shape[:2]) < 2:
+        return 0.0
+    edge = np.concatenate([survey[0], survey[-1], survey[:, 0], survey[:, -1]])[:, bands.used]
+    values, counts = np.unique(
+        edge[is_flat(edge) & _has_data(Bands(np.arange(edge.shape[1]), bands.nodata), edge), 0], return_counts=True
+    )
+    if (
+        counts.max(initial=0) < max(5, 0.04 * len(edge))
+        or is_flat(survey[..., bands.used].reshape(-1, edge.shape[1])).all()
+    ):
+        return 0.0
+    return float(values[counts.argmax()])
 
 
 def _count_valid(bands: Bands, _: Region, block: np.ndarray, mask: np.ndarray | None) -> State:

@@ -45,8 +45,9 @@ def info(path: str | list[str], **options: Any) -> list[str]:
         cube, span = Cube.of(obj, is_real=False), _span(obj)
         listed = f" ({', '.join(map(str, obj['band'].values))})" if obj.dtype.kind == "c" else ""
         lines.append(f"Holds: a cube of {obj.sizes['band']} bands{listed}, {obj.dtype}{span}")
-        if not (counts := cube.count())[1]:
-            counts = (cube := cube.without_empty_bands()).count()
+        is_spectral = obj.dtype.kind != "c" and "affine" not in obj.attrs
+        counts = (cube := cube.surveyed() if is_spectral else cube).count()
+        lines += cube.notes
         if "bval" in obj.coords:
             shells, volumes = np.unique(obj["bval"].values.round(-2), return_counts=True)
             lines.append("Gradients: " + ", ".join(f"{n} at b = {b:g}" for b, n in zip(shells, volumes, strict=True)))

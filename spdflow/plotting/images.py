@@ -1,5 +1,6 @@
 """Draw one plane of a field, a cube or a map."""
 
+import functools
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -14,13 +15,16 @@ from nibabel.orientations import io_orientation
 from scipy.linalg import block_diag
 
 from spdflow.analysis.features import features
+from spdflow.blocks.recipes import Region
+from spdflow.blocks.reduction import reduce
+from spdflow.blocks.tree import State
 from spdflow.errors import SpdflowError
 from spdflow.kernels.matrix.features import FEATURES
 from spdflow.model.colors import class_colors
 from spdflow.model.conventions import in_convention, in_frame
 from spdflow.model.cubes import nanometers
 from spdflow.model.fields import as_field
-from spdflow.model.grids import labels_along, pixel_dims, spatial_dims
+from spdflow.model.grids import labels_along, lazy, pixel_dims, spatial_dims
 from spdflow.model.schema import KINDS, PLAIN, POWER, channels_of, is_tensors, nodata_of, packing_of
 from spdflow.plotting import anatomy
 
@@ -36,8 +40,13 @@ _OTHER_MAPS: dict[
 }
 
 
-def plane_of(array: xr.DataArray, index: int | None, most: int = MOST_PIXELS) -> xr.DataArray:
-    """The middle slice, or slice `index`, with rows first. Only every so many pixels of a large one are loaded."""
+def plane_of(
+    array: xr.DataArray, index: int | None, most: int = MOST_PIXELS, keeps_peaks: bool = False
+) -> xr.DataArray:
+    """The middle slice, or slice `index`, with rows first.
+
+    Of a large one, only every so many pixels are loaded, or if it `keeps_peaks`, the highest of each block.
+    """
     if anatomy.is_volume(array):
         array, index = anatomy.planes(array, index)[0], None
     dims = pixel_dims(array)
@@ -50,11 +59,31 @@ def plane_of(array: xr.DataArray, index: int | None, most: int = MOST_PIXELS) ->
         picks[others[0]] = index
     array = array.assign_coords({dim: np.arange(array.sizes[dim]) for dim in dims if dim not in array.coords})
     step = math.ceil(max((array.sizes[dim] for dim in shown), default=1) / most)
-    plane = array.isel(picks | {dim: slice(None, None, step) for dim in shown}).compute()
+    plane = array.isel(picks | {dim: slice(None, None, step) for dim in shown})
+    if keeps_peaks and step > 1 and len(shown) == 2:
+        whole = array.isel(picks) if picks else array
+        chunk = functools.partial(_peaks, plane.shape, step, nodata_of(array))
+        plane = plane.copy(data=reduce("Drawing", chunk, [lazy(whole)], _higher, whole.ndim)[0], deep=False)
+    plane = plane.compute()
     plane = plane.expand_dims({dim: [0] for dim in ("row", "column")[: 2 - len(shown)]})
     names = [_slice_name(array, *pick) for pick in picks.items()]
     plane.attrs = plane.attrs | {"slice": ", ".join(filter(None, [array.attrs.get("slice"), *names]))}
     return plane.transpose(*[dim for dim in ("row", "column") if dim in plane.dims and dim not in shown], *shown, ...)
+
+
+def _peaks(shape: tuple[int, ...], step: int, nodata: float, region: Region, block: np.ndarray) -> State:
+    block = np.where(block == nodata, np.nan, block)
+    for axis, part in enumerate(region):
+        block = np.fmax.reduceat(
+            block, np.flatnonzero(np.diff(np.arange(part.start, part.stop) // step, prepend=-1)), axis
+        )
+    peaks = np.full(shape, np.nan, block.dtype)
+    peaks[tuple(slice(part.start // step, (part.stop - 1) // step + 1) for part in region)] = block
+    return (peaks,)
+
+
+def _higher(a: State, b: State) -> State:
+    return (np.fmax(a[0], b[0]),)
 
 
 def _slice_name(array: xr.DataArray, dim: Hashable, at: int) -> str:
@@ -197,6 +226,7 @@ def draw_map(ax: Axes, plane: xr.DataArray) -> None:
     values, name = np.abs(plane.values) if plane.dtype.kind == "c" else _values(plane), str(plane.name or "")
     long_name, finite = plane.attrs.get("long_name", name), values[np.isfinite(values)]
     title, top = _OTHER_MAPS.get(name, (long_name[:1].upper() + long_name[1:], None))
+    title = long_name.capitalize() if "long_name" in plane.attrs and name in _OTHER_MAPS else title
     top = FEATURES[name].scale if name in FEATURES else top
     scale: dict[str, Any] = {}
     if top == "log":

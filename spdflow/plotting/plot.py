@@ -137,6 +137,9 @@ def _draw(array: xr.DataArray, index: int | None, glyphs: bool, ax: Axes) -> Non
     elif is_a(array, Form.CUBE):
         charts.draw_spectra(ax, array) if len(pixel_dims(array)) < 2 else images.draw_cube(ax, array, index)
     else:
-        plane = images.plane_of(array, index)
+        # A point target must outlast decimation, and then cover a whole pixel of the picture.
+        are_scores = array.dtype.kind == "f" and array.name not in FEATURES
+        most = int(0.75 * min(ax.bbox.width, ax.bbox.height)) if are_scores else images.MOST_PIXELS
+        plane = images.plane_of(array, index, most, are_scores)
         is_labels = plane.dtype.kind in "biu" and (array.name == "labels" or 0 <= plane.min() <= plane.max() < 64)
         (images.draw_labels if is_labels else images.draw_map)(ax, plane)

@@ -31,7 +31,7 @@ def classes_for(data: FieldLike, metric: str | None, method: str | None, mask: M
         return Classes(scene.persist_if_costly(), MatrixClasses.of(scene, metric, method))
     if metric is not None or method is not None:
         raise SpdflowError("metric and method are for fields. A cube's classes are Gaussian, so leave them out.")
-    cube = Cube.of(data, mask)
+    cube = Cube.of(data, mask).surveyed()
     return Classes(cube.persist_if_costly(), SpectralClasses(cube.bands))
 
 

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.linalg
 import xarray as xr
 
 from spdflow.analysis.spectra.estimates import shrinkage_of
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
-from spdflow.kernels.backend.products import row_dots, times
+from spdflow.kernels.backend.products import squared_lengths
 from spdflow.kernels.backend.threads import one_blas_thread
 from spdflow.kernels.spectra.shrinkage import correlation, is_invertible
 from spdflow.model.cubes import Cube, nanometers
@@ -17,7 +18,7 @@ from spdflow.model.schema import form_of, is_a
 
 @dataclass(frozen=True, eq=False)
 class Gaussians:
-    """`(x − means[c]) @ whiteners[c]` has the identity as its covariance in class c."""
+    """`(x − means[c]) @ whiteners[c]` has the identity as its covariance in class c. Each is an upper triangle."""
 
     means: np.ndarray
     whiteners: np.ndarray
@@ -25,21 +26,20 @@ class Gaussians:
 
     @classmethod
     def of(cls, means: np.ndarray, covariances: np.ndarray) -> "Gaussians":
-        """Each band is scaled to unit variance and then decorrelated symmetrically, so it stays nearest to itself."""
-        deviations = np.sqrt(np.einsum("cii->ci", covariances))
+        whiteners = np.empty_like(covariances)
         with one_blas_thread():
-            values, vectors = np.linalg.eigh(np.stack([correlation(s) for s in covariances]))
-            values = np.maximum(values, 1e-15)
-            whiteners = (vectors * values[:, None] ** -0.5) @ vectors.swapaxes(1, 2) / deviations[:, :, None]
-        return cls(means, whiteners, np.log(values).sum(axis=1) + 2 * np.log(deviations).sum(axis=1))
+            for whitener, s in zip(whiteners, covariances, strict=True):
+                factor = np.linalg.cholesky(correlation(s) + 1e-14 * np.eye(len(s)))
+                whitener[:] = scipy.linalg.lapack.dtrtri(factor, lower=True)[0].T / np.sqrt(s.diagonal())[:, None]
+        return cls(means, whiteners, -2 * np.log(np.einsum("cii->ci", whiteners)).sum(axis=1))
 
-    def whitened(self, rows: np.ndarray, c: int) -> np.ndarray:
-        return times(rows, self.whiteners[c], self.means[c])
+    def squares(self, rows: np.ndarray, c: int) -> np.ndarray:
+        """yᵀΣ⁻¹y."""
+        return squared_lengths(rows, self.whiteners[c], self.means[c])
 
     def costs(self, rows: np.ndarray) -> np.ndarray:
         """(classes, pixels): twice the negative log-likelihood, less a constant."""
-        whitened = (self.whitened(rows, c) for c in range(len(self.means)))
-        return np.stack([row_dots(z, z) for z in whitened]) + self.logdets[:, None]
+        return np.stack([self.squares(rows, c) for c in range(len(self.means))]) + self.logdets[:, None]
 
     def likeliest(self, rows: np.ndarray, valid: np.ndarray) -> np.ndarray:
         """Each pixel's class, or −1."""
@@ -54,7 +54,7 @@ def background_for(cube: Cube, background: object, intensity: str | float) -> tu
     if background is None:
         cube, own = shrinkage_of(cube, intensity=intensity)
         return cube, own[["location", "covariance", "pixels"]].expand_dims("class")
-    if intensity != "analytic":
+    if intensity not in ("auto", "analytic"):
         raise SpdflowError("intensity has no effect on a given background. Pass it to shrinkage instead.")
     return on_bands_of(cube, background, "background")
 

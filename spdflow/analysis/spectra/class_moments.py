@@ -45,14 +45,13 @@ def class_moments(
     """The cube with only the bands that vary and a note of the others, and the moments on those bands."""
     count = 1 if classes is None else len(classes)
     check_room(count, len(cube.bands.used))
+    chunk = functools.partial(block_moments, cube.bands, count)
+    return varying(
+        cube, Moments(*reduce("Summing spectra", chunk, [cube.data, cube.mask, labels], merge_moments)), classes
+    )
 
-    def sweep(cube: Cube) -> Moments:
-        chunk = functools.partial(block_moments, cube.bands, count)
-        return Moments(*reduce("Summing spectra", chunk, [cube.data, cube.mask, labels], merge_moments))
 
-    moments = sweep(cube)
-    if not moments.pixels.any():
-        moments = sweep(cube := cube.without_empty_bands())
+def varying(cube: Cube, moments: Moments, classes: np.ndarray | None) -> tuple[Cube, Moments]:
     if not moments.pixels.all():
         which = "The cube" if classes is None else f"Class {classes[moments.pixels == 0][0]}"
         raise SpdflowError(f"{which} has no valid pixel: each has a NaN or a no-data value, is all zero, or is masked.")

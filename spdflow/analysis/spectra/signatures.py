@@ -3,7 +3,7 @@
 import difflib
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -13,8 +13,11 @@ from spdflow.model.cubes import Cube, nanometers
 from spdflow.model.schema import nodata_of
 
 
-def signature_on(cube: Cube, signature: Any, name: str | None) -> tuple[Cube, np.ndarray]:
-    """The cube with only the bands that the signature covers, and a value for each band that it has."""
+def signature_on(cube: Cube, signature: Any, name: str | None, is_narrow: bool) -> tuple[Cube, np.ndarray]:
+    """The cube with only the bands that the signature covers, and a value for each band that it has.
+
+    A gas `is_narrow`: it may cover only a few.
+    """
     signature = _one(signature, name)
     values, wanted, own = np.array(signature, float).ravel(), nanometers(cube.array), nanometers(signature)
     if isinstance(signature, xr.DataArray):
@@ -34,13 +37,51 @@ def signature_on(cube: Cube, signature: Any, name: str | None) -> tuple[Cube, np
             )
         values = _resampled(own, values, wanted, _widths(cube.array, wanted))
     covered = np.isfinite(values[cube.bands.used])
-    if covered.mean() < 0.5:
+    if covered.sum() < min(3, covered.size) or (covered.mean() < 0.5 and not is_narrow):
         spans = "" if own is None or wanted is None else f" It spans {_span(own)}, and the cube {_span(wanted)}."
-        raise SpdflowError(f"The signature covers only {covered.sum()} of the cube's {covered.size} bands.{spans}")
+        hint = " If it is a gas, give absorption." * bool(covered.any() and not is_narrow)
+        raise SpdflowError(
+            f"The signature covers only {covered.sum()} of the cube's {covered.size} bands.{spans}{hint}"
+        )
     if not covered.all():
         cube = cube.noted(f"Left out {np.count_nonzero(~covered)} bands that the signature does not cover.")
         cube = replace(cube.keeping(covered), uncovered=tuple(cube.bands.used[~covered]))
     return cube, values
+
+
+class Signal(NamedTuple):
+    """What a target adds to a background: `fixed + scaled * mean`."""
+
+    fixed: np.ndarray
+    scaled: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray, additive: bool, absorption: bool) -> "Signal":
+        if absorption:
+            return cls(0 * values, values)
+        return cls(values, np.full(len(values), 0.0 if additive else -1.0))
+
+    def on(self, bands: np.ndarray) -> "Signal":
+        return Signal(self.fixed[bands], self.scaled[bands])
+
+    def over(self, mean: np.ndarray) -> np.ndarray:
+        return self.fixed + self.scaled * mean
+
+
+def check_unit(cube: Cube, values: np.ndarray) -> None:
+    """Refuse a material's spectrum that is far brighter or darker than any in the scene could be."""
+    assert cube.survey is not None
+    rows, own = cube.survey[:, cube.bands.used].astype(float), values[cube.bands.used]
+    if not len(rows) or not own.any() or np.mean(rows < 0) > 0.25:  # A cube that was centered has no brightness.
+        return
+    sizes, size = np.sqrt(np.mean(rows**2, axis=1)), math.sqrt(np.mean(own**2))
+    dark, usual, bright = np.quantile(sizes, [0.02, 0.5, 0.98])
+    are_fractions = max(size, bright) < 1.5 and size > usual  # A white boat on dark water.
+    if (size > max(15 * usual, 5 * bright) and not are_fractions) or size < min(usual / 25, dark / 2):
+        raise SpdflowError(
+            f"The signature's values are about {size:.3g}, and the cube's {usual:.3g}, so their units differ. "
+            "Scale the signature to the cube's. For a gas, give absorption or additive."
+        )
 
 
 def _span(wavelengths: np.ndarray) -> str:

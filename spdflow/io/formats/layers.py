@@ -71,7 +71,8 @@ def from_layers(array: xr.DataArray, marks: dict[str, str]) -> Labeled:
         attrs = {key: value for key, value in (("kind", kind), ("channels", marks.get("channels"))) if value}
         return array.rename(band="element").assign_coords(element=elements).assign_attrs(attrs)
     if count == 1 and marks.get("type") != "cube":
-        return on_grid(array, columns(array.data, 0), None, None, **array.attrs)
+        name = names[0] if "provenance" in array.attrs and names not in ([], ["map"]) else None  # Ours keeps its own.
+        return on_grid(array, columns(array.data, 0), name, None, **array.attrs)
     return array
 
 

@@ -22,7 +22,7 @@ def _sample(y: np.ndarray, n: np.ndarray) -> np.ndarray:
 
 
 def _shrunk(y: np.ndarray, n: np.ndarray) -> np.ndarray:
-    """As `shrinkage` with its defaults. A band that is constant in a window gets a small variance."""
+    """As the target `standardized`. A band that is constant in a window gets a small variance."""
     s, p = _sample(y, n), y.shape[-1]
     variances = np.einsum("kii->ki", s)
     z2 = np.divide(y * y, variances[:, None], out=np.zeros_like(y), where=variances[:, None] > 0)

@@ -14,6 +14,7 @@ from numba.extending import get_cython_function_address
 
 from spdflow.kernels.backend.threads import one_blas_thread
 from spdflow.kernels.backend.vector.jit import compiled
+from spdflow.kernels.spectra.fences import Fences
 from spdflow.kernels.spectra.shrinkage import gaussian_noise_over_gap, noise_over_gap
 
 RUN = 32
@@ -108,8 +109,8 @@ def _factor(matrix: np.ndarray, intensity: float, words: np.ndarray) -> bool:
 
 @_compiled
 def _scan(
-    spectra: np.ndarray, valid: np.ndarray, places: np.ndarray, ring: np.ndarray, entering: np.ndarray,
-    leaving: np.ndarray, spare_variances: np.ndarray, signature: np.ndarray, additive: bool, given: float,
+    spectra: np.ndarray, scored: np.ndarray, valid: np.ndarray, places: np.ndarray, ring: np.ndarray,
+    entering: np.ndarray, leaving: np.ndarray, spare_variances: np.ndarray, signal: np.ndarray, given: float,
     out: np.ndarray,
 ) -> None:  # fmt: skip
     p = spectra.shape[1]
@@ -122,7 +123,7 @@ def _scan(
         n, is_current = 0, False
         for column in range(places.shape[1]):
             at = places[row, column]
-            if not valid[at]:
+            if not scored[at]:
                 is_current = False
                 continue
             is_current = is_current and column % RUN != 0 and 2 * len(entering) < len(ring)
@@ -153,7 +154,7 @@ def _scan(
                 mean[i], weights[i] = origin[i] + total[i] / n, 1 / (variance if variance > 0 else spare_variances[i])
                 scales[i] = np.sqrt(weights[i])
                 pair[0, i] = (spectra[at, i] - mean[i]) * scales[i]
-                pair[1, i] = (signature[i] - (0.0 if additive else mean[i])) * scales[i]
+                pair[1, i] = (signal[0, i] + signal[1, i] * mean[i]) * scales[i]
             gap, intensity = _correlate(scatter, total, n, scales, matrix), given
             if intensity < 0:
                 fourth = _fourth_sum(spectra, valid, at, ring, mean, weights)
@@ -178,14 +179,14 @@ class Ring(NamedTuple):
     hole: list[int]
     along: int  # The axis that the sums run along.
     spare_variances: np.ndarray  # For a band that is constant in a ring.
-    signature: np.ndarray
-    additive: bool
+    signal: np.ndarray  # What a target adds: the first row, and the second times the mean.
+    fences: Fences | None  # A spectrum outside them is scored, and is in no ring.
     intensity: float | None  # None for the analytic one.
 
 
 def ring_products(spectra: np.ndarray, valid: np.ndarray, core: tuple[slice, ...], spec: Ring) -> np.ndarray:
     """yᵀΣ⁻¹y, sᵀΣ⁻¹y and sᵀΣ⁻¹s for each pixel in the core of a block (..., band). NaN with no pixel or no ring."""
-    radii, hole, along, spare_variances, signature, additive, intensity = spec
+    radii, hole, along, spare_variances, signal, fences, intensity = spec
     pad = [(r + 1, r) for r in radii]
     is_valid = np.pad(valid, pad)
     grid = np.arange(is_valid.size).reshape(is_valid.shape)
@@ -198,11 +199,12 @@ def ring_products(spectra: np.ndarray, valid: np.ndarray, core: tuple[slice, ...
     before = ring - strides[along]
     out = np.full((places.size // places.shape[-1], places.shape[-1], 3), np.nan)
     padded = np.pad(spectra.astype(float), [*pad, (0, 0)]).reshape(is_valid.size, -1)
+    counted = is_valid.ravel() if fences is None else is_valid.ravel() & fences.hold(padded)
     with one_blas_thread():
         _scan(
-            padded, is_valid.ravel(), np.ascontiguousarray(places).reshape(out.shape[:2]),
+            padded, is_valid.ravel(), counted, np.ascontiguousarray(places).reshape(out.shape[:2]),
             ring, np.setdiff1d(ring, before), np.setdiff1d(before, ring),
-            np.array(spare_variances), np.array(signature, float), additive,
+            np.array(spare_variances), np.array(signal, float),
             -1.0 if intensity is None else intensity, out,
         )  # fmt: skip
     return np.moveaxis(out.reshape(*places.shape, 3), -2, along)

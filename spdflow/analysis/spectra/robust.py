@@ -1,0 +1,128 @@
+"""Each class's moments without its outliers, and a sample of its spectra. For a whole scene, that is one pass."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import dask.array as da
+import numpy as np
+
+from spdflow.analysis.spectra.class_moments import check_room, varying
+from spdflow.blocks import sampling
+from spdflow.blocks.pixels import Mask
+from spdflow.blocks.recipes import Region
+from spdflow.blocks.reduction import reduce
+from spdflow.blocks.tree import State
+from spdflow.blocks.window import map_window
+from spdflow.kernels.spectra.fences import Fences
+from spdflow.kernels.spectra.moments import Moments, merge_moments
+from spdflow.model.cubes import Bands, Cube
+from spdflow.model.maps import by_class
+from spdflow.model.schema import float_type
+
+_RARE = 0.02  # More pixels than this outside the fences are a material that the survey missed.
+
+
+class Background(NamedTuple):
+    """All on the bands that `cube` has in use, and with one entry for each class."""
+
+    cube: Cube
+    moments: Moments
+    samples: list[np.ndarray]  # Drawn at random from the spectra that were summed.
+    fences: list[Fences]
+    outliers: np.ndarray
+    steps: Moments | None  # Of the differences between diagonal neighbors, if they were asked for.
+
+
+def sample_size(classes: int, bands: int) -> int:
+    return int(np.clip(2**22 // (classes * bands), 256, 2048))
+
+
+def robust_moments(
+    cube: Cube, labels: da.Array | None = None, classes: np.ndarray | None = None, with_noise: bool = False
+) -> Background:
+    """For a cube that was surveyed."""
+    count, used = 1 if classes is None else len(classes), cube.bands.used
+    check_room(count, len(used))
+    most = sample_size(count, len(used))
+
+    def sweep(fences: list[Fences] | None) -> tuple[list[np.ndarray], np.ndarray, State]:
+        chunk = functools.partial(_block, cube.bands, cube.data.shape[:-1], count, most, fences)
+        steps = _steps(cube, fences[0]) if fences and with_noise else None
+        found = reduce("Summing spectra", chunk, [steps, cube.data, cube.mask, labels], functools.partial(_merge, most))
+        return [found[2][found[1] == c] for c in range(count)], found[3], found[4:]
+
+    assert cube.survey is not None
+    fences = list(map(Fences.of, [cube.survey[:, used]] if labels is None else sweep(None)[0]))
+    samples, outliers, sums = sweep(fences)
+    if labels is None and outliers[0] > max(_RARE * sums[0][0], 2):
+        samples, outliers, sums = sweep(fences := [Fences.of(samples[0])])
+    cube, moments = varying(cube, Moments(*sums[:5]), classes)
+    if total := int(outliers.sum()):
+        cube = cube.noted(f"Kept {total:,} glints, saturated pixels or other outliers out of the background.")
+    kept = np.isin(used, cube.bands.used)
+    samples = [rows[own.hold(rows)][:, kept] for rows, own in zip(samples, fences, strict=True)]
+    return Background(
+        cube,
+        moments,
+        samples,
+        [own.on(kept) for own in fences],
+        outliers,
+        Moments(*sums[5:]).of_bands(kept) if with_noise else None,
+    )
+
+
+def _block(
+    bands: Bands,
+    shape: Sequence[int],
+    classes: int,
+    most: int,
+    fences: list[Fences] | None,
+    region: Region,
+    steps: np.ndarray | None,
+    block: np.ndarray,
+    mask: Mask,
+    labels: Mask,
+) -> State:
+    """With no fences, only the sample."""
+    (rows, valid), keys, drawn = bands.rows(block, mask), sampling.uniform(shape, region, 0), []
+    moments, outliers = Moments.empty(classes * bool(fences), len(bands.used)), np.zeros(classes, np.int64)
+    for c, at in by_class(np.where(valid, 0 if labels is None else labels.ravel(), -1)):
+        drawn.append((c, keys[at], own := rows[at]))
+        if fences:
+            inside = fences[c].hold(own)
+            outliers[c] = len(own) - np.count_nonzero(inside)
+            if inside.any():
+                moments.put(c, own[inside] if outliers[c] else own)
+    noise = Moments.empty(int(steps is not None), len(bands.used))
+    if steps is not None and len(pairs := steps[~np.isnan(steps[..., 0])]):
+        noise.put(0, pairs)
+    return *sampling.lowest_by_class(most, rows[:0], drawn), outliers, *moments, *noise
+
+
+def _merge(most: int, a: State, b: State) -> State:
+    return (
+        *sampling.merge_lowest(most, a[:3], b[:3]),
+        a[3] + b[3],
+        *merge_moments(a[4:9], b[4:9]),
+        *merge_moments(a[9:], b[9:]),
+    )
+
+
+def _steps(cube: Cube, fences: Fences) -> da.Array:
+    """Each spectrum less its lower right neighbor. NaN if either is missing or an outlier."""
+    depth, function = (
+        [int(axis in cube.axes[-2:]) for axis in range(cube.data.ndim - 1)],
+        functools.partial(_step, cube.bands, fences),
+    )
+    return map_window(functools.partial(function, depth), cube.data, cube.mask, depth, len(cube.bands.used), cube.dtype)
+
+
+def _step(bands: Bands, fences: Fences, depth: list[int], block: np.ndarray, mask: Mask, core: Region) -> np.ndarray:
+    rows, valid = bands.rows(block, mask)
+    values = rows.astype(float_type(rows.dtype))
+    values[~(valid & fences.hold(rows))] = np.nan
+    values = np.pad(values.reshape(*block.shape[:-1], -1), [*((0, d) for d in depth), (0, 0)], constant_values=np.nan)
+    return (
+        values[core] - values[tuple(slice(part.start + d, part.stop + d) for part, d in zip(core, depth, strict=True))]
+    )
