@@ -1,6 +1,7 @@
 """What several test files share, besides the oracles."""
 
 import hashlib
+import time
 from pathlib import Path
 
 import numpy as np
@@ -39,3 +40,11 @@ def contents(path):
     """A digest of each file at or below a path."""
     files = sorted(file for file in [path, *path.rglob("*")] if file.is_file())
     return {str(file.relative_to(path)): hashlib.sha256(file.read_bytes()).hexdigest() for file in files}
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found

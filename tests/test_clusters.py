@@ -8,7 +8,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 import tomllib
 from pathlib import Path
 
@@ -18,7 +17,7 @@ import psutil
 import pytest
 import xarray as xr
 from distributed import Client
-from helpers import ROOT, contents
+from helpers import ROOT, contents, wait_for
 from moto.server import ThreadedMotoServer
 
 import spdflow as spd
@@ -31,14 +30,6 @@ pytestmark = pytest.mark.xdist_group("clusters")
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return found
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,8 @@
 """`cluster`: classes found from the data alone."""
 
 import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,9 @@ from spdflow.model.images import Image
 from spdflow.model.maps import as_labels
 from spdflow.model.types import CubeLike, FieldLike, MapLike
 from spdflow.verbs import verb
+
+_MOST_SAMPLED, _PASSES = 2**22, 4  # Values in a large scene's sample, and the passes that follow it.
+_SETTLED = 0.005
 
 
 @verb
@@ -71,7 +76,8 @@ def cluster(
     -----
     The objective is the mean over pixels P of d(P, X)² for the nearest center X, or of d(P, X) for a median. This is
     the Bhattacharyya or the Wishart classifier. On a cube the classes are Gaussian, as in `classify`. Each iteration is
-    one pass over the data.
+    one pass over the data. A large scene first takes `max_iter` iterations on a random sample, then at most four
+    passes, which are those reported.
 
     References
     ----------
@@ -90,20 +96,16 @@ def cluster(
     elif isinstance(scene, Cube):
         scene = class_moments(scene)[0]
         model = SpectralClasses(scene.bands)
-    rows = _sample(scene, model, k, seed)
+    size = _MOST_SAMPLED // max(scene.data.shape[-1], 64)
+    is_large = max_iter > _PASSES and math.prod(scene.data.shape[:-1]) > 3 * size > 1000 * k
+    rows, sample = _sample(scene, model, k, seed, size * is_large)
     if rule is not None:
         centers = model.from_sample(rows, rule(scene, model, rows, k, np.random.default_rng(seed)), k)
-
-    previous, history = None, []
-    for iteration in range(1, max_iter + 1):
-        chunk, merge = functools.partial(_pass, model, centers, previous), functools.partial(_merge, model)
-        (cost, changes), *sums = reduce(f"Iteration {iteration}", chunk, [scene.data, scene.mask], merge)
-        history.append((cost / sums[0].sum(), changes))
-        previous, (centers, is_at_rest) = centers, model.step(centers, tuple(sums))
-        if (empty := np.flatnonzero(sums[0] == 0)).size:
-            centers = _revived(model, centers, empty, rows)
-        elif is_at_rest and not changes:
-            break
+    if is_large:
+        over_sample = functools.partial(_over_sample, model, sample, np.full(len(sample), -1))
+        centers = _iterated(model, centers, rows, max_iter, over_sample)[0]
+    over_scene = functools.partial(_over_scene, scene, model, rows)
+    centers, history = _iterated(model, centers, rows, _PASSES if is_large else max_iter, over_scene)
 
     centers = centers if rule is None else model.in_order(centers)
     result = result_of(Classes(scene, model, centers), np.arange(1, k + 1), context, truth)
@@ -136,16 +138,50 @@ def _check_count(count: int, k: int) -> None:
         raise SpdflowError(f"init has {count} classes, but k is {k}.")
 
 
-def _sample(scene: Image, model: ClassModel, k: int, seed: int) -> np.ndarray:
-    """Valid pixels drawn at random, with at least k distinct ones."""
+def _iterated(
+    model: ClassModel, centers: Centers, rows: np.ndarray, most: int, sweep: Callable[[int, Centers, Centers], State]
+) -> tuple[Centers, list[tuple[float, float]]]:
+    """With each iteration's objective, and how many pixels changed class in it."""
+    previous, history = None, []
+    for iteration in range(1, most + 1):
+        (cost, changes), *sums = sweep(iteration, centers, previous)
+        history.append((cost / sums[0].sum(), changes))
+        previous, (centers, is_at_rest) = centers, model.step(centers, tuple(sums))
+        if (empty := np.flatnonzero(sums[0] == 0)).size:
+            centers = _revived(model, centers, empty, rows)
+        elif is_at_rest and not changes:
+            break
+    return centers, history
+
+
+def _over_scene(
+    scene: Image, model: ClassModel, rows: np.ndarray, iteration: int, centers: Centers, previous: Centers
+) -> State:
+    chunk, merge = functools.partial(_pass, model, centers, previous), functools.partial(_merge, model)
+    size = sum(part.nbytes for part in model.assign(centers, rows[:1], None)[2])
+    return reduce(f"Iteration {iteration}", chunk, [scene.data, scene.mask], merge, state_bytes=size)
+
+
+def _over_sample(
+    model: ClassModel, sample: np.ndarray, last: np.ndarray, _: int, centers: Centers, __: Centers
+) -> State:
+    """`last` keeps the labels. Changes are counted in units too small to matter to the passes that follow."""
+    labels, cost, sums = model.assign(centers, sample, None)
+    changes, last[:] = int(np.mean(labels != last) / _SETTLED), labels
+    return np.array([cost, changes]), *sums
+
+
+def _sample(scene: Image, model: ClassModel, k: int, seed: int, more: int) -> tuple[np.ndarray, np.ndarray]:
+    """Valid pixels drawn at random, with at least k distinct ones; and from the same pass, `more` of them."""
     size = max(4096, 32 * k)
-    rows = sampling.draw(scene.data, scene.mask, model.samples, size, seed)[2]
+    sample = sampling.draw(scene.data, scene.mask, model.samples, max(size, more), seed)[2]
+    rows = sample[:size]
     if len(np.unique(sampling.fingerprints(rows))) < k:  # Rare values are easily missed, so look for them.
         distinct = sampling.draw(scene.data, scene.mask, model.samples, size, None)[2]
         if len(distinct) < k:
             raise SpdflowError(f"k is {k}, but the data has only {len(distinct)} distinct valid pixels.")
-        rows = np.concatenate([rows, distinct])
-    return rows
+        return np.concatenate([rows, distinct]), np.concatenate([sample, distinct])
+    return rows, sample
 
 
 def _pass(model: ClassModel, centers: Centers, previous: Centers, _: Region, block: np.ndarray, mask: Mask) -> State:

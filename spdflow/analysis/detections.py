@@ -117,7 +117,7 @@ def _threshold(count: int, highest: np.ndarray, sample: np.ndarray, false_alarm:
     low, middle, high = (sample[int(share * len(sample))] for share in _BULK)
     sure = 0
     if low < middle < high < math.inf:
-        # A generalized Pareto tail, never lighter than an exponential one: each third of the pixels takes a longer step.
+        # A generalized Pareto tail, no lighter than an exponential one: each third of the pixels takes a longer step.
         growth, steps = (
             max((high - middle) / (middle - low), 1 + 1e-9),
             math.log(_BULK[2] / false_alarm / _BEYOND_DOUBT, 3),
@@ -125,7 +125,7 @@ def _threshold(count: int, highest: np.ndarray, sample: np.ndarray, false_alarm:
         with np.errstate(over="ignore"):
             beyond = high + (high - middle) * growth * (np.float64(growth) ** max(steps, 0) - 1) / (growth - 1)
         is_listed = highest[-1] <= beyond or len(highest) == count
-        sure = np.count_nonzero(highest > beyond) if is_listed else round(np.mean(sample > beyond) * count)
+        sure = int(np.count_nonzero(highest > beyond)) if is_listed else round(np.mean(sample > beyond) * count)
     over = sure + int(false_alarm * (count - sure))
     return float(highest[over] if over < len(highest) else sample[over * len(sample) // count]), over
 

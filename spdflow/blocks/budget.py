@@ -1,27 +1,30 @@
 """How much the active scheduler can hold, and the chunks that follow from it."""
 
+import functools
 import math
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import dask
-import psutil
 from dask.system import CPU_COUNT
 
 from spdflow.blocks import run
+from spdflow.errors import SpdflowError
 
 Chunks = tuple[tuple[int, ...], ...]
 
 _MOST_PIXELS = 2**18  # Larger chunks are no quicker.
 _MOST_BYTES = 2**24
 WORKING_COPIES = 24  # Of a chunk, in one task: its halo, float64 planes, and the result on its way to a file.
+LEAST_COPIES = 4  # The same, for a chunk so large that the kernels take it a part at a time.
 PROCESS_BYTES = 300e6  # Python, the libraries and the compiler.
 
 
 class Budget(NamedTuple):
     threads: int
     memory: float  # For data, over all workers.
+    ceiling: float  # For data, in one process. Without a limit from the user, it is the machine's.
     processes: int = 1  # The driver too.
 
     @property
@@ -34,6 +37,37 @@ class Budget(NamedTuple):
         return int(min(max(0.5 * self.memory / max(chunk_bytes, 1), 2 * self.threads), 128 * self.threads))
 
 
+class Need(NamedTuple):
+    """The memory of one pass, in bytes."""
+
+    each_task: float = 0
+    shared: float = 0
+
+    @classmethod
+    def of(cls, tile: float, extra: float, resident: float, state: float, tiles: int) -> "Need":
+        """A task holds its tile, `extra` and a state. The tree holds a state for each level, and merging takes more."""
+        return cls(LEAST_COPIES * tile + extra + state, resident + state * (math.log2(tiles) + 3))
+
+    def threads(self, what: str, remedy: str = "") -> int:
+        """How many tasks one process can run at once. If not even one, it is refused."""
+        budget = current_budget()
+        if (least := self.shared + self.each_task) > budget.ceiling:
+            # Half as much again, since tiles grow with the limit, to a third of it.
+            needed, limit = (f"{(size + PROCESS_BYTES) / 1e6:,.0f} MB" for size in (1.5 * least, budget.ceiling))
+            raise SpdflowError(
+                f"{what} needs up to {needed} of memory, but the limit is {limit}. Give it more{remedy}."
+            )
+        return min(budget.threads, int((budget.ceiling - self.shared) // max(self.each_task, 1)))
+
+
+@functools.cache
+def machine_memory() -> int:
+    """A container's or a job's limit counts."""
+    from distributed.system import MEMORY_LIMIT
+
+    return MEMORY_LIMIT
+
+
 def active_client() -> Any:
     """The `Client` that Dask would compute on, if any."""
     owner = getattr(dask.base.get_scheduler(), "__self__", None)
@@ -44,16 +78,32 @@ def current_budget() -> Budget:
     client = active_client()
     workers = client.scheduler_info(n_workers=-1)["workers"].values() if client else ()
     if workers:
-        memory = sum(max((w["memory_limit"] or 4e9) - PROCESS_BYTES, 5e7) for w in workers)
-        return Budget(sum(w["nthreads"] for w in workers), memory, len(workers) + 1)
-    limit = run.current().memory_limit or min(psutil.virtual_memory().total / 4, 1e9 * CPU_COUNT)
-    return Budget(dask.config.get("num_workers", None) or CPU_COUNT, max(limit - PROCESS_BYTES, 5e7))
+        memory = sum(_for_data(w["memory_limit"] or 4e9) for w in workers)
+        ceiling = min(_for_data(w["memory_limit"] or machine_memory()) for w in workers)
+        return Budget(sum(w["nthreads"] for w in workers), memory, ceiling, len(workers) + 1)
+    limit, threads = run.current().memory_limit, dask.config.get("num_workers", None) or CPU_COUNT
+    memory = _for_data(limit or min(machine_memory() / 4, 1e9 * CPU_COUNT))
+    return Budget(threads, memory, _for_data(limit or machine_memory()))
+
+
+def _for_data(limit: float) -> float:
+    return max(limit - PROCESS_BYTES, 5e7)
+
+
+def halved(sides: Sequence[int], most: float) -> list[int]:
+    """Until they hold at most so many pixels."""
+    sides = list(sides)
+    while math.prod(sides) > max(most, 1):
+        sides[sides.index(max(sides))] = -(-max(sides) // 2)
+    return sides
 
 
 def auto_chunks(shape: Sequence[int], pixel_bytes: int, stored: Sequence[int] | None = None) -> Chunks:
-    """Near-cubic chunks for a grid of pixels, made of whole `stored` chunks where a file has them."""
+    """Near-cubic chunks for a grid of pixels, made of whole `stored` chunks where those fit."""
+    budget = current_budget()
     units = [max(1, min(u, n)) for u, n in zip(stored or [1] * len(shape), shape, strict=True)]
-    room = float(min(_MOST_PIXELS, max(1, current_budget().chunk_bytes // pixel_bytes)))
+    units = halved(units, budget.ceiling / (3 * LEAST_COPIES * pixel_bytes))
+    room = float(min(_MOST_PIXELS, max(1, budget.chunk_bytes // pixel_bytes)))
     sides = list(units)
     # Axes that cannot take their even share go first, and leave the rest to the others.
     share = room ** (1 / max(len(shape), 1))

@@ -32,13 +32,17 @@ class Recipe:
     is_in_memory: bool = False  # Then it must not be sent to a cluster.
     decoded: int = 0  # Bytes of a file's own chunk, which is decoded whole for any part of it.
     resident: int = 0  # Bytes that each process keeps of a file that can only be read whole.
+    extra: int = 0  # Bytes that a task holds besides its own tile: for decoding, and for halos.
 
     @classmethod
-    def after(cls, inputs: Sequence["Recipe | None"], read: Read, shape: Sequence[int], whole: int = 0) -> "Recipe":
+    def after(
+        cls, inputs: Sequence["Recipe | None"], read: Read, shape: Sequence[int], whole: int = 0, extra: int = 0
+    ) -> "Recipe":
         given = tuple(filter(None, inputs))
         sources, is_in_memory = frozenset().union(*(r.sources for r in given)), any(r.is_in_memory for r in given)
         decoded, resident = max(r.decoded for r in given), max(r.resident for r in given)
-        return cls(read, tuple(shape), given, whole, sources, is_in_memory, decoded, resident)
+        extra = max(extra, *(r.extra for r in given))
+        return cls(read, tuple(shape), given, whole, sources, is_in_memory, decoded, resident, extra)
 
     def __call__(self, region: Region) -> np.ndarray:
         """`region` may leave out the last axes."""

@@ -16,9 +16,9 @@ from dask.delayed import Delayed
 from tqdm import tqdm
 
 from spdflow.blocks import progress, run, streams
-from spdflow.blocks.budget import active_client, current_budget
+from spdflow.blocks.budget import Need, active_client, current_budget
 from spdflow.blocks.journal import Entry
-from spdflow.blocks.recipes import Recipe, edges_of, read_all, recipes_of, region_of, sharing
+from spdflow.blocks.recipes import Recipe, edges_of, read_all, recipe_of, recipes_of, region_of, sharing
 from spdflow.blocks.tree import Box, Combine, State, Tree, count, fold
 
 if TYPE_CHECKING:
@@ -35,23 +35,37 @@ def add(a: State, b: State) -> State:
     return tuple(x + y for x, y in zip(a, b, strict=True))
 
 
+def need_of(arrays: Sequence[da.Array | None], state_bytes: int = 0) -> Need:
+    given = [array for array in arrays if array is not None]
+    recipes, tiles = list(filter(None, map(recipe_of, given))), max(array.npartitions for array in given)
+    extra, resident = max((r.extra for r in recipes), default=0), max((r.resident for r in recipes), default=0)
+    return Need.of(max(map(_chunk_bytes, given)), extra, resident, state_bytes, tiles)
+
+
+def _chunk_bytes(array: da.Array) -> int:
+    return math.prod(array.chunksize) * array.itemsize
+
+
 def reduce(
     title: str,
     chunk: Callable[..., State],
     arrays: Sequence[da.Array | None],
     combine: Combine = add,
     axes: int | None = None,
+    state_bytes: int = 0,
 ) -> State:
     """Combine `chunk(region, *blocks)` over all chunks, always in the same order.
 
     The arrays share their chunks along the first `axes` axes (by default all but the last), and are whole along the
     rest. `region` says where on those axes a block lies. An array that is None gives blocks that are None.
+    Fewer threads work if the memory holds no more, for which a large state must be announced.
     """
     given = [array for array in arrays if array is not None]
     chunks = given[0].chunks[: given[0].ndim - 1 if axes is None else axes]
     assert all(array.chunks[: len(chunks)] == chunks for array in given)
     counts, client, recipes = [len(sizes) for sizes in chunks], active_client(), recipes_of(arrays)
     is_in_memory = any(recipe.is_in_memory for recipe in filter(None, recipes or ()))
+    threads = need_of(arrays, state_bytes).threads(title, ", or use a smaller window, fewer classes or smaller chunks")
     entry = journal.entry(title, counts) if (journal := run.current().journal) else None
     tree = Tree(tuple(map(range, counts)), combine, entry.read() if entry else {})
     job = _Job(chunk, combine, edges_of(chunks), recipes or [])
@@ -65,7 +79,7 @@ def reduce(
             _on_cluster(job, client, results)
         else:
             nodes = tree.pending(lambda: -(-results.left // _MOST_LOCAL_TASKS))
-            streams.on_threads([functools.partial(job, *node) for node in nodes], results.take)
+            streams.on_threads([functools.partial(job, *node) for node in nodes], results.take, threads)
     return tree.done[1]
 
 
@@ -153,7 +167,7 @@ def _tiles(job: bytes, node: int, box: Box) -> _Part:
 def _by_graph(job: _Job, arrays: Sequence[da.Array | None], client: "Client | None", results: _Results) -> None:
     """For arrays with no recipe. Dask may hold all the chunks of one graph at once, so each has a bounded number."""
     blocks = [None if array is None else array.to_delayed(optimize_graph=False) for array in arrays]
-    size = sum(math.prod(array.chunksize) * array.itemsize for array in arrays if array is not None)
+    size = sum(_chunk_bytes(array) for array in arrays if array is not None)
 
     def leaf(index: tuple[int, ...]) -> Delayed:
         own = (None if each is None else each[index + (0,) * (each.ndim - len(index))] for each in blocks)

@@ -10,9 +10,9 @@ import dask
 import dask.array as da
 import numpy as np
 
-from spdflow.blocks.budget import active_client
+from spdflow.blocks.budget import active_client, current_budget
 from spdflow.blocks.recipes import Recipe, Region, edges_of, read_all, recipes_of, region_of
-from spdflow.blocks.reduction import reduce
+from spdflow.blocks.reduction import need_of, reduce
 from spdflow.blocks.tree import State
 
 Patch = tuple[np.ndarray, np.ndarray | None]  # A block and its mask.
@@ -121,10 +121,15 @@ def _read_by_chunk(
             box, blocks = region_of(edges, index), [None if each is None else each[*index, 0] for each in graphs]
         take = functools.partial(_take, [along - part.start for along, part in zip(wanted, box, strict=True)])
         lazy.append(dask.delayed(take)(blocks))
-    grid = [len(chunks) for chunks in by_chunk]
+    grid, threads = (
+        [len(chunks) for chunks in by_chunk],
+        need_of([data, mask]).threads("Reading", ", or smaller chunks"),
+    )
+    found = dask.compute(
+        *lazy, **{"num_workers": threads} if threads < current_budget().threads and not active_client() else {}
+    )
     block, marks = (
-        None if parts[0] is None else np.block(_nested(parts, [*grid, 1]))
-        for parts in zip(*dask.compute(*lazy), strict=True)
+        None if parts[0] is None else np.block(_nested(parts, [*grid, 1])) for parts in zip(*found, strict=True)
     )
     assert block is not None
     starts = [np.searchsorted(places, [a for a, _ in along]) for places, along in zip(covered, spans, strict=True)]
@@ -189,11 +194,11 @@ def _unit(words: np.ndarray) -> np.ndarray:
 
 def lowest(most: int, keys: np.ndarray, groups: np.ndarray, rows: np.ndarray) -> State:
     """For each group, the rows with the `most` lowest keys, in order. A key that repeats counts once."""
+    near = np.arange(len(keys))
     if len(keys) > 4 * most and groups.min() == groups.max():
-        near = np.flatnonzero(keys <= np.partition(keys, 2 * most)[2 * most])
-        if len(np.unique(keys[near])) >= most:
-            keys, groups, rows = keys[near], groups[near], rows[near]
-    order = np.lexsort((keys, groups))
+        few = np.flatnonzero(keys <= np.partition(keys, 2 * most)[2 * most])
+        near = few if len(np.unique(keys[few])) >= most else near
+    order = near[np.lexsort((keys[near], groups[near]))]
     order = order[(np.diff(keys[order], prepend=-1) != 0) | (np.diff(groups[order], prepend=-1) != 0)]
     order = order[np.arange(len(order)) - np.searchsorted(groups[order], groups[order]) < most]
     return keys[order], groups[order], rows[order]
@@ -201,7 +206,9 @@ def lowest(most: int, keys: np.ndarray, groups: np.ndarray, rows: np.ndarray) ->
 
 def lowest_by_class(most: int, empty: np.ndarray, classes: Iterable[tuple[int, np.ndarray, np.ndarray]]) -> State:
     """`lowest` over each class's number, keys and rows. `empty` has no row, but the rows' shape and type."""
-    parts = (lowest(most, keys, np.full(len(keys), c), rows) for c, keys, rows in classes)
+    parts = [lowest(most, keys, np.full(len(keys), c), rows) for c, keys, rows in classes]
+    if len(parts) == 1:
+        return parts[0]
     return tuple(map(np.concatenate, zip((np.empty(0), np.empty(0, np.int64), empty), *parts, strict=True)))
 
 

@@ -15,6 +15,7 @@ from dask.system import CPU_COUNT
 from dask.task_spec import Task
 
 from spdflow.blocks import run
+from spdflow.blocks.budget import current_budget
 from spdflow.errors import SpdflowError
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def locally(compute: Callable[..., T], *hooks: Callable[..., None]) -> T:
         return compute(callbacks=callbacks, pool=pool)
 
 
-def on_threads(tasks: Sequence[Callable[[], T]], receive: Callable[[T], None]) -> None:
+def on_threads(tasks: Sequence[Callable[[], T]], receive: Callable[[T], None], threads: int) -> None:
     """Dask keeps every result until the end, so each comes in a list that is emptied at once."""
     graph = {(key := f"tiles-{-i % 10**9:09}"): Task(key, _listed, task) for i, task in enumerate(tasks, 1)}
     get = dask.base.get_scheduler() or dask.threaded.get
@@ -43,7 +44,9 @@ def on_threads(tasks: Sequence[Callable[[], T]], receive: Callable[[T], None]) -
     def take(_: object, result: list[T], *__: object) -> None:
         receive(result.pop())
 
-    for result in filter(None, locally(lambda **options: get(graph, list(graph), **options), take)):
+    with dask.config.set(num_workers=threads) if threads < current_budget().threads else contextlib.nullcontext():
+        results = locally(lambda **options: get(graph, list(graph), **options), take)
+    for result in filter(None, results):
         take(None, result)  # A scheduler that has no callbacks.
 
 

@@ -77,7 +77,11 @@ def map_window(
         kept.append(tuple(np.diff(edges // s if i in tiled else -(-edges // s)).tolist()))
     shape, recipe = (*map(sum, kept), width), None
     if recipes := recipes_of([data, mask]):
-        recipe = Recipe.after(recipes, functools.partial(_read, function, recipes, axes), shape, 1)
+        # The box as it is read, and twice more in float64, once with a margin past the scene's border.
+        padded = [max(sizes) + 2 * axis.depth for sizes, axis in zip(chunks, axes, strict=True)]
+        box = math.prod(map(min, padded, data.shape))
+        extra = data.shape[-1] * (box * (data.itemsize + 8) + 8 * min(math.prod(padded), 9 * box))
+        recipe = Recipe.after(recipes, functools.partial(_read, function, recipes, axes), shape, 1, extra)
         if not recipe.is_in_memory:
             return from_recipe(recipe, (*kept, (width,)), dtype)
     halo = [depth[i] if len(sizes) > 1 and i not in tiled else 0 for i, sizes in enumerate(chunks)]

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 import dask.array as da
 import fsspec
 import numpy as np
-import psutil
 import xarray as xr
 from numpy.typing import DTypeLike
 
+from spdflow.blocks.budget import machine_memory
 from spdflow.blocks.recipes import Recipe, Region, carrying
 from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.model.grids import chunks_for
@@ -130,7 +130,7 @@ def check_sizes(path: Any, sizes: Mapping[Any, int]) -> None:
 
 def check_fits(path: Any, size: int) -> None:
     """For a file that can only be read whole."""
-    if size > psutil.virtual_memory().total / 2:
+    if size > machine_memory() / 2:
         raise SpdflowError(f"{path} unpacks to {size / 1e9:,.0f} GB, and must be read whole. Store it uncompressed.")
 
 
@@ -194,7 +194,10 @@ def lazy_array(
     meta = np.empty((0,) * len(sizes), dtype)
     data = da.from_array(source, grid, layer, fancy=False, meta=meta, inline_array=True)
     decoded = math.prod(stored) * dtype.itemsize if stored else 0
-    recipe = Recipe(source.__getitem__, source.shape, sources=frozenset([layer]), decoded=decoded, resident=resident)
+    extra = 2 * decoded  # With its packed bytes.
+    recipe = Recipe(
+        source.__getitem__, source.shape, sources=frozenset([layer]), decoded=decoded, extra=extra, resident=resident
+    )
     array = xr.DataArray(carrying(data, recipe), dims=list(sizes))
     array.name, array.encoding = None, {"stored": stored} if stored else {}
     return array

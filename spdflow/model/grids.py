@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import DTypeLike
 
-from spdflow.blocks.budget import auto_chunks, current_budget, regular
+from spdflow.blocks.budget import auto_chunks, current_budget, halved, regular
 from spdflow.blocks.pixels import as_view, columns, map_values
 from spdflow.blocks.recipes import in_memory, rechunked
 from spdflow.errors import SpdflowError
@@ -117,8 +117,7 @@ def whole_along(sizes: Mapping[Any, int], itemsize: int, dim: Hashable, stored: 
         min(unit, n) if name not in VALUE_DIMS else 1
         for unit, (name, n) in zip(stored or (), rest.items(), strict=False)
     ]
-    while math.prod(units) * depth > 4 * current_budget().chunk_bytes and max(units, default=1) > 1:
-        units[units.index(max(units))] = -(-max(units) // 2)
+    units = halved(units, 4 * current_budget().chunk_bytes / depth)
     chunks = dict(zip(rest, chunks_for(rest, max(itemsize, 4) * sizes[dim], "auto", units), strict=True))
     return tuple(chunks.get(name, (size,)) for name, size in sizes.items())
 

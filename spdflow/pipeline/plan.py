@@ -3,14 +3,17 @@
 import math
 from typing import cast
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.utils import format_bytes
 
-from spdflow.blocks.budget import PROCESS_BYTES, WORKING_COPIES, current_budget
+from spdflow.analysis.spectra.class_moments import room_for
+from spdflow.blocks.budget import LEAST_COPIES, PROCESS_BYTES, WORKING_COPIES, current_budget
+from spdflow.blocks.reduction import need_of
 from spdflow.catalog.forms import Form, Sketch
 from spdflow.errors import SpdflowError
-from spdflow.io import formats
+from spdflow.io import files, formats
 from spdflow.model.grids import per_dim, pixel_dims, spatial_dims
 from spdflow.model.schema import float_type, form_of
 from spdflow.model.types import Labeled
@@ -84,8 +87,21 @@ def describe(pipeline: Pipeline, source: Labeled, found: dict[str, Sketch]) -> l
             f"Output: {output.path}"
             + ("" if output.is_picture else f", {format_bytes(found[output.step].nbytes)} before compression")
         )
-    chunk = max(math.prod(data.chunksize) * max(data.itemsize, 4), 1)
-    busy = min(budget.threads, data.npartitions)
-    waiting = min(budget.batch(chunk), data.npartitions)
-    peak = budget.processes * PROCESS_BYTES + chunk * (busy * WORKING_COPIES + waiting / 2)
-    return [*lines, f"Peak memory: at most about {format_bytes(int(peak))}, on {budget.threads} threads"]
+    need = need_of([data], max((_state_bytes(step, found[step.input]) for step in pipeline.steps), default=0))
+    busy, is_here = min(need.threads("This run"), data.npartitions), budget.processes == 1
+    task = need.each_task + (WORKING_COPIES - LEAST_COPIES) * min(data.nbytes / data.npartitions, budget.chunk_bytes)
+    held = need.shared + busy * task
+    peak = budget.processes * PROCESS_BYTES + (min(held, budget.ceiling) if is_here else held)
+    return [*lines, f"Peak memory: about {format_bytes(int(peak))}, on {busy} threads"]
+
+
+def _state_bytes(step: Step, before: Sketch) -> int:
+    """Of the covariances that a step on a cube sums. A label map is read to count its classes."""
+    if before.form != Form.CUBE or not step.row.many_passes:
+        return 0
+    classes = step.options.get("k", 1) if step.row.gives == Form.CLASSES else 1
+    for name in {"by", "training"} & set(step.options) - set(step.references):
+        if step.row.option(name).names_a_file(step.options[name]):
+            labels = files.open(step.options[name])
+            classes = labels.sizes["class"] if "class" in labels.dims else len(da.unique(labels.chunk().data).compute())
+    return room_for(classes, before.values)

@@ -10,7 +10,7 @@ import xarray as xr
 
 from spdflow.analysis.classes.model import Classes
 from spdflow.analysis.spectra.backgrounds import Gaussians, on_bands_of
-from spdflow.analysis.spectra.class_moments import block_moments, check_room, class_moments, pooled
+from spdflow.analysis.spectra.class_moments import block_moments, class_moments, pooled, room_for
 from spdflow.blocks.pixels import Mask
 from spdflow.blocks.tree import State
 from spdflow.errors import SpdflowError
@@ -87,7 +87,7 @@ class SpectralClasses:
         return points, lambda centers: np.maximum(sizes - 2 * centers @ points.T + (centers**2).sum(axis=1)[:, None], 0)
 
     def from_sample(self, rows: np.ndarray, labels: np.ndarray, k: int) -> Estimates:
-        check_room(k, len(self.bands.used))
+        room_for(k, len(self.bands.used))
         return Estimates.estimated(Moments(*block_moments(self.bands, k, (), rows, None, labels)))
 
     def moved_to(self, centers: Estimates, which: int, row: np.ndarray) -> Estimates:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import dask.array as da
 import numpy as np
 
+from spdflow.blocks.budget import Need
 from spdflow.blocks.pixels import Mask
 from spdflow.blocks.recipes import Region
 from spdflow.blocks.reduction import reduce
@@ -32,11 +33,15 @@ def block_moments(bands: Bands, classes: int, _: Region, block: np.ndarray, mask
     return moments
 
 
-def check_room(classes: int, bands: int) -> None:
+def room_for(classes: int, bands: int) -> int:
+    """The bytes of so many covariances, if they fit, with the copies that estimating and inverting them takes."""
     if classes * bands**2 > _MOST_ENTRIES:
         raise SpdflowError(
             f"{classes} covariances of {bands} bands are too many. The limit is {_MOST_ENTRIES // bands**2} classes."
         )
+    size = 8 * classes * bands**2
+    Need(shared=6 * size).threads(f"Estimating {classes} covariances of {bands} bands", ", or use fewer of either")
+    return size
 
 
 def class_moments(
@@ -44,10 +49,12 @@ def class_moments(
 ) -> tuple[Cube, Moments]:
     """The cube with only the bands that vary and a note of the others, and the moments on those bands."""
     count = 1 if classes is None else len(classes)
-    check_room(count, len(cube.bands.used))
+    size = room_for(count, len(cube.bands.used))
     chunk = functools.partial(block_moments, cube.bands, count)
     return varying(
-        cube, Moments(*reduce("Summing spectra", chunk, [cube.data, cube.mask, labels], merge_moments)), classes
+        cube,
+        Moments(*reduce("Summing spectra", chunk, [cube.data, cube.mask, labels], merge_moments, state_bytes=size)),
+        classes,
     )
 
 

@@ -89,7 +89,7 @@ class _Columns:
     def __call__(self, block: np.ndarray, mask: Mask, core: Region) -> np.ndarray:
         out = np.full(block.shape[:-1], np.nan)
         for at in range(block.shape[self.axis])[core[self.axis]]:
-            column = (*[slice(None)] * self.axis, at)
+            column = (*[slice(None)] * self.axis, slice(at, at + 1))
             rows, valid = self.bands.rows(block[column], None if mask is None else mask[column])
             if np.count_nonzero(counted := valid & self.fences.hold(rows)) > 1:
                 with one_blas_thread():

@@ -61,7 +61,7 @@ def _relative(radii: list[int], bands: int, block: np.ndarray, _: Mask, core: Re
     padded = np.pad(block[..., 0], [(r, r) for r in radii], constant_values=np.nan)
     thinned = (slice(None, None, 1 + r // _MOST_STEPS) for r in radii)
     windows = sliding_window_view(padded, [2 * r + 1 for r in radii])[(*core, *thinned)]
-    medians = np.empty(windows.shape[: len(radii)])
+    medians: np.ndarray = np.empty(windows.shape[: len(radii)])
     for row in np.ndindex(medians.shape[:-1]):
         ordered = np.sort(windows[row].reshape(medians.shape[-1], -1), axis=1)  # NaN goes last.
         medians[row] = ordered[range(len(ordered)), np.count_nonzero(ordered == ordered, axis=1) // 2]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import dask.array as da
 import numpy as np
 
-from spdflow.analysis.spectra.class_moments import check_room, varying
+from spdflow.analysis.spectra.class_moments import room_for, varying
 from spdflow.blocks import sampling
 from spdflow.blocks.pixels import Mask
 from spdflow.blocks.recipes import Region
@@ -43,16 +43,26 @@ def robust_moments(
 ) -> Background:
     """For a cube that was surveyed."""
     count, used = 1 if classes is None else len(classes), cube.bands.used
-    check_room(count, len(used))
     most = sample_size(count, len(used))
-
-    def sweep(fences: list[Fences] | None) -> tuple[list[np.ndarray], np.ndarray, State]:
-        chunk = functools.partial(_block, cube.bands, cube.data.shape[:-1], count, most, fences)
-        steps = _steps(cube, fences[0]) if fences and with_noise else None
-        found = reduce("Summing spectra", chunk, [steps, cube.data, cube.mask, labels], functools.partial(_merge, most))
-        return [found[2][found[1] == c] for c in range(count)], found[3], found[4:]
+    size = room_for(count, len(used)) + min(count * most * len(used) * cube.data.itemsize, cube.data.nbytes) // 2
 
     assert cube.survey is not None
+    # Where the survey found next to nothing missing, far fewer keys than all can be among the lowest.
+    is_full = labels is None and cube.mask is None and len(cube.survey) >= 3500
+    cut = 1.25 * most * cube.data.shape[-1] / cube.data.size if is_full else 1.0
+
+    def sweep(fences: list[Fences] | None) -> tuple[list[np.ndarray], np.ndarray, State]:
+        chunk = functools.partial(_block, cube.bands, cube.data.shape[:-1], count, most, cut, fences)
+        steps = _steps(cube, fences[0]) if fences and with_noise else None
+        found = reduce(
+            "Summing spectra",
+            chunk,
+            [steps, cube.data, cube.mask, labels],
+            functools.partial(_merge, most),
+            state_bytes=size,
+        )
+        return [found[2][found[1] == c] for c in range(count)], found[3], found[4:]
+
     fences = list(map(Fences.of, [cube.survey[:, used]] if labels is None else sweep(None)[0]))
     samples, outliers, sums = sweep(fences)
     if labels is None and outliers[0] > max(_RARE * sums[0][0], 2):
@@ -77,6 +87,7 @@ def _block(
     shape: Sequence[int],
     classes: int,
     most: int,
+    cut: float,
     fences: list[Fences] | None,
     region: Region,
     steps: np.ndarray | None,
@@ -88,7 +99,8 @@ def _block(
     (rows, valid), keys, drawn = bands.rows(block, mask), sampling.uniform(shape, region, 0), []
     moments, outliers = Moments.empty(classes * bool(fences), len(bands.used)), np.zeros(classes, np.int64)
     for c, at in by_class(np.where(valid, 0 if labels is None else labels.ravel(), -1)):
-        drawn.append((c, keys[at], own := rows[at]))
+        own, near = rows[at], keys[at] <= cut
+        drawn.append((c, keys[at][near], own[near]))
         if fences:
             inside = fences[c].hold(own)
             outliers[c] = len(own) - np.count_nonzero(inside)

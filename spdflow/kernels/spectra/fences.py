@@ -36,8 +36,11 @@ class Fences(NamedTuple):
     def hold(self, rows: np.ndarray) -> np.ndarray:
         """For each spectrum. Nearly all are inside, so a tile's extremes are tested first."""
         inside = np.ones(len(rows), bool)
+        low, high = self.low.max(), self.high.min()
         for start in range(0, len(rows), _TILE):
             tile = rows[start : start + _TILE]
+            if low <= tile.min() and tile.max() <= high:
+                continue
             if not ((tile.min(axis=0) >= self.low) & (tile.max(axis=0) <= self.high)).all():
                 inside[start : start + _TILE] = ((tile >= self.low) & (tile <= self.high)).all(axis=1)
         return inside

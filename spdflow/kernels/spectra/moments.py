@@ -56,7 +56,9 @@ def merge_moments(first: tuple[np.ndarray, ...], second: tuple[np.ndarray, ...])
     a, b = Moments(*first), Moments(*second)
     count, gap = a.pixels + b.pixels, b.mean - a.mean
     share = (b.pixels / np.maximum(count, 1))[:, None]
-    scatter = a.scatter + b.scatter + (a.pixels[:, None] * share)[..., None] * (gap[:, :, None] * gap[:, None, :])
+    scatter = a.scatter + b.scatter
+    for c in np.flatnonzero(a.pixels * b.pixels):
+        scatter[c] += a.pixels[c] * share[c] * np.outer(gap[c], gap[c])
     return Moments(count, a.mean + gap * share, scatter, np.minimum(a.low, b.low), np.maximum(a.high, b.high))
 
 
