@@ -10,6 +10,7 @@ from helpers import same_bits
 import spdflow as spd
 from spdflow.blocks import budget, reduction
 from spdflow.blocks.run import running
+from spdflow.io.formats import raw
 
 
 @pytest.mark.parametrize("verb", ["shrinkage --by", "classify --training"])
@@ -60,3 +61,10 @@ def test_from_a_file_each_tile_is_one_task(cli, monkeypatch, suffix):
         verb, *options = words.split()
         cli(verb, f"cube.{suffix}", f"{verb}.zarr", *options, "--chunks", "16")
     cli("smooth", "covariance.zarr", f"smooth.{suffix}", "--chunks", "16")
+
+
+@pytest.mark.parametrize("suffix", ["img", "npy"])
+def test_a_box_that_is_read_in_slabs(monkeypatch, tmp_path, suffix):
+    spd.save(cube := spd.simulate.spectra((23, 17), 11).compute(), tmp_path / f"cube.{suffix}")
+    monkeypatch.setattr(raw, "_MOST_MAPPED", 5000)
+    assert same_bits(spd.open(tmp_path / f"cube.{suffix}", chunks=(15, 4)), cube)

@@ -175,3 +175,18 @@ def test_a_gaussian_on_the_prisma_scan(data):
         spd.open(data / f"dmri/prisma/{name}.nii.gz") for name in ("roll_tensor", "reference_tensor", "reference_mask")
     )
     assert relative_error(spd.smooth(scan, sigma=0.4), reference, scored.values > 0) == pytest.approx(0.119, abs=0.001)
+
+
+@pytest.mark.parametrize(("n", "dtype"), [(8, "f4"), (5, "c16")])
+def test_larger_matrices_meet_their_equation_on_lanes_and_off(rng, n, dtype):
+    z = rng.normal(size=(12, 21, n, 3 * n)) + (1j * rng.normal(size=(12, 21, n, 3 * n)) if dtype == "c16" else 0)
+    samples = (z @ z.conj().swapaxes(-1, -2)).astype(dtype)
+    samples[4, 4] *= 1e4  # Too hard for gradient steps.
+    whole, chunked = (
+        spd.smooth(spd.from_matrices(samples, chunks=chunks), window=3, keep_power=False) for chunks in (None, 5)
+    )
+    assert same_bits(whole, chunked)
+    means = spd.to_matrices(whole).values.astype(complex)
+    for y, x in (3, 4), (8, 19):
+        halfway = (samples[y - 1 : y + 2, x - 1 : x + 2] + means[y, x]) / 2
+        np.testing.assert_allclose(np.linalg.inv(halfway).mean(axis=(0, 1)) @ means[y, x], np.eye(n), atol=1e-5)

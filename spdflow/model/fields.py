@@ -107,6 +107,12 @@ def from_matrices(
     return field if chunks is None else field.copy(data=lazy(field, chunks))
 
 
+def packed(matrices: np.ndarray) -> tuple[Packing, np.ndarray]:
+    """What `from_matrices` would hold, without the cost of a DataArray."""
+    packing = _check_shape(values := _plain(matrices))
+    return packing, _pack(packing, float_type(values.dtype), False, values)
+
+
 def _plain(array: ArrayLike) -> np.ndarray:
     try:
         if np.ma.isMaskedArray(array):

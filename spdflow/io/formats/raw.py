@@ -13,6 +13,8 @@ from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.io.formats.packed import Spill, inflated, whole
 from spdflow.io.sources import check_fits
 
+_MOST_MAPPED = 2**25
+
 
 @dataclass(frozen=True)
 class RawFile:
@@ -60,7 +62,16 @@ class RawFile:
         return whole(inflated, self.path, self.spill) if is_packed else np.memmap(self.path, np.uint8, "r")
 
     def read(self, region: Region) -> np.ndarray:
-        """A view: the caller copies it."""
+        """The caller copies it. Mapped pages count as memory, so a box that is spread far is taken a slab at a time."""
+        slowest, step = self._in_file(range(len(region)))[0], max(_MOST_MAPPED // self.strides[1], 1)
+        part = range(self.shape[slowest])[region[slowest]]
+        if len(part) <= step or self.path.suffix.lower() == ".gz":
+            return self._view(region)
+        slabs = (slice(at, min(at + step, part.stop)) for at in part[::step])
+        boxes = ((*region[:slowest], slab, *region[slowest + 1 :]) for slab in slabs)
+        return np.concatenate([self._view(box).copy("K") for box in boxes], slowest)
+
+    def _view(self, region: Region) -> np.ndarray:
         stored = np.ndarray(self._in_file(self.shape), self.dtype, self.content(), self.offset, self.strides[1:])
         return stored[self._in_file(region)].transpose(np.argsort(self._in_file(range(len(region)))))
 

@@ -67,7 +67,7 @@ def batch_size(packing: Packing) -> int:
 
 def spare(packing: Packing) -> int:
     """How far past the end of a row `Pixels.column` can reach."""
-    return SINGLE.width if packing.is_small else 0
+    return SINGLE.width if packing.fits_lanes else 0
 
 
 def launch(
@@ -76,24 +76,27 @@ def launch(
     shape: tuple[int, int],
     *records: object,
     precision: Precision = DOUBLE,
+    is_light: bool = False,
+    wanted: np.ndarray | None = None,
 ) -> None:
     """Call `kernel(pixels, *records)` until it has seen `shape` = (rows, columns) pixels.
 
     A record is an array, a number, something to compile in, or a named tuple of records: see `arguments.py`.
     Arrays arrive flattened, and one that the kernel writes must be contiguous.
+    A kernel that `is_light` has no Hessian and no eigenvalues. Pixels that are not `wanted` may be passed over.
     """
     records = arguments.replaced(records, arguments.flat)
-    if packing.is_small:
+    if packing.is_small or (is_light and packing.fits_lanes):
         variant, can_keep = arguments.variant((kernel, packing, records))
         # The program is kept for later calls, so it must not hold this call's arrays.
         program = functools.partial(_vector_loop, kernel, packing, arguments.replaced(records, lambda _: 0))
         code = jit.Code(program, kernel.__name__.strip("_"), variant, precision, can_keep)
         jit.call(code, [*shape, *arguments.given(records)])
         return
-    count, size = shape[0] * shape[1], batch_size(packing)
+    places, size = np.arange(shape[0] * shape[1]) if wanted is None else np.flatnonzero(wanted), batch_size(packing)
     with one_blas_thread(), np.errstate(all="ignore"):
-        for start in range(0, count, size):
-            row, column = np.divmod(np.arange(start, min(start + size, count)), shape[1])
+        for start in range(0, len(places), size):
+            row, column = np.divmod(places[start : start + size], shape[1])
             kernel(Pixels(packing, Large, row, column, column, np.True_, np.arange(row.size)), *records)
 
 

@@ -41,8 +41,13 @@ class Packing:
 
     @property
     def is_small(self) -> bool:
-        """Whether vector code serves it. Past real 6×6 and complex 4×4, that code takes too long to compile."""
+        """Whether all vector code serves it. Past real 6×6 and complex 4×4, a Hessian takes too long to compile."""
         return self.size <= 21
+
+    @property
+    def fits_lanes(self) -> bool:
+        """Whether the vector code serves it that needs neither a Hessian nor eigenvalues."""
+        return self.is_small or (self.n <= 16 and self.size <= 136)
 
     @functools.cached_property
     def _positions(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -9,8 +9,8 @@ import numpy as np
 from spdflow.kernels.backend.flow import Value, when, where
 from spdflow.kernels.backend.launch import Columns, Pixels, batch_size, launch, spare
 from spdflow.kernels.backend.matrices import Matrix
-from spdflow.kernels.backend.vector.lanes import DOUBLE, SINGLE
-from spdflow.kernels.matrix.averages import Average
+from spdflow.kernels.backend.vector.lanes import DOUBLE, SINGLE, Precision
+from spdflow.kernels.matrix.averages import Average, as_it_is
 from spdflow.kernels.matrix.geometry import Bhattacharyya
 from spdflow.kernels.matrix.validity import MISSING, UNUSABLE, USABLE, Rule, clip_eigenvalues, is_definite
 from spdflow.kernels.window.neighborhood import Neighborhood, Window, blank, fill
@@ -67,10 +67,13 @@ def filter_block(block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, 
     out = np.empty((*box.size, packing.size + spec.with_status), block.dtype)
     if not out.size:
         return out[thinned]
-    is_quick = _suits_single_precision(block, spec)
+    quick = _quick_precision(block, spec)
+    is_linear = spec.average.geometry is None and spec.average.enter is as_it_is
     pad = np.maximum(np.stack([depth - first, end + depth - shape], axis=1), 0)
-    planes = Planes(Box.whole(shape, along), pad, blank(packing, np.float32 if is_quick else np.float64), packing)
-    planes.lay_out(block, mask, spec.rule, fill, spec.average.enter, spec.average.takes_unusable)
+    planes = Planes(Box.whole(shape, along), pad, blank(packing, (quick or DOUBLE).info.dtype), packing)
+    planes.lay_out(
+        block, mask, spec.rule, fill, spec.average.enter, spec.average.takes_unusable, is_light=bool(quick) or is_linear
+    )
 
     status_rows = np.full((*box.size[box.across], box.shape[1] + spare(packing)), _PENDING, np.uint8)
     status = np.moveaxis(status_rows[..., : box.shape[1]], -1, along)
@@ -79,16 +82,24 @@ def filter_block(block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, 
     statuses = Columns(status_rows, status_rows.shape[-1])
     source, target = box.rows(block), Box.whole(box.size, along).rows(out)
     batch, count = min(batch_size(packing), max(int(box.size.prod()), spare(packing))), len(taps.weights)
-    for precision in (SINGLE, DOUBLE) if is_quick else (DOUBLE,):
-        if status.max() >= _PENDING:
+    for precision, is_quick in [(quick, True), (DOUBLE, False)] if quick else [(DOUBLE, False)]:
+        if (pending := status_rows[..., : box.shape[1]] >= _PENDING).any():
             weights, scratch = (
                 taps.weights.astype(precision.info.dtype),
                 np.empty(2 * count * batch, precision.info.dtype),
             )
             window = Window(taps.offsets @ planes.strides, weights, count, taps.candidates, scratch, batch)
-            job = _Job(spec.average, float(spec.tol), spec.rule.epsilon, spec.power_range or None, precision is SINGLE)
+            job = _Job(spec.average, float(spec.tol), spec.rule.epsilon, spec.power_range or None, is_quick)
             records = source, planes.rows(box), window, job, target, statuses
-            launch(_filter, packing, box.shape, *records, precision=precision)
+            launch(
+                _filter,
+                packing,
+                box.shape,
+                *records,
+                precision=precision,
+                is_light=is_quick or is_linear,
+                wanted=pending,
+            )
 
     out, status = out[thinned], status[thinned]
     if (to_clip := status == _TO_CLIP).any():
@@ -102,11 +113,13 @@ def filter_block(block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, 
     return out
 
 
-def _suits_single_precision(block: np.ndarray, spec: Filter) -> bool:
-    """Whether `quick_mean` is worth a try. Long sums need double precision."""
+def _quick_precision(block: np.ndarray, spec: Filter) -> Precision | None:
+    """That in which `quick_mean` is worth a try. Its bound on float32's rounding is for short sums of small matrices."""
     is_mean = spec.average.geometry is Bhattacharyya and not spec.average.median
     is_short = len(spec.taps.weights) <= MOST_SAMPLES and spec.tol >= LEAST_TOL
-    return is_mean and is_short and block.dtype == np.float32 and spec.rule.packing.is_small
+    if spec.rule.packing.is_small:
+        return SINGLE if is_mean and is_short and block.dtype == np.float32 else None
+    return DOUBLE if is_mean and spec.rule.packing.fits_lanes else None
 
 
 def _filter(

@@ -146,14 +146,31 @@ class Planes:
         return np.array([self.array[..., plane, :][self._inner].ravel() for plane in planes])
 
     def lay_out(
-        self, block: np.ndarray, mask: np.ndarray | None, rule: Rule, fill: Callable[..., None], *records: object
+        self,
+        block: np.ndarray,
+        mask: np.ndarray | None,
+        rule: Rule,
+        fill: Callable[..., None],
+        *records: object,
+        is_light: bool = False,
     ) -> None:
         """Check each pixel, and let `fill(site, pixel, *records)` write its other planes."""
         box = self.box
         # Without a mask, every pixel reads the same 2.
         everywhere = Rows(np.full(1, 2, np.uint8), np.zeros(box.shape[0], np.int64), 0)
         included = everywhere if mask is None else box.rows(mask.astype(np.uint8).reshape(*box.size, 1))
-        launch(_lay_out, rule.packing, box.shape, box.rows(block), included, self.rows(box), rule, fill, records)
+        launch(
+            _lay_out,
+            rule.packing,
+            box.shape,
+            box.rows(block),
+            included,
+            self.rows(box),
+            rule,
+            fill,
+            records,
+            is_light=is_light,
+        )
 
 
 def _buffer(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

@@ -1,7 +1,7 @@
-"""The Bhattacharyya mean of a window in single precision, for the pixels where that is good enough.
+"""The Bhattacharyya mean of a window by gradient steps, for the pixels where those are good enough.
 
-It has twice the lanes of `descent.py` and a third of the arithmetic in a round, since it neither whitens the samples
-nor forms a Hessian. It vouches for a pixel only by a bound on its error, and the rest go to `descent.py`.
+It neither whitens the samples nor forms a Hessian, so it can work in float32 on small matrices, and on lanes for larger
+ones. It vouches for a pixel only by a bound on its error, and the rest go to `descent.py`.
 
 The bound: at the mean X, the Hessian's eigenvalues lie between 1/κ and 1, where κ is the largest eigenvalue of X⁻¹A
 and A is the arithmetic mean. So the exact step is from 1 to κ times the gradient.
@@ -13,6 +13,7 @@ import numpy as np
 
 from spdflow.kernels.backend.flow import Value, repeat, where
 from spdflow.kernels.backend.matrices import Matrix
+from spdflow.kernels.backend.vector.lanes import PRECISION
 from spdflow.kernels.matrix.descent import move
 from spdflow.kernels.window.neighborhood import ELEMENTS, LOGDET, Neighborhood
 
@@ -20,7 +21,6 @@ MOST_SAMPLES, LEAST_TOL = 1000, 3e-6
 _MOST_ROUNDS = 14
 _WIDEST = 4.0  # Past this κ, Newton's method is the quicker.
 _FLAT = 1.0001  # Below it the window is all but constant, and a constant should keep its bits.
-_EPSILON = float(np.finfo(np.float32).eps)
 
 
 class _State(NamedTuple):
@@ -32,8 +32,8 @@ class _State(NamedTuple):
 
 
 def _rounding(whitener: Any, widest: Value) -> Value:
-    """What float32 can add to the error. The worst of two million random windows reached 0.8 of it."""
-    return _EPSILON * widest * (4.5 + 3.5 * whitener.condition)
+    """What rounding can add to the error. The worst of two million random windows reached 0.8 of it."""
+    return float(PRECISION.get().info.eps) * widest * (4.5 + 3.5 * whitener.condition)
 
 
 def quick_mean(around: Neighborhood, found: Value, tol: Value) -> tuple[Matrix, Value]:
