@@ -114,7 +114,7 @@ def filter_block(block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, 
 
 
 def _quick_precision(block: np.ndarray, spec: Filter) -> Precision | None:
-    """That in which `quick_mean` is worth a try. Its bound on float32's rounding is for short sums of small matrices."""
+    """That in which `quick_mean` is worth a try. Its bound for float32 is for short sums of small matrices."""
     is_mean = spec.average.geometry is Bhattacharyya and not spec.average.median
     is_short = len(spec.taps.weights) <= MOST_SAMPLES and spec.tol >= LEAST_TOL
     if spec.rule.packing.is_small:
