@@ -53,9 +53,10 @@ def test_a_large_scene_is_clustered_in_a_few_passes_whatever_its_chunks():
     assert found["objective"][-1] < 1.001 * slow["objective"][-1]
 
 
-@pytest.mark.parametrize("suffix", ["zarr", "tif", "img", "npy"])
+@pytest.mark.parametrize("suffix", ["zarr", "tif", "img", "npy", "nc"])
 def test_from_a_file_each_tile_is_one_task(cli, monkeypatch, suffix):
-    spd.save(spd.simulate.spectra((40, 40), 12).compute(), f"cube.{suffix}")
+    place = {"crs": "EPSG:32633", "transform": [30, 0, 500_000, 0, -30, 0]}
+    spd.save(spd.simulate.spectra((40, 40), 12).compute().assign_attrs(place), f"cube.{suffix}")
     monkeypatch.setattr(reduction, "_by_graph", lambda *_: pytest.fail("It went by Dask's graph."))
     for words in "covariance --window 5 --components 3", "detect --window 7", "whiten", "cluster -k 2 --context":
         verb, *options = words.split()

@@ -190,3 +190,19 @@ def test_larger_matrices_meet_their_equation_on_lanes_and_off(rng, n, dtype):
     for y, x in (3, 4), (8, 19):
         halfway = (samples[y - 1 : y + 2, x - 1 : x + 2] + means[y, x]) / 2
         np.testing.assert_allclose(np.linalg.inv(halfway).mean(axis=(0, 1)) @ means[y, x], np.eye(n), atol=1e-5)
+
+
+@given(seeds, st.sampled_from([(11, 11), (3, 41), (21, 15), (5, 5, 7)]))
+def test_a_wide_box_is_the_plain_mean_whatever_the_chunks(seed, window):
+    rng, shape = np.random.default_rng(seed), (23, 30, 6)[: len(window)]
+    samples = oracles.wishart(rng, shape, 2, 5) * rng.choice([1, 1, 1e6, np.nan], (*shape, 1, 1))
+    whole, chunked = (
+        spd.smooth(spd.from_matrices(samples, chunks=chunks), "arithmetic-mean", window=window) for chunks in (None, 11)
+    )
+    assert same_bits(whole, chunked)
+    assert np.array_equal(np.isnan(found := spd.to_matrices(whole).values), np.isnan(samples))
+    for at in rng.choice(np.argwhere(~np.isnan(samples[..., 0, 0])), 5):
+        box = samples[
+            tuple(slice(max(i - side // 2, 0), i + side // 2 + 1) for i, side in zip(at, window, strict=True))
+        ]
+        np.testing.assert_allclose(found[tuple(at)], np.nanmean(box.reshape(-1, 2, 2), axis=0), rtol=1e-9)

@@ -4,13 +4,13 @@ import functools
 
 import dask.array as da
 import numpy as np
-from scipy.ndimage import correlate1d
 
 from spdflow.analysis.classes.model import Centers, ClassModel
 from spdflow.blocks import sampling
 from spdflow.blocks.pixels import Mask
 from spdflow.blocks.window import map_window, with_room_for
 from spdflow.errors import SpdflowError
+from spdflow.kernels.window.box_sums import box_sums
 from spdflow.model.images import Image
 
 ROUNDS = 6
@@ -44,17 +44,11 @@ def _block(
     costs = model.costs(centers, block, mask).reshape(-1, *block.shape[:-1])
     present = ~np.isnan(costs[0])
     evidence = np.where(present, (costs.min(axis=0) - costs) / scale, 0).astype(np.float32)
-    pull = np.float32(PULL) / np.maximum(_box_sums(present[None].astype(np.float32), radii), 1)
-    scores = evidence
+    pull = np.float32(PULL) / np.maximum(box_sums(present.astype(np.float32), radii), 1)
+    scores = evidence.copy()
     for _ in range(ROUNDS):
         beliefs = np.exp(np.maximum(scores - scores.max(axis=0), -30))
         beliefs *= present / functools.reduce(np.add, beliefs)
-        scores = evidence + pull * _box_sums(beliefs, radii)
+        for score, own, belief in zip(scores, evidence, beliefs, strict=True):  # One class stays in the cache.
+            np.add(own, pull * box_sums(belief, radii), out=score)
     return np.where(present, scores.argmax(axis=0), -1)[core][..., None].astype(np.int16)
-
-
-def _box_sums(planes: np.ndarray, radii: list[int]) -> np.ndarray:
-    """Not `uniform_filter`: its running sums would make the bits depend on where a block starts."""
-    for axis, radius in enumerate(radii, 1):
-        planes = correlate1d(planes, np.ones(2 * radius + 1), axis, mode="constant") if radius else planes
-    return planes

@@ -14,7 +14,7 @@ from spdflow.io.formats.cf_grid import FILL
 from spdflow.io.formats.planes import Plane, Planes, is_part
 from spdflow.io.formats.unnamed import by_shape, chosen
 from spdflow.io.sources import Request, lazy_array
-from spdflow.model.grids import is_known_dim
+from spdflow.model.grids import is_known_dim, transposed
 from spdflow.model.placement import even_step, on_map
 from spdflow.model.schema import float_type, picked
 from spdflow.model.types import Labeled
@@ -105,7 +105,7 @@ def _upright(array: xr.DataArray) -> xr.DataArray:
     y, x = _axis(array, "y"), _axis(array, "x")
     if y is None or x is None or array.dims.index(y) < array.dims.index(x) or not _place(array)[1]:
         return array
-    return array.transpose(*({x: y, y: x}.get(dim, dim) for dim in array.dims))
+    return transposed(array, *({x: y, y: x}.get(dim, dim) for dim in array.dims))
 
 
 def _place(array: xr.DataArray) -> tuple[dict[Hashable, Any], dict[str, Any]]:

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from spdflow.errors import SpdflowError
-from spdflow.model.grids import pixel_dims
+from spdflow.model.grids import pixel_dims, transposed
 from spdflow.model.placement import crs_of, even_step, transform_of
 from spdflow.model.schema import nodata_of
 
@@ -47,7 +47,7 @@ def for_gis(dataset: xr.Dataset) -> xr.Dataset:
         dataset = dataset.drop_vars([y, x], errors="ignore")
     for name in (name for name in images if {y, x} <= set(dataset[name].dims)):
         dataset = dataset.assign(
-            {name: dataset[name].transpose(..., y, x).assign_attrs(grid_mapping=_MAPPING).variable}
+            {name: transposed(dataset[name], ..., y, x).assign_attrs(grid_mapping=_MAPPING).variable}
         )
     mapping = crs.to_cf() | {"spatial_ref": crs.to_wkt()} if crs else {}
     mapping |= {"GeoTransform": " ".join(map(str, (c, a, b, f, d, e))), "undo": json.dumps(undo)}
@@ -75,5 +75,5 @@ def without_gis(dataset: xr.Dataset) -> xr.Dataset:
     for name, array in dataset.data_vars.items():
         dataset.variables[name].attrs.pop("grid_mapping", None)
         if set(dims := undo["dims"].get(name, ())) == set(array.dims):
-            dataset = dataset.assign({name: array.variable.transpose(*dims)})
+            dataset = dataset.assign({name: transposed(array.variable, *dims)})
     return dataset

@@ -13,10 +13,11 @@ from spdflow.kernels.backend.vector.lanes import DOUBLE, SINGLE, Precision
 from spdflow.kernels.matrix.averages import Average, as_it_is
 from spdflow.kernels.matrix.geometry import Bhattacharyya
 from spdflow.kernels.matrix.validity import MISSING, UNUSABLE, USABLE, Rule, clip_eigenvalues, is_definite
-from spdflow.kernels.window.neighborhood import Neighborhood, Window, blank, fill
+from spdflow.kernels.window.box_sums import box_sums
+from spdflow.kernels.window.neighborhood import ELEMENTS, Neighborhood, Window, blank, fill
 from spdflow.kernels.window.planes import VALIDITY, Box, PlaneRows, Planes, Rows, lane_axis
 from spdflow.kernels.window.quick_mean import LEAST_TOL, MOST_SAMPLES, quick_mean
-from spdflow.kernels.window.taps import Taps
+from spdflow.kernels.window.taps import Taps, make_taps
 
 
 class Status(enum.IntEnum):
@@ -75,6 +76,9 @@ def filter_block(block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, 
         block, mask, spec.rule, fill, spec.average.enter, spec.average.takes_unusable, is_light=bool(quick) or is_linear
     )
 
+    if is_linear and taps.is_wide_box and not (spec.fill_missing or spec.power_range):
+        _average_boxes(planes, taps.depth)
+        taps = make_taps([0] * len(shape))
     status_rows = np.full((*box.size[box.across], box.shape[1] + spare(packing)), _PENDING, np.uint8)
     status = np.moveaxis(status_rows[..., : box.shape[1]], -1, along)
     if spec.fill_missing and mask is not None:
@@ -111,6 +115,16 @@ def filter_block(block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, 
     if spec.with_status:
         out[..., -1] = status
     return out
+
+
+def _average_boxes(planes: Planes, radii: tuple[int, ...]) -> None:
+    """Each pixel's elements become the mean of those present round it. Axes are summed in the scene's order."""
+    order = np.argsort([*planes.box.across, planes.box.along])
+    views = np.moveaxis(planes.array, -2, 0).transpose(0, *(order + 1))
+    present = views[VALIDITY] > MISSING
+    counts = np.maximum(box_sums(present.astype(float), radii), 1)
+    for plane in views[ELEMENTS:]:
+        np.divide(box_sums(plane * present, radii), counts, out=plane, where=present)
 
 
 def _quick_precision(block: np.ndarray, spec: Filter) -> Precision | None:

@@ -9,6 +9,7 @@ import numpy as np
 
 _REACH = 4.0  # Standard deviations, as in scipy.ndimage.
 _LIGHTEST = 1e-7  # Of the center's weight. Lighter taps would not show in float32.
+_WIDE = 100
 _MEDOID_CANDIDATES = 343  # Each costs a pass over the window.
 
 
@@ -22,6 +23,11 @@ class Taps:
     @functools.cached_property
     def depth(self) -> tuple[int, ...]:
         return tuple(np.abs(self.offsets).max(axis=0, initial=0).tolist())
+
+    @property
+    def is_wide_box(self) -> bool:
+        """Whether the weights are equal, and so many that sums along each axis in turn are the quicker."""
+        return self.weights.size >= _WIDE and self.weights.min() == self.weights.max()
 
     @property
     def candidates(self) -> int:
