@@ -82,6 +82,7 @@ def test_the_ready_pipelines_from_s3_to_s3(tmp_path, s3, scheduler, name):
     pipeline = tomllib.loads((ROOT / f"pipelines/{name}.toml").read_text())
     spd.save(getattr(spd.simulate, pipeline["input"]["simulate"])((48, 48), chunks=24), f"s3://scenes/{name}.zarr")
     pipeline["input"] = {"path": f"s3://scenes/{name}.zarr", "chunks": 24}
+    pipeline["steps"] = [step for step in pipeline["steps"] if step["verb"] != "detections"]  # A table is no Zarr.
     pipeline["outputs"] = [{"step": step["name"], "path": f"{step['name']}.zarr"} for step in pipeline["steps"]]
     local = spd.run(pipeline, output_dir=tmp_path)
     remote = spd.run(pipeline, output_dir=f"s3://scenes/{name}", scheduler=scheduler.scheduler.address)

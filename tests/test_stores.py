@@ -1,6 +1,7 @@
 """Zarr and NetCDF, which hold everything, and .npy."""
 
 import json
+import re
 import warnings
 
 import dask
@@ -26,7 +27,7 @@ def examples():
         "mask": labels > 2,
         "classes": spd.classify(field, labels, truth=labels),
         "features": spd.features(field),
-        "library": spd.shrinkage(cube, by=np.array(["soil", "água"])[labels.values % 2]),
+        "library": spd.shrinkage(cube, "standardized", by=np.array(["soil", "água"])[labels.values % 2]),
         "estimate": spd.shrinkage(cube),
         "series": field.expand_dims(time=np.array(["2020-01-01", "2021-06-01"], "M8[ns]")).assign_coords(
             lat=(("y", "x"), np.arange(120.0).reshape(12, 10))
@@ -54,6 +55,10 @@ def test_what_was_saved_comes_back(tmp_path, objects, name, suffix):
 def test_stores_of_every_format_open_whole(tmp_path, objects, path):
     """Each was written by the release that had its format, and must never be written again."""
     stored, expected = spd.open(path), objects[path.stem.partition("-")[2]]
+    if "target" in expected.attrs:  # It was the default then, so the store's record does not name it.
+        expected = expected.assign_attrs(
+            provenance=re.sub(r'"target": ?"standardized", ?', "", expected.attrs["provenance"])
+        )
     xr.testing.assert_allclose(stored, expected, rtol=1e-4, atol=1e-6)
     assert stored.attrs.keys() == expected.attrs.keys()
     assert all(stored.attrs[key] == value for key, value in expected.attrs.items() if key != "provenance")

@@ -103,5 +103,6 @@ def _state_bytes(step: Step, before: Sketch) -> int:
     for name in {"by", "training"} & set(step.options) - set(step.references):
         if step.row.option(name).names_a_file(step.options[name]):
             labels = files.open(step.options[name])
-            classes = labels.sizes["class"] if "class" in labels.dims else len(da.unique(labels.chunk().data).compute())
+            is_map = isinstance(labels, xr.DataArray)
+            classes = len(da.unique(labels.chunk().data).compute()) if is_map else labels.sizes.get("class", 1)
     return room_for(classes, before.values)

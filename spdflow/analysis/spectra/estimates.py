@@ -1,7 +1,7 @@
 """The passes behind `shrinkage`: the moments of each class, and the intensity that suits them."""
 
 import functools
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable
 from itertools import repeat
 from typing import Any
@@ -204,4 +204,4 @@ def _copies(bands: Bands, keys: np.ndarray, groups: np.ndarray, _: Region, *bloc
 
 RULES: dict[object, Callable[..., list[float]]] = {"analytic": _analytic, "loo": _loo}
 INTENSITIES = dict.fromkeys(["auto", *RULES])
-TARGETS = dict.fromkeys(["auto", "banded", *targets.TARGETS])
+TARGETS = ChainMap[str, Any](targets.TARGETS, dict.fromkeys(["auto", "banded"]))
