@@ -200,7 +200,8 @@ def test_a_wide_box_is_the_plain_mean_whatever_the_chunks(seed, window):
         spd.smooth(spd.from_matrices(samples, chunks=chunks), "arithmetic-mean", window=window) for chunks in (None, 11)
     )
     assert same_bits(whole, chunked)
-    assert np.array_equal(np.isnan(found := spd.to_matrices(whole).values), np.isnan(samples))
+    found = spd.to_matrices(whole).values
+    assert np.array_equal(np.isnan(found), np.isnan(samples))
     for at in rng.choice(np.argwhere(~np.isnan(samples[..., 0, 0])), 5):
         box = samples[
             tuple(slice(max(i - side // 2, 0), i + side // 2 + 1) for i, side in zip(at, window, strict=True))
