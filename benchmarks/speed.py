@@ -235,7 +235,7 @@ def files():
 
         memory, stored = timed(lambda: spd.smooth(field, window=3).values, through_files, rounds=3)
         assert np.array_equal(spd.open(f"{folder}/out.zarr"), spd.smooth(field, window=3))
-    report("Zarr to Zarr, 200 MB", f"{stored / memory:.2f}× the time in memory", "at most 1.5×")
+    report("Zarr to Zarr, 200 MB", f"{stored / memory:.2f}× the time in memory", "at most 1.2×")
 
 
 def threads():
