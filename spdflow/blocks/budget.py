@@ -1,5 +1,6 @@
 """How much the active scheduler can hold, and the chunks that follow from it."""
 
+import contextlib
 import functools
 import math
 import sys
@@ -84,6 +85,11 @@ def current_budget() -> Budget:
     limit, threads = run.current().memory_limit, dask.config.get("num_workers", None) or CPU_COUNT
     memory = _for_data(limit or min(machine_memory() / 4, 1e9 * CPU_COUNT))
     return Budget(threads, memory, _for_data(limit or machine_memory()))
+
+
+def at_most(threads: int) -> contextlib.AbstractContextManager[object]:
+    """Local schedulers then use no more threads."""
+    return dask.config.set(num_workers=threads) if threads < current_budget().threads else contextlib.nullcontext()
 
 
 def _for_data(limit: float) -> float:

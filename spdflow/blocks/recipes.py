@@ -32,7 +32,7 @@ class Recipe:
     is_in_memory: bool = False  # Then it must not be sent to a cluster.
     decoded: int = 0  # Bytes of a file's own chunk, which is decoded whole for any part of it.
     resident: int = 0  # Bytes that each process keeps of a file that can only be read whole.
-    extra: int = 0  # Bytes that a task holds besides its own tile: for decoding, and for halos.
+    extra: int = 0  # Bytes that a task holds for halos, besides its own tile.
 
     @classmethod
     def after(

@@ -38,7 +38,8 @@ def add(a: State, b: State) -> State:
 def need_of(arrays: Sequence[da.Array | None], state_bytes: int = 0) -> Need:
     given = [array for array in arrays if array is not None]
     recipes, tiles = list(filter(None, map(recipe_of, given))), max(array.npartitions for array in given)
-    extra, resident = max((r.extra for r in recipes), default=0), max((r.resident for r in recipes), default=0)
+    extra = max((max(r.extra, 2 * r.decoded) for r in recipes), default=0)  # A chunk is held packed and decoded.
+    resident = max((r.resident for r in recipes), default=0)
     return Need.of(max(map(_chunk_bytes, given)), extra, resident, state_bytes, tiles)
 
 

@@ -10,7 +10,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from spdflow.blocks.budget import active_client, current_budget
+from spdflow.blocks.budget import active_client, at_most
 from spdflow.blocks.recipes import Recipe, Region, edges_of, read_all, recipes_of, region_of
 from spdflow.blocks.reduction import need_of, reduce
 from spdflow.blocks.tree import State
@@ -121,13 +121,9 @@ def _read_by_chunk(
             box, blocks = region_of(edges, index), [None if each is None else each[*index, 0] for each in graphs]
         take = functools.partial(_take, [along - part.start for along, part in zip(wanted, box, strict=True)])
         lazy.append(dask.delayed(take)(blocks))
-    grid, threads = (
-        [len(chunks) for chunks in by_chunk],
-        need_of([data, mask]).threads("Reading", ", or smaller chunks"),
-    )
-    found = dask.compute(
-        *lazy, **{"num_workers": threads} if threads < current_budget().threads and not active_client() else {}
-    )
+    with at_most(need_of([data, mask]).threads("Reading", ", or smaller chunks")):
+        found = dask.compute(*lazy)
+    grid = [len(chunks) for chunks in by_chunk]
     block, marks = (
         None if parts[0] is None else np.block(_nested(parts, [*grid, 1])) for parts in zip(*found, strict=True)
     )

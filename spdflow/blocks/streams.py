@@ -15,7 +15,7 @@ from dask.system import CPU_COUNT
 from dask.task_spec import Task
 
 from spdflow.blocks import run
-from spdflow.blocks.budget import current_budget
+from spdflow.blocks.budget import at_most
 from spdflow.errors import SpdflowError
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def on_threads(tasks: Sequence[Callable[[], T]], receive: Callable[[T], None], t
     def take(_: object, result: list[T], *__: object) -> None:
         receive(result.pop())
 
-    with dask.config.set(num_workers=threads) if threads < current_budget().threads else contextlib.nullcontext():
+    with at_most(threads):
         results = locally(lambda **options: get(graph, list(graph), **options), take)
     for result in filter(None, results):
         take(None, result)  # A scheduler that has no callbacks.

@@ -97,7 +97,7 @@ def states_of(inputs: Iterable[str]) -> dict[str, str]:
     states = {}
     for name in inputs:
         stamps: Iterable[object]
-        if name.startswith("s3://"):
+        if is_remote(name):
             listing = file_system(name).find(name, detail=True)
             stamps = sorted((key, found.get("ETag")) for key, found in listing.items())
         elif any(os.path.exists(f"{name}/{root}") for root in STORE_ROOTS):
@@ -194,10 +194,7 @@ def lazy_array(
     meta = np.empty((0,) * len(sizes), dtype)
     data = da.from_array(source, grid, layer, fancy=False, meta=meta, inline_array=True)
     decoded = math.prod(stored) * dtype.itemsize if stored else 0
-    extra = 2 * decoded  # With its packed bytes.
-    recipe = Recipe(
-        source.__getitem__, source.shape, sources=frozenset([layer]), decoded=decoded, extra=extra, resident=resident
-    )
+    recipe = Recipe(source.__getitem__, source.shape, sources=frozenset([layer]), decoded=decoded, resident=resident)
     array = xr.DataArray(carrying(data, recipe), dims=list(sizes))
     array.name, array.encoding = None, {"stored": stored} if stored else {}
     return array

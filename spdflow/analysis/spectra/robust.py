@@ -123,11 +123,9 @@ def _merge(most: int, a: State, b: State) -> State:
 
 def _steps(cube: Cube, fences: Fences) -> da.Array:
     """Each spectrum less its lower right neighbor. NaN if either is missing or an outlier."""
-    depth, function = (
-        [int(axis in cube.axes[-2:]) for axis in range(cube.data.ndim - 1)],
-        functools.partial(_step, cube.bands, fences),
-    )
-    return map_window(functools.partial(function, depth), cube.data, cube.mask, depth, len(cube.bands.used), cube.dtype)
+    depth = [int(axis in cube.axes[-2:]) for axis in range(cube.data.ndim - 1)]
+    function = functools.partial(_step, cube.bands, fences, depth)
+    return map_window(function, cube.data, cube.mask, depth, len(cube.bands.used), cube.dtype)
 
 
 def _step(bands: Bands, fences: Fences, depth: list[int], block: np.ndarray, mask: Mask, core: Region) -> np.ndarray:

@@ -41,6 +41,10 @@ class RawFile:
     def end(self) -> int:
         return self.offset + self.strides[0] - sum(self.gaps)
 
+    @property
+    def _is_packed(self) -> bool:
+        return self.path.suffix.lower() == ".gz"
+
     def _in_file(self, items: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(items[axis] for axis in self.axes or range(len(self.shape)))
 
@@ -58,14 +62,13 @@ class RawFile:
             )
 
     def content(self) -> np.ndarray:
-        is_packed = self.path.suffix.lower() == ".gz"
-        return whole(inflated, self.path, self.spill) if is_packed else np.memmap(self.path, np.uint8, "r")
+        return whole(inflated, self.path, self.spill) if self._is_packed else np.memmap(self.path, np.uint8, "r")
 
     def read(self, region: Region) -> np.ndarray:
         """The caller copies it. Mapped pages count as memory, so a box that is spread far is taken a slab at a time."""
         slowest, step = self._in_file(range(len(region)))[0], max(_MOST_MAPPED // self.strides[1], 1)
         part = range(self.shape[slowest])[region[slowest]]
-        if len(part) <= step or self.path.suffix.lower() == ".gz":
+        if len(part) <= step or self._is_packed:
             return self._view(region)
         slabs = (slice(at, min(at + step, part.stop)) for at in part[::step])
         boxes = ((*region[:slowest], slab, *region[slowest + 1 :]) for slab in slabs)
