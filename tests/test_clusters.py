@@ -1,6 +1,7 @@
 """A real `dask scheduler`, two `dask worker` processes and an S3 server, all on loopback."""
 
 import contextlib
+import glob
 import itertools
 import os
 import signal
@@ -228,7 +229,8 @@ def test_our_own_workers_listen_on_loopback_and_leave_no_orphan(cli, tmp_path, h
     with subprocess.Popen(
         [sys.executable, "-c", script, *arguments], stderr=subprocess.PIPE, text=True, start_new_session=True
     ) as driver:
-        wait_for(lambda: list(tmp_path.glob(".out.zarr.partial/*/out/*/data/c")))
+        # Path.glob would raise if the run removed a folder under it.
+        wait_for(lambda: glob.glob(".out.zarr.partial/*/out/*/data/c", root_dir=tmp_path))
         family = [psutil.Process(driver.pid), *psutil.Process(driver.pid).children(recursive=True)]
         listening = {c.laddr.ip for process in family for c in process.net_connections() if c.status == "LISTEN"}
         (os.killpg if how == signal.SIGINT else os.kill)(driver.pid, how)  # Ctrl-C reaches the whole group.
