@@ -157,7 +157,7 @@ def test_a_killed_worker_changes_no_bit(cli, tmp_path, scheduler):
     victim, written = next(iter(scheduler.run(os.getpid).values())), []
 
     def kill():
-        written.extend(wait_for(lambda: list(tmp_path.glob(".remote.zarr.partial/*/out/*/data/c/*/*/*/0"))))
+        written.extend(wait_for(lambda: glob.glob(str(tmp_path / ".remote.zarr.partial/*/out/*/data/c/*/*/*/0"))))
         os.kill(victim, signal.SIGKILL)
 
     (killer := threading.Thread(target=kill)).start()
