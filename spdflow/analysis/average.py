@@ -2,15 +2,19 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any, Literal, overload
+from typing import Literal, overload
 
 import numpy as np
 import xarray as xr
 
-from spdflow.analysis.classes.averages import class_averages
+from spdflow.analysis.classes.averages import MOST_GATHERED, class_averages
 from spdflow.errors import SpdflowError, SpdflowWarning
+from spdflow.kernels.backend.sets import Sets
 from spdflow.kernels.matrix.averages import AVERAGES, Average
+from spdflow.kernels.matrix.descent import Solution
+from spdflow.kernels.matrix.sums import averages_of
 from spdflow.kernels.series.average import SeriesAverage
+from spdflow.model.fields import plain_matrices
 from spdflow.model.maps import aligned, as_labels
 from spdflow.model.scene import Scene
 from spdflow.model.schema import MATRIX_ATTRS, picked
@@ -64,7 +68,7 @@ def average(
     tol
         The most that the result may lie from the exact one, in Riemannian distance.
     return_iterations
-        Also return how many steps the solver took, each a pass over the matrices.
+        Also return how many steps the solver took.
 
     Returns
     -------
@@ -92,21 +96,36 @@ def average(
         if by is not None or return_iterations:
             raise SpdflowError("dim gives an average for each pixel, so it goes with neither by nor return_iterations.")
         return _along(Stack.of(matrices, dim, mask), AVERAGES[method], weights, tol)
-    chosen, scene = AVERAGES[method], Scene.of(matrices, mask)
-    scene = scene if chosen.takes_unusable else scene.with_enough_looks()
-    weighting = None if weights is None else aligned(weights, scene.array, scene.data, "weights", np.nan)
-    labels, classes = (None, None) if by is None else as_labels(by, scene.array, scene.data, "label map")
-    solution = class_averages(scene, chosen, tol, labels, classes, weighting, may_be_empty=by is not None)
+    chosen, is_bare = AVERAGES[method], weights is None and by is None and mask is None
+    if is_bare and not chosen.median and (plain := plain_matrices(matrices, most=MOST_GATHERED)):
+        ((packing, packed),) = plain
+        packed = packed.reshape(-1, packing.size)
+        solution = averages_of(
+            Sets.of(packed, np.zeros(len(packed), int), None, 1, packing), None, packing, chosen, tol
+        )
+        result: np.ndarray | xr.DataArray = packing.unpack(solution.point.pack().astype(packed.dtype))[0]
+    else:
+        scene = Scene.of(matrices, mask)
+        solution, result = _of_scene(
+            scene if chosen.takes_unusable else scene.with_enough_looks(), chosen, weights, by, tol
+        )
+        result = result if by is not None or isinstance(matrices, xr.DataArray) else result.values
     if not np.all(solution.converged):
         warnings.warn(f"The {chosen.name} did not converge to {tol:g}.", SpdflowWarning, stacklevel=2)
-
-    result: Any = scene.packing.unpack(solution.point.pack().astype(scene.data.dtype))
-    attrs = picked(scene.array, MATRIX_ATTRS) | scene.note_attrs
-    if classes is not None:
-        result = xr.DataArray(result, {"class": classes}, ("class", "i", "j"), attrs=attrs)
-    else:
-        result = xr.DataArray(result[0], dims=[*"ij"], attrs=attrs) if isinstance(matrices, xr.DataArray) else result[0]
     return (result, int(np.max(solution.rounds))) if return_iterations else result
+
+
+def _of_scene(
+    scene: Scene, method: Average, weights: MapLike | None, by: MapLike | None, tol: float
+) -> tuple[Solution, xr.DataArray]:
+    weighting = None if weights is None else aligned(weights, scene.array, scene.data, "weights", np.nan)
+    labels, classes = (None, None) if by is None else as_labels(by, scene.array, scene.data, "label map")
+    solution = class_averages(scene, method, tol, labels, classes, weighting, may_be_empty=by is not None)
+    found = scene.packing.unpack(solution.point.pack().astype(scene.data.dtype))
+    attrs = picked(scene.array, MATRIX_ATTRS) | scene.note_attrs
+    if classes is None:
+        return solution, xr.DataArray(found[0], dims=("i", "j"), attrs=attrs)
+    return solution, xr.DataArray(found, {"class": classes}, ("class", "i", "j"), attrs=attrs)
 
 
 def _along(stack: Stack, method: Average, weights: MapLike | None, tol: float) -> xr.DataArray:

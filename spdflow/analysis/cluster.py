@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from spdflow.analysis.classes.labeling import classes_for, result_of
+from spdflow.analysis.classes.labeling import MOST_HELD, classes_for, result_of
 from spdflow.analysis.classes.model import Centers, Classes, ClassModel
 from spdflow.analysis.classes.spectra import SpectralClasses
 from spdflow.analysis.classes.starts import STARTS
@@ -26,7 +26,7 @@ from spdflow.model.types import CubeLike, FieldLike, MapLike
 from spdflow.verbs import verb
 
 _MOST_SAMPLED, _PASSES = 2**22, 4  # Values in a large scene's sample, and the passes that follow it.
-_SETTLED = 0.005
+_SETTLED = 0.005  # Changes in no more of the sample do not matter to the passes that follow.
 
 
 @verb
@@ -102,9 +102,16 @@ def cluster(
     if rule is not None:
         centers = model.from_sample(rows, rule(scene, model, rows, k, np.random.default_rng(seed)), k)
     if is_large:
-        over_sample = functools.partial(_over_sample, model, sample, np.full(len(sample), -1))
-        centers = _iterated(model, centers, rows, max_iter, over_sample)[0]
-    over_scene = functools.partial(_over_scene, scene, model, rows)
+        centers = _iterated(
+            model,
+            centers,
+            rows,
+            max_iter,
+            lambda _, now, __: _pass(model, now, None, True, (), sample, None),
+            int(_SETTLED * len(sample)),
+        )[0]
+    state_bytes = sum(part.nbytes for part in model.assign(centers, rows[:1], None)[2])
+    over_scene = functools.partial(_over_scene, scene, model, state_bytes)
     centers, history = _iterated(model, centers, rows, _PASSES if is_large else max_iter, over_scene)
 
     centers = centers if rule is None else model.in_order(centers)
@@ -139,36 +146,33 @@ def _check_count(count: int, k: int) -> None:
 
 
 def _iterated(
-    model: ClassModel, centers: Centers, rows: np.ndarray, most: int, sweep: Callable[[int, Centers, Centers], State]
+    model: ClassModel,
+    centers: Centers,
+    rows: np.ndarray,
+    most: int,
+    sweep: Callable[[int, Centers, Centers], State],
+    slack: int = 0,
 ) -> tuple[Centers, list[tuple[float, float]]]:
-    """With each iteration's objective, and how many pixels changed class in it."""
-    previous, history = None, []
+    """With each iteration's objective, and how many pixels changed class in it. So many as `slack` count as none."""
+    previous, last, history = None, -1, []
     for iteration in range(1, most + 1):
-        (cost, changes), *sums = sweep(iteration, centers, previous)
+        (cost, changes), labels, *sums = sweep(iteration, centers, previous)
+        changes, last = changes + np.count_nonzero(labels != last), labels
         history.append((cost / sums[0].sum(), changes))
         previous, (centers, is_at_rest) = centers, model.step(centers, tuple(sums))
         if (empty := np.flatnonzero(sums[0] == 0)).size:
             centers = _revived(model, centers, empty, rows)
-        elif is_at_rest and not changes:
+        elif is_at_rest and changes <= slack:
             break
     return centers, history
 
 
 def _over_scene(
-    scene: Image, model: ClassModel, rows: np.ndarray, iteration: int, centers: Centers, previous: Centers
+    scene: Image, model: ClassModel, state_bytes: int, iteration: int, centers: Centers, previous: Centers
 ) -> State:
-    chunk, merge = functools.partial(_pass, model, centers, previous), functools.partial(_merge, model)
-    size = sum(part.nbytes for part in model.assign(centers, rows[:1], None)[2])
-    return reduce(f"Iteration {iteration}", chunk, [scene.data, scene.mask], merge, state_bytes=size)
-
-
-def _over_sample(
-    model: ClassModel, sample: np.ndarray, last: np.ndarray, _: int, centers: Centers, __: Centers
-) -> State:
-    """`last` keeps the labels. Changes are counted in units too small to matter to the passes that follow."""
-    labels, cost, sums = model.assign(centers, sample, None)
-    changes, last[:] = int(np.mean(labels != last) / _SETTLED), labels
-    return np.array([cost, changes]), *sums
+    chunk = functools.partial(_pass, model, centers, previous, math.prod(scene.data.shape[:-1]) <= MOST_HELD)
+    merge = functools.partial(_merge, model)
+    return reduce(f"Iteration {iteration}", chunk, [scene.data, scene.mask], merge, state_bytes=state_bytes)
 
 
 def _sample(scene: Image, model: ClassModel, k: int, seed: int, more: int) -> tuple[np.ndarray, np.ndarray]:
@@ -184,15 +188,19 @@ def _sample(scene: Image, model: ClassModel, k: int, seed: int, more: int) -> tu
     return rows, sample
 
 
-def _pass(model: ClassModel, centers: Centers, previous: Centers, _: Region, block: np.ndarray, mask: Mask) -> State:
-    """The last labels are worked out again, which costs less than keeping a map of the scene."""
+def _pass(
+    model: ClassModel, centers: Centers, previous: Centers, keeps: bool, _: Region, block: np.ndarray, mask: Mask
+) -> State:
+    """The cost and the changes, the labels if it `keeps` them to compare, and the model's sums."""
     labels, cost, sums = model.assign(centers, block, mask)
+    if keeps:
+        return np.array([cost, 0]), labels.astype(np.int16), *sums
     before = -1 if previous is None else model.nearest(previous, block, mask)[0]
-    return np.array([cost, np.count_nonzero(labels != before)]), *sums
+    return np.array([cost, np.count_nonzero(labels != before)]), np.empty(0, np.int16), *sums
 
 
 def _merge(model: ClassModel, a: State, b: State) -> State:
-    return a[0] + b[0], *model.merge(a[1:], b[1:])
+    return a[0] + b[0], np.concatenate([a[1], b[1]]), *model.merge(a[2:], b[2:])
 
 
 def _revived(model: ClassModel, centers: Centers, empty: np.ndarray, rows: np.ndarray) -> Centers:

@@ -105,7 +105,7 @@ def _of_channels(scene: Cube, reach: list[int], name: str, components: int | Non
     if name == "shrinkage" or components is not None:
         raise SpdflowError("shrinkage and components are for real spectra. For radar channels, use sample or tyler.")
     looks = SingleLooks.of(scene)
-    rule = Rule(looks.packing, float(np.finfo(float).eps))
+    rule = Rule.of(looks.packing)
     spec = Filter(TYLER if name == "tyler" else ARITHMETIC, make_taps(reach), rule, keep_singular=True)
     return scene, looks.packing, functools.partial(_channel_block, looks, spec, scene.dtype)
 

@@ -12,7 +12,7 @@ from spdflow.errors import SpdflowError
 from spdflow.kernels.matrix.metrics import METRICS, Metric, distances
 from spdflow.kernels.matrix.validity import MISSING, USABLE, Rule, clip_eigenvalues, validity_of
 from spdflow.model.conventions import change_of_axes
-from spdflow.model.fields import as_field, mixed, packed
+from spdflow.model.fields import as_field, mixed, plain_matrices
 from spdflow.model.grids import as_view_of, pixel_dims, spread
 from spdflow.model.maps import reoriented
 from spdflow.model.placement import is_elsewhere
@@ -67,10 +67,10 @@ def distance(a: FieldLike, b: FieldLike, metric: str = "bhattacharyya", *, mask:
     2.0
     """
     chosen = METRICS[metric]
-    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and mask is None and _are_plain(a, b):
-        (first_packing, x), (second_packing, y) = packed(a), packed(b)
-        rules = Rule(first_packing, float(np.finfo(x.dtype).eps)), Rule(second_packing, float(np.finfo(y.dtype).eps))
-        return _block(chosen, rules, np.result_type(x, y), x, y)[()]
+    if mask is None and (plain := plain_matrices(a, b, most=2**20)):
+        (packing, x), (other, y) = plain
+        if packing == other and y.shape in (x.shape, x.shape[-1:]):
+            return distances(x, y, packing, chosen).astype(np.result_type(x, y))[()]
     fields = [as_field(a), as_field(b)]
     # A plain array takes the names of the other's last dims, which is NumPy's rule.
     lead = max((0, 1), key=lambda i: (isinstance((a, b)[i], xr.DataArray), fields[i].ndim))
@@ -93,12 +93,6 @@ def distance(a: FieldLike, b: FieldLike, metric: str = "bhattacharyya", *, mask:
         return result
     result = result.transpose(*pixel_dims(fields[lead]))
     return result.data if result.chunks is not None else result.values[()]
-
-
-def _are_plain(a: np.ndarray, b: np.ndarray) -> bool:
-    """Few, in pairs, and not a radar scene: nothing has to be sampled, aligned or cut into chunks."""
-    is_paired = b.shape in (a.shape, a.shape[-2:]) and 0 < a.size <= 2**20
-    return is_paired and (a.ndim == 2 or not (np.iscomplexobj(a) or np.iscomplexobj(b)))
 
 
 def _named_like(field: xr.DataArray, other: xr.DataArray) -> xr.DataArray:

@@ -12,13 +12,24 @@ from typing import TYPE_CHECKING, NamedTuple
 import cloudpickle
 import dask
 import dask.array as da
+import numpy as np
 from dask.delayed import Delayed
 from tqdm import tqdm
 
 from spdflow.blocks import progress, run, streams
 from spdflow.blocks.budget import Need, active_client, current_budget
 from spdflow.blocks.journal import Entry
-from spdflow.blocks.recipes import Recipe, edges_of, read_all, recipe_of, recipes_of, region_of, sharing
+from spdflow.blocks.recipes import (
+    Recipe,
+    Region,
+    edges_of,
+    in_memory,
+    read_all,
+    recipe_of,
+    recipes_of,
+    region_of,
+    sharing,
+)
 from spdflow.blocks.tree import Box, Combine, State, Tree, count, fold
 
 if TYPE_CHECKING:
@@ -33,6 +44,10 @@ JOURNAL_SECONDS = 1.0
 
 def add(a: State, b: State) -> State:
     return tuple(x + y for x, y in zip(a, b, strict=True))
+
+
+def joined(a: State, b: State) -> State:
+    return tuple(map(np.concatenate, zip(a, b, strict=True)))
 
 
 def need_of(arrays: Sequence[da.Array | None], state_bytes: int = 0) -> Need:
@@ -82,6 +97,20 @@ def reduce(
             nodes = tree.pending(lambda: -(-results.left // _MOST_LOCAL_TASKS))
             streams.on_threads([functools.partial(job, *node) for node in nodes], results.take, threads)
     return tree.done[1]
+
+
+def computed(title: str, array: da.Array) -> da.Array:
+    """The same array, held in memory."""
+    corners, values = reduce(title, _flattened, [array], joined)
+    whole, start = np.empty(array.shape, array.dtype), 0
+    for corner in corners:
+        part = whole[tuple(map(slice, *corner))]
+        part[...], start = values[start : start + part.size].reshape(part.shape), start + part.size
+    return in_memory(whole, array.chunks)
+
+
+def _flattened(region: Region, block: np.ndarray) -> State:
+    return np.array([[[part.start for part in region], [part.stop for part in region]]], int), block.ravel()
 
 
 class _Part(NamedTuple):

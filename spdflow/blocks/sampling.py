@@ -12,7 +12,7 @@ import numpy as np
 
 from spdflow.blocks.budget import active_client, at_most
 from spdflow.blocks.recipes import Recipe, Region, edges_of, read_all, recipes_of, region_of
-from spdflow.blocks.reduction import need_of, reduce
+from spdflow.blocks.reduction import joined, need_of, reduce
 from spdflow.blocks.tree import State
 
 Patch = tuple[np.ndarray, np.ndarray | None]  # A block and its mask.
@@ -209,7 +209,7 @@ def lowest_by_class(most: int, empty: np.ndarray, classes: Iterable[tuple[int, n
 
 
 def merge_lowest(most: int, a: State, b: State) -> State:
-    return lowest(most, *map(np.concatenate, zip(a, b, strict=True)))
+    return lowest(most, *joined(a, b))
 
 
 def draw(data: da.Array, mask: da.Array | None, rows_of: Callable[..., State], most: int, seed: int | None) -> State:

@@ -14,6 +14,7 @@ from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.large import adjoint
 from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.matrix.validity import USABLE, Rule, validity_of
 from spdflow.model import quartic
 from spdflow.model.grids import default_dims, lazy, picking, transposed
 from spdflow.model.schema import (
@@ -107,10 +108,17 @@ def from_matrices(
     return field if chunks is None else field.copy(data=lazy(field, chunks))
 
 
-def packed(matrices: np.ndarray) -> tuple[Packing, np.ndarray]:
-    """What `from_matrices` would hold, without the cost of a DataArray."""
-    packing = _check_shape(values := _plain(matrices))
-    return packing, _pack(packing, float_type(values.dtype), False, values)
+def plain_matrices(*arrays: object, most: int) -> list[tuple[Packing, np.ndarray]] | None:
+    """NumPy arrays of few values and only usable matrices, packed. No rule bears on those, so they need no `Scene`."""
+    found = []
+    for array in arrays:
+        if type(array) is not np.ndarray or not 0 < array.size <= most:
+            return None
+        packing, dtype = _check_shape(array), float_type(array.dtype)
+        found.append((packing, packed := _pack(packing, dtype, False, array)))
+        if validity_of(packed, Rule.of(packing, dtype)).min() < USABLE:
+            return None
+    return found
 
 
 def _plain(array: ArrayLike) -> np.ndarray:
@@ -134,18 +142,19 @@ def _check_shape(array: np.ndarray) -> Packing:
 
 def _pack(packing: Packing, dtype: np.dtype, is_lifted: bool, matrices: np.ndarray) -> np.ndarray:
     matrices = matrices.astype(np.result_type(dtype, np.complex64) if matrices.dtype.kind == "c" else dtype, copy=False)
+    packed, slack = packing.pack(matrices), 1e-6 if dtype == np.float64 else 1e-4
     with np.errstate(invalid="ignore", over="ignore"):
-        gap, size = np.abs(matrices - adjoint(matrices)).max((-1, -2)), np.abs(matrices).max((-1, -2))
-        skewed = gap > (1e-6 if dtype == np.float64 else 1e-4) * size
-    if skewed.any():
-        name = "Hermitian" if matrices.dtype.kind == "c" else "symmetric"
-        raise SpdflowError(
-            f"{np.count_nonzero(skewed)} of the matrices are not {name}: they differ from their transposes by up to "
-            f"{np.max(gap[skewed] / size[skewed]):.1g} of their size. Are the last two axes the matrices'?"
-        )
-    packed = packing.pack(matrices)
-    # A NaN in the lower triangle alone still makes the pixel missing.
-    packed[~np.isfinite(size) & np.isfinite(packed).all(-1)] = np.nan
+        gaps = np.abs(matrices - adjoint(matrices))
+        if not (gaps <= slack * np.abs(matrices[..., :1, :1])).all():  # A maximum for each matrix is far slower.
+            gap, size = gaps.max((-1, -2)), np.abs(matrices).max((-1, -2))
+            if (skewed := gap > slack * size).any():
+                name = "Hermitian" if matrices.dtype.kind == "c" else "symmetric"
+                raise SpdflowError(
+                    f"{np.count_nonzero(skewed)} of the matrices are not {name}: they differ from their transposes by "
+                    f"up to {np.max(gap[skewed] / size[skewed]):.1g} of their size. Are the last two axes the matrices'?"
+                )
+            # A NaN in the lower triangle alone still makes the pixel missing.
+            packed[~np.isfinite(size) & np.isfinite(packed).all(-1)] = np.nan
     return mix(quartic.SYMMETRIZE, math.nan, packed) if is_lifted else packed
 
 

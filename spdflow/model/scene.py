@@ -50,7 +50,7 @@ class Scene(Image):
         if mask is None and "confidence" in array.coords:  # NRRD's own mask.
             mask = with_values(array["confidence"].drop_vars("confidence"), functools.partial(np.less_equal, 0.5), bool)
         mask = as_mask(mask, array, data)
-        rule = Rule(packing_of(array), float(np.finfo(data.dtype).eps), float(data.dtype.type(nodata_of(array))))
+        rule = Rule.of(packing_of(array), data.dtype, float(data.dtype.type(nodata_of(array))))
         data = mixed(data, quartic.LIFT, rule.nodata) if kind == QUARTIC else data
         axes, present = list(map(array.dims.index, dims)), functools.partial(is_present, rule)
         sample = functools.cache(lambda: sampling.patches(data, mask, axes, present))

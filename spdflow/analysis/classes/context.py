@@ -1,4 +1,4 @@
-"""`context=True`: a Potts prior, under which neighboring pixels prefer the same class, solved by mean field."""
+"""`context=True`: labels under a prior that neighboring pixels prefer the same class."""
 
 import functools
 
@@ -10,12 +10,10 @@ from spdflow.blocks import sampling
 from spdflow.blocks.pixels import Mask
 from spdflow.blocks.window import map_window, with_room_for
 from spdflow.errors import SpdflowError
-from spdflow.kernels.window.box_sums import box_sums
+from spdflow.kernels.window import potts
 from spdflow.model.images import Image
 
-ROUNDS = 6
 RADII = {1: 5, 2: 5, 3: 1}  # For so many spatial dims.
-PULL = 8.0  # What a wholly agreeing window adds to a class, in units of the usual lead of the best class over the next.
 
 
 def positions(scene: Image, model: ClassModel, centers: Centers) -> da.Array:
@@ -24,12 +22,12 @@ def positions(scene: Image, model: ClassModel, centers: Centers) -> da.Array:
         raise SpdflowError("context needs a spatial dim, along which pixels have neighbors.")
     _, _, rows = sampling.draw(scene.data, scene.mask, model.samples, 4096, 0)
     costs = np.sort(model.costs(centers, rows, None), axis=0)
-    leads = costs[:2][-1] - costs[0]
+    leads = costs[:2][-1] - costs[0]  # The usual lead of the best class over the next is the unit of evidence.
     scale = float(np.median(leads[leads > 0])) if (leads > 0).any() else 1.0
     radii = scene.spread([RADII.get(len(scene.axes), 1)] * len(scene.axes), 0)
-    data = with_room_for(scene.data, 4 * len(costs))  # Each pixel holds a number for each class.
+    data = with_room_for(scene.data, 4 * len(costs))  # Each pixel holds numbers for each class.
     block = functools.partial(_block, model, centers, scale, radii)
-    return map_window(block, data, scene.mask, [ROUNDS * r for r in radii], 1, np.int16)
+    return map_window(block, data, scene.mask, [potts.ROUNDS * r for r in radii], 1, np.int16)
 
 
 def _block(
@@ -42,13 +40,4 @@ def _block(
     core: tuple[slice, ...],
 ) -> np.ndarray:
     costs = model.costs(centers, block, mask).reshape(-1, *block.shape[:-1])
-    present = ~np.isnan(costs[0])
-    evidence = np.where(present, (costs.min(axis=0) - costs) / scale, 0).astype(np.float32)
-    pull = np.float32(PULL) / np.maximum(box_sums(present.astype(np.float32), radii), 1)
-    scores = evidence.copy()
-    for _ in range(ROUNDS):
-        beliefs = np.exp(np.maximum(scores - scores.max(axis=0), -30))
-        beliefs *= present / functools.reduce(np.add, beliefs)
-        for score, own, belief in zip(scores, evidence, beliefs, strict=True):  # One class stays in the cache.
-            np.add(own, pull * box_sums(belief, radii), out=score)
-    return np.where(present, scores.argmax(axis=0), -1)[core][..., None].astype(np.int16)
+    return potts.likeliest(costs, scale, radii)[core][..., None]

@@ -12,7 +12,7 @@ from spdflow.analysis.classes.model import Centers, Classes, ClassModel
 from spdflow.analysis.classes.spectra import SpectralClasses
 from spdflow.blocks.pixels import Mask, map_pixels
 from spdflow.blocks.recipes import Region
-from spdflow.blocks.reduction import reduce
+from spdflow.blocks.reduction import computed, reduce
 from spdflow.blocks.tree import State
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
@@ -22,6 +22,8 @@ from spdflow.model.maps import as_labels
 from spdflow.model.scene import Scene
 from spdflow.model.schema import is_a
 from spdflow.model.types import FieldLike, MapLike
+
+MOST_HELD = 2**22  # Labels.
 
 
 def classes_for(data: FieldLike, metric: str | None, method: str | None, mask: MapLike | None) -> Classes:
@@ -52,6 +54,10 @@ def result_of(found: Classes, classes: np.ndarray, context: bool, truth: MapLike
         positions = spatial_prior.positions(scene, model, centers)
     else:
         positions = map_pixels(functools.partial(_positions, model, centers), [scene.data, scene.mask], 1, np.int16)
+    if (
+        positions.size <= MOST_HELD
+    ):  # Otherwise the labels are worked out once to be counted, and again when they are used.
+        positions = computed("Labeling", positions)
     known, truths = (None, None) if truth is None else as_labels(truth, scene.array, positions, "truth")
     shape = 1 + (0 if truths is None else len(truths)), 1 + len(classes)
     (table,) = reduce("Labeling", functools.partial(_count, shape), [positions, known])

@@ -16,15 +16,16 @@ from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError, lookup
 from spdflow.kernels.backend.large import Large
 from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.backend.sets import Sets
 from spdflow.kernels.backend.threads import one_blas_thread
 from spdflow.kernels.matrix import nearest, sums
 from spdflow.kernels.matrix.averages import AVERAGES, Average
 from spdflow.kernels.matrix.descent import move, shorten, subgradient
+from spdflow.kernels.matrix.elementwise import logdets
 from spdflow.kernels.matrix.metrics import METRICS, Metric, distances
-from spdflow.kernels.matrix.validity import UNUSABLE, USABLE, Rule, clip_eigenvalues, validity_of
+from spdflow.kernels.matrix.validity import USABLE, Rule, clip_eigenvalues, validity_of
 from spdflow.model.conventions import change_of_axes
 from spdflow.model.fields import as_field, to_matrices
-from spdflow.model.maps import by_class
 from spdflow.model.scene import Scene, validities
 from spdflow.model.schema import MATRIX_ATTRS, QUARTIC, form_of, is_a, packing_of, picked
 
@@ -74,18 +75,15 @@ class MatrixClasses:
         return costs if mask is None else np.where(mask.ravel(), costs, np.nan)
 
     def assign(self, centers: np.ndarray, block: np.ndarray, mask: Mask) -> tuple[np.ndarray, float, State]:
-        found, packed = self._nearest(centers, block, mask), block.reshape(-1, block.shape[-1])
-        labels = np.where(found.validity >= (UNUSABLE if self.method.takes_unusable else USABLE), found.labels, -1)
-        counts, rows = np.zeros(len(centers), np.int64), sums.no_totals(len(centers), self.packing)
-        for c, at in by_class(labels):
-            own = packed[at] if isinstance(at, slice) else packed.take(at, axis=0)
-            counts[c] = len(own)
-            if self.method.geometry:
-                rows[c] = sums.totals_of(own, np.ones(len(own)), centers[c], self.packing, self.method, _TOL)
-            else:
-                rows[c, 4 : 4 + self.packing.size] = np.einsum(
-                    "ke->e", sums.mapped(own, self.packing, self.method.enter)
-                )
+        packed = block.reshape(-1, block.shape[-1])
+        found = self._nearest(centers, packed, mask)
+        labels = np.where(found.validity >= self.method.least_validity, found.labels, -1)
+        sets, points = (
+            Sets.of(packed, labels, None, len(centers), self.packing),
+            centers if self.method.geometry else None,
+        )
+        counts = np.bincount(labels + 1, minlength=len(centers) + 1)[1:]
+        rows = sums.totals_of(sets, points, self.packing, self.method, _TOL)
         costs = np.sqrt(np.maximum(found.costs, 0)) if self.method.median else found.costs
         return found.labels, float(costs.sum(where=labels >= 0)), (counts, rows)
 
@@ -93,20 +91,18 @@ class MatrixClasses:
         return a[0] + b[0], sums.merge_totals(a[1], b[1], self.packing)
 
     def step(self, centers: np.ndarray, state: State) -> tuple[np.ndarray, bool]:
-        totals = sums.unpack_totals(state[1], self.packing, self.method)
         with one_blas_thread(), np.errstate(all="ignore"):
+            totals = sums.unpack_totals(state[1], self.packing, self.method)
             if self.method.geometry:
                 step = shorten(subgradient(totals)[0] * (1 / totals.curvature_bound))[0]
                 moved = move(Large.unpack(self.packing, centers).whitener(), step).pack()
             else:
-                moved = self.method.leave(totals.neg_gradient * (1 / state[0])).pack()
+                moved = self.method.leave(totals.neg_gradient).pack()
         moved = self._usable(np.where(np.isfinite(moved).all(axis=1, keepdims=True), moved, centers))
         return moved, distances(moved, centers, self.packing, METRICS["riemann"]).max() < _TOL
 
     def _usable(self, centers: np.ndarray) -> np.ndarray:
-        return clip_eigenvalues(
-            centers, validity_of(centers, Rule(self.packing, float(np.finfo(float).eps))), self.packing
-        )
+        return clip_eigenvalues(centers, validity_of(centers, Rule.of(self.packing)), self.packing)
 
     def start_space(self, rows: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
         return rows, lambda centers: self.costs(centers, rows, None)
@@ -121,7 +117,7 @@ class MatrixClasses:
 
     def in_order(self, centers: np.ndarray) -> np.ndarray:
         """From dark to bright, by determinant, which no change of basis reorders."""
-        return centers[np.argsort(sums.logdets(centers, self.packing), kind="stable")]
+        return centers[np.argsort(logdets(centers, self.packing), kind="stable")]
 
     def from_labels(self, scene: Scene, labels: da.Array, classes: np.ndarray) -> Classes:
         centers = class_averages(scene, self.method, _TOL, labels, classes).point.pack()
@@ -143,7 +139,7 @@ class MatrixClasses:
         if (change := change_of_axes(field, scene.array)) is not None:
             centers = change @ centers @ change.conj().T
         centers = self.packing.pack(centers).astype(float)
-        if not np.all(validity_of(centers, Rule(self.packing, float(np.finfo(float).eps))) == USABLE):
+        if not np.all(validity_of(centers, Rule.of(self.packing)) == USABLE):
             raise SpdflowError("A center is not positive definite.")
         return Classes(scene, self, centers)
 

@@ -51,22 +51,17 @@ def robust_moments(
     is_full = labels is None and cube.mask is None and len(cube.survey) >= 3500
     cut = 1.25 * most * cube.data.shape[-1] / cube.data.size if is_full else 1.0
 
-    def sweep(fences: list[Fences] | None) -> tuple[list[np.ndarray], np.ndarray, State]:
+    def sweep(fences: list[Fences], cut: float) -> tuple[list[np.ndarray], np.ndarray, State]:
         chunk = functools.partial(_block, cube.bands, cube.data.shape[:-1], count, most, cut, fences)
-        steps = _steps(cube, fences[0]) if fences and with_noise else None
-        found = reduce(
-            "Summing spectra",
-            chunk,
-            [steps, cube.data, cube.mask, labels],
-            functools.partial(_merge, most),
-            state_bytes=size,
-        )
+        arrays = [_steps(cube, fences[0]) if fences and with_noise else None, cube.data, cube.mask, labels]
+        found = reduce("Summing spectra", chunk, arrays, functools.partial(_merge, most), state_bytes=size)
         return [found[2][found[1] == c] for c in range(count)], found[3], found[4:]
 
-    fences = list(map(Fences.of, [cube.survey[:, used]] if labels is None else sweep(None)[0]))
-    samples, outliers, sums = sweep(fences)
-    if labels is None and outliers[0] > max(_RARE * sums[0][0], 2):
-        samples, outliers, sums = sweep(fences := [Fences.of(samples[0])])
+    # One class takes its fences from the survey, unless that missed a material. Otherwise they come from the samples.
+    fences = [Fences.of(cube.survey[:, used])] if labels is None else []
+    samples, outliers, sums = sweep(fences, cut)
+    if not fences or outliers[0] > max(_RARE * sums[0][0], 2):
+        _, outliers, sums = sweep(fences := list(map(Fences.of, samples)), 0.0)
     cube, moments = varying(cube, Moments(*sums[:5]), classes)
     if total := int(outliers.sum()):
         cube = cube.noted(f"Kept {total:,} glints, saturated pixels or other outliers out of the background.")
@@ -88,7 +83,7 @@ def _block(
     classes: int,
     most: int,
     cut: float,
-    fences: list[Fences] | None,
+    fences: list[Fences],
     region: Region,
     steps: np.ndarray | None,
     block: np.ndarray,

@@ -5,8 +5,8 @@ Arrays and numbers are given at run time. All else, such as a truth value, None 
 
 import dataclasses
 import hashlib
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -16,34 +16,36 @@ Position = Any  # An integer, or one for each pixel: NumPy's, or an `Index`, a `
 Given = np.ndarray | int | float
 
 
-def _is_given(value: object) -> bool:
-    return isinstance(value, np.ndarray | np.number | int | float) and not isinstance(value, bool)
+class Slot(NamedTuple):
+    """Stands for an array or a number."""
+
+    kind: str  # "float", "int", or an array's dtype.
 
 
-def replaced(record: Any, function: Callable[[Any], object]) -> Any:
-    """The same record, with a function of each array and number in its place."""
+def split(record: object, given: list[Given]) -> Hashable:
+    """The record with a `Slot` for each array and number. Those are added to `given`, the arrays flattened."""
     if isinstance(record, tuple):
-        items = [replaced(item, function) for item in record]
-        return record._make(items) if hasattr(record, "_make") else tuple(items)
-    return function(record) if _is_given(record) else record
+        return tuple.__new__(type(record), [split(item, given) for item in record])
+    if isinstance(record, np.ndarray):
+        given.append((record if record.flags.c_contiguous and record.flags.aligned else record.copy()).reshape(-1))
+        return Slot(record.dtype.str)
+    if isinstance(record, bool) or not isinstance(record, int | float | np.number):
+        return record
+    given.append(record.item() if isinstance(record, np.number) else record)
+    return Slot("float" if isinstance(given[-1], float) else "int")
 
 
-def flat(value: Given | np.integer | np.floating) -> Given:
-    if isinstance(value, np.ndarray):
-        return np.require(value, requirements=["C", "A"]).reshape(-1)
-    return value.item() if isinstance(value, np.integer | np.floating) else value
+def joined(outline: Any, given: Iterator[object]) -> Any:
+    """The inverse of `split`."""
+    if isinstance(outline, Slot):
+        return next(given)
+    is_record = isinstance(outline, tuple)
+    return tuple.__new__(type(outline), [joined(item, given) for item in outline]) if is_record else outline
 
 
-def given(record: tuple) -> list[Given]:
-    """The arrays and numbers of a record, in the order in which `replaced` meets them."""
-    found: list[Given] = []
-    replaced(record, found.append)
-    return found
-
-
-def variant(record: tuple) -> tuple[str, bool]:
+def variant(outline: tuple) -> tuple[str, bool]:
     """Words that tell apart all that is compiled in, and whether they will mean the same code in a later process."""
-    words, are_ours = zip(*_words(record), strict=True)
+    words, are_ours = zip(*_words(outline), strict=True)
     return " ".join(words), all(are_ours)
 
 
@@ -51,7 +53,7 @@ def _words(value: Any) -> Iterator[tuple[str, bool]]:
     if isinstance(value, tuple):
         yield f"{type(value).__name__}{len(value)}", True
         for item in value:
-            yield from (("_", True),) if _is_given(item) else _words(item)
+            yield from ((item.kind, True),) if isinstance(item, Slot) else _words(item)
     elif callable(value):
         name = f"{value.__module__}.{getattr(value, '__qualname__', '<>')}"
         # A name is enough only for a function whose source the cache watches. Lambdas all have one name.

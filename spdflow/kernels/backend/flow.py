@@ -3,6 +3,7 @@
 What they carry is a value, a matrix, None, or tuples of these.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -39,6 +40,18 @@ def where(condition: Value, a: Any, b: Any) -> Any:
         return np.where(np.asarray(condition)[..., None, None] if is_matrix else condition, x, y)
 
     return each(choose, a, b)
+
+
+def added(a: T, b: T) -> T:
+    return each(operator.add, a, b)
+
+
+def scaled(tree: Any, factor: Value) -> Any:
+    return tuple(part * factor for part in tree) if isinstance(tree, tuple) else tree * factor
+
+
+def zeros_like(tree: T) -> T:
+    return each(lambda _: 0.0, tree)
 
 
 class _Carried:

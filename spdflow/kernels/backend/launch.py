@@ -85,14 +85,12 @@ def launch(
     Arrays arrive flattened, and one that the kernel writes must be contiguous.
     A kernel that `is_light` has no Hessian and no eigenvalues. Pixels that are not `wanted` may be passed over.
     """
-    records = arguments.replaced(records, arguments.flat)
+    given: list[arguments.Given] = []
+    outline = arguments.split(records, given)
     if packing.is_small or (is_light and packing.fits_lanes):
-        variant, can_keep = arguments.variant((kernel, packing, records))
-        # The program is kept for later calls, so it must not hold this call's arrays.
-        program = functools.partial(_vector_loop, kernel, packing, arguments.replaced(records, lambda _: 0))
-        code = jit.Code(program, kernel.__name__.strip("_"), variant, precision, can_keep)
-        jit.call(code, [*shape, *arguments.given(records)])
+        jit.call(_code(kernel, packing, outline, precision), [*map(int, shape), *given])
         return
+    records = arguments.joined(outline, iter(given))
     places, size = np.arange(shape[0] * shape[1]) if wanted is None else np.flatnonzero(wanted), batch_size(packing)
     with one_blas_thread(), np.errstate(all="ignore"):
         for start in range(0, len(places), size):
@@ -100,11 +98,17 @@ def launch(
             kernel(Pixels(packing, Large, row, column, column, np.True_, np.arange(row.size)), *records)
 
 
+@functools.lru_cache(1024)
+def _code(kernel: Callable[..., None], packing: Packing, outline: tuple, precision: Precision) -> jit.Code:
+    variant, can_keep = arguments.variant((kernel, packing, outline))
+    program = functools.partial(_vector_loop, kernel, packing, outline)
+    return jit.Code(program, kernel.__name__.strip("_"), variant, precision, can_keep)
+
+
 def _vector_loop(
-    kernel: Callable[..., None], packing: Packing, records: tuple, rows: Index, columns: Index, *given: object
+    kernel: Callable[..., None], packing: Packing, outline: tuple, rows: Index, columns: Index, *given: object
 ) -> None:
-    traced = iter(given)
-    records = arguments.replaced(records, lambda _: next(traced))
+    records = arguments.joined(outline, iter(given))
     b, lanes = emit(), PRECISION.get()
     last = b.sub(columns.scalar, WORD(1))
     with (

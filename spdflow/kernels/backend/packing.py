@@ -49,22 +49,15 @@ class Packing:
         """Whether the vector code serves it that needs neither a Hessian nor eigenvalues."""
         return self.is_small or (self.n <= 16 and self.size <= 136)
 
-    @functools.cached_property
-    def _positions(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Where each element and its mirror image lie in the flattened real view, and the mirror's sign."""
-        i, j, imaginary = np.array(self.entries).T
-        step = 2 if self.complex else 1
-        return (i * self.n + j) * step + imaginary, (j * self.n + i) * step + imaginary, 1 - 2 * imaginary
-
     def pack(self, matrices: np.ndarray) -> np.ndarray:
         """(..., n, n) to (..., size). The lower triangle is not read."""
         real = matrices.real.dtype
         flat = np.ascontiguousarray(matrices if self.complex else matrices.real, self._unpacked(real))
-        return flat.reshape(*matrices.shape[:-2], self.n**2).view(real).take(self._positions[0], axis=-1)
+        return flat.reshape(*matrices.shape[:-2], self.n**2).view(real).take(_positions(self)[0], axis=-1)
 
     def unpack(self, packed: np.ndarray) -> np.ndarray:
         """(..., size) to (..., n, n)."""
-        upper, lower, sign = self._positions
+        upper, lower, sign = _positions(self)
         matrices = np.zeros((*packed.shape[:-1], self.n**2), self._unpacked(packed.dtype))
         flat = matrices.view(packed.dtype)
         flat[..., lower] = packed * sign.astype(packed.dtype)
@@ -80,3 +73,11 @@ class Packing:
 
     def __str__(self) -> str:
         return f"{'complex' if self.complex else 'diagonal' if self.is_diagonal else 'real'} {self.n}×{self.n}"
+
+
+@functools.lru_cache(32)
+def _positions(packing: Packing) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where each element and its mirror image lie in the flattened real view, and the mirror's sign."""
+    i, j, imaginary = np.array(packing.entries).T
+    step = 2 if packing.complex else 1
+    return (i * packing.n + j) * step + imaginary, (j * packing.n + i) * step + imaginary, 1 - 2 * imaginary

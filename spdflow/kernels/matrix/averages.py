@@ -6,6 +6,7 @@ from typing import Any
 
 from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.matrix.geometry import Bhattacharyya, Geometry, Riemann, Tyler, exponential, logarithm
+from spdflow.kernels.matrix.validity import UNUSABLE, USABLE
 
 
 def as_it_is(matrix: Matrix) -> Matrix:
@@ -26,6 +27,14 @@ class Average:
     enter: Callable[[Any], Any] = field(default=as_it_is, repr=False)
     leave: Callable[[Any], Any] = field(default=as_it_is, repr=False)
     takes_unusable: bool = field(default=False, repr=False)  # Whether it has a meaning for a singular matrix.
+
+    @property
+    def least_validity(self) -> int:
+        return UNUSABLE if self.takes_unusable else USABLE
+
+    @property
+    def has_quick_mean(self) -> bool:
+        return self.geometry is Bhattacharyya and not self.median
 
 
 AVERAGES = {

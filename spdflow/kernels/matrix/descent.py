@@ -12,9 +12,9 @@ from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from spdflow.kernels.backend.flow import Value, each, repeat, where
+from spdflow.kernels.backend.flow import Value, added, repeat, where, zeros_like
 from spdflow.kernels.backend.matrices import M, Matrix, Whitener
-from spdflow.kernels.backend.vector.lanes import emit
+from spdflow.kernels.backend.vector.lanes import PRECISION, emit
 from spdflow.kernels.matrix.averages import Average
 from spdflow.kernels.matrix.newton import Curvature, Newton, moments
 from spdflow.kernels.matrix.secant import Secant
@@ -36,20 +36,20 @@ class Totals(NamedTuple, Generic[M]):
     nearest: M | None = None  # and that sample.
 
     def merge(self, other: Totals) -> Totals:
-        sums = each(lambda a, b: a + b, self[:5], other[:5])
+        sums = added(self[:5], other[:5])
         if self.gap is None:
             return Totals(*sums)
         return Totals(*sums, *where(other.gap < self.gap, other[5:], self[5:]))
 
     def emptied(self) -> Totals:
         """The same structure, for no samples."""
-        empty = each(lambda value: 0.0, self)
+        empty = zeros_like(self)
         return empty if self.gap is None else empty._replace(gap=math.inf)
 
 
 def _rounding(whitener: Whitener) -> Value:
-    """The shortest distance that float64 resolves near the estimate."""
-    return 8 * math.ulp(1.0) * whitener.condition
+    """The shortest distance that the arithmetic resolves near the estimate."""
+    return 8 * float(PRECISION.get().info.eps) * whitener.condition
 
 
 def _contact(whitener: Whitener, tol: Value) -> Value:
@@ -84,6 +84,12 @@ def move(whitener: Whitener, step: M) -> M:
     return whitener.color((step.square() * 0.125 + step * 0.5 + 1.0).square())
 
 
+def error_of(step: M, neg_gradient: M, least: Value, most: Value) -> Value:
+    """The furthest that a step can be from the exact one, if the inverse Hessian's eigenvalues lie between these."""
+    off = step - neg_gradient * (0.5 * (most + least))
+    return np.sqrt(off.dot(off)) + 0.5 * (most - least) * np.sqrt(neg_gradient.dot(neg_gradient))
+
+
 def shorten(step: M, reach: Value = _LONGEST_STEP) -> tuple[M, Value]:
     """The step cut to a reach, and its size then: a bound on its largest eigenvalue."""
     square = step.square()
@@ -115,16 +121,19 @@ class Solution(NamedTuple, Generic[M]):
     rounds: Value
 
 
-def descend(average: Average, totals_at: Callable[[M, Any], Totals], start: M, idle: Value, tol: Value) -> Solution[M]:
+def descend(
+    average: Average, totals_at: Callable[[M, Any], Totals], start: M, idle: Value, tol: Value, most: int = MAX_ROUNDS
+) -> Solution[M]:
     """Minimize to within `tol`, for each pixel that is not idle. `totals_at` takes a point and its whitener."""
     assert average.geometry is not None
     model: Any = Newton() if emit() else Secant()
     guarded = average.median or average.geometry.needs_guard or not model.exact
+    is_convex = average.geometry.is_convex and not average.median
 
     def advance(state: _State) -> _State:
         whitener = state.point.whitener()
         totals = totals_at(state.point, whitener)
-        step, converged = _propose(model, whitener, totals, tol)
+        step, converged = _propose(model, whitener, totals, tol, is_convex)
         if state.retreat is None:
             point, retreat = move(whitener, shorten(step)[0]), None
         else:
@@ -136,7 +145,7 @@ def descend(average: Average, totals_at: Callable[[M, Any], Totals], start: M, i
         return where(state.done, state, after)
 
     retreat = _Retreat(start, math.inf, start * 0.0, _LONGEST_STEP, np.False_) if guarded else None
-    end = repeat(MAX_ROUNDS, lambda state: ~state.done, advance, _State(start, idle, idle, 0.0, retreat))
+    end = repeat(most, lambda state: ~state.done, advance, _State(start, idle, idle, 0.0, retreat))
     point = end.point if end.retreat is None else where(end.converged, end.point, end.retreat.point)
     return Solution(point, end.converged, end.rounds)
 
@@ -150,12 +159,14 @@ def subgradient(totals: Totals[M]) -> tuple[M, Value]:
     return totals.neg_gradient * where(excess > 0.0, excess / slope, 0.0), excess
 
 
-def _propose(model: Any, whitener: Whitener, totals: Totals, tol: Value) -> tuple[Matrix, Value]:
+def _propose(model: Any, whitener: Whitener, totals: Totals, tol: Value, is_convex: bool) -> tuple[Matrix, Value]:
     """The next step, and whether it ends within `tol` of the minimum."""
     (neg_gradient, slope), rounding = subgradient(totals), _rounding(whitener)
     step, least, along = model.step(whitener, neg_gradient, totals.curvature_bound, totals.curvature)
     length2 = step.dot(step)
-    if not model.exact:
+    if is_convex and not model.exact:
+        converged = error_of(step, neg_gradient, 1.0 / totals.curvature_bound, 1.0) <= tol
+    elif not model.exact:
         converged = np.maximum(np.sqrt(length2), slope / least) * _SECANT_MARGIN <= tol
     elif totals.gap is None:
         converged = length2 * totals.curvature_bound <= tol * least

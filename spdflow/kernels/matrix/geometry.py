@@ -22,6 +22,7 @@ class Geometry:
     square: Value
     neg_gradient: Matrix  # Minus the gradient of half the square. Near the identity it equals the sample's logarithm.
     curvature_bound: Value = 1.0  # At least the largest second derivative.
+    is_convex = False  # Whether no second derivative is below 1.
     needs_guard = False  # Whether a Newton step of bounded length can raise the objective of a mean.
 
     def __init__(self, whitener: Whitener, sample: Matrix) -> None:
@@ -57,6 +58,8 @@ class Bhattacharyya(Geometry):
 
 class Riemann(Geometry):
     """The squared affine-invariant distance: Σ l² over the sample's log-eigenvalues l."""
+
+    is_convex = True
 
     def __init__(self, whitener: Whitener, sample: Matrix) -> None:
         self.sample = sample

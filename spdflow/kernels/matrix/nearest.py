@@ -10,8 +10,8 @@ from spdflow.kernels.backend.arguments import Array, Position
 from spdflow.kernels.backend.flow import Value, fold, where
 from spdflow.kernels.backend.launch import Columns, Pixels, launch, spare
 from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.matrix.elementwise import logdets, mapped
 from spdflow.kernels.matrix.metrics import Metric
-from spdflow.kernels.matrix.sums import logdets, mapped
 from spdflow.kernels.matrix.validity import MISSING, UNUSABLE, USABLE, Rule, for_use, validity_in
 
 

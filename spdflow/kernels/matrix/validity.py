@@ -5,6 +5,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from spdflow.kernels.backend.arguments import Array
 from spdflow.kernels.backend.flow import Value, when, where
@@ -24,6 +25,10 @@ class Rule(NamedTuple):
     epsilon: float
     nodata: float = math.nan
     diffusivity: float | None = None  # The scan's median. It turns on the stricter test for diffusion tensors.
+
+    @classmethod
+    def of(cls, packing: Packing, dtype: DTypeLike = float, nodata: float = math.nan) -> "Rule":
+        return cls(packing, float(np.finfo(dtype).eps), nodata)  # type: ignore[arg-type]
 
     @property
     def strict(self) -> bool:

@@ -7,17 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from spdflow.kernels.backend.flow import Value, when, where
-from spdflow.kernels.backend.launch import Columns, Pixels, batch_size, launch, spare
+from spdflow.kernels.backend.launch import Columns, Pixels, launch, spare
 from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.backend.vector.lanes import DOUBLE, SINGLE, Precision
 from spdflow.kernels.matrix.averages import Average, as_it_is
-from spdflow.kernels.matrix.geometry import Bhattacharyya
+from spdflow.kernels.matrix.quick_mean import LEAST_TOL, MOST_SAMPLES
 from spdflow.kernels.matrix.validity import MISSING, UNUSABLE, USABLE, Rule, clip_eigenvalues, is_definite
-from spdflow.kernels.window.box_sums import box_sums
-from spdflow.kernels.window.neighborhood import ELEMENTS, Neighborhood, Window, blank, fill
+from spdflow.kernels.window import median_start
+from spdflow.kernels.window.neighborhood import Neighborhood, Window
 from spdflow.kernels.window.planes import VALIDITY, Box, PlaneRows, Planes, Rows, lane_axis
-from spdflow.kernels.window.quick_mean import LEAST_TOL, MOST_SAMPLES, quick_mean
-from spdflow.kernels.window.taps import Taps, make_taps
+from spdflow.kernels.window.separable import Sums, sum_windows
+from spdflow.kernels.window.taps import Taps
 
 
 class Status(enum.IntEnum):
@@ -31,6 +31,7 @@ class Status(enum.IntEnum):
 
 # Statuses that only the kernels see: to be raised and so FILLED, and not yet worked out (a hole is to be filled).
 _TO_CLIP, _PENDING, _PENDING_HOLE = 4, 5, 6
+_TAPS_A_PASS = 12  # What one more pass over the planes costs.
 
 
 @dataclass(frozen=True)
@@ -59,42 +60,64 @@ class _Job(NamedTuple):
 
 def filter_block(block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, ...], spec: Filter) -> np.ndarray:
     """Filter the `core` of a block (..., element) that includes its halo."""
-    packing, shape, taps = spec.rule.packing, block.shape[:-1], spec.taps
-    first, end, step = np.array([part.indices(n) for part, n in zip(core, shape, strict=True)]).T
-    along = lane_axis(end - first)
+    core = tuple(slice(*part.indices(n)) for part, n in zip(core, block.shape, strict=False))
+    size = [len(range(part.start, part.stop, part.step)) for part in core]
+    out = np.empty((*size, spec.rule.packing.size + spec.with_status), block.dtype)
+    if not out.size:
+        return out
+    if not (spec.average.median and median_start.keeps_pairs(spec.taps)):
+        return _filter_core(block, mask, core, spec, False)
+    for tile in median_start.tiles(core, spec.taps):
+        box = tuple(slice(max(p.start - d, 0), p.stop + d) for p, d in zip(tile, spec.taps.depth, strict=True))
+        out[_within(tile, core)] = _filter_core(
+            block[box], None if mask is None else mask[box], _within(tile, box), spec, True
+        )
+    return out
+
+
+def _within(inner: tuple[slice, ...], outer: tuple[slice, ...]) -> tuple[slice, ...]:
+    return tuple(slice(a.start - b.start, a.stop - b.start, 1) for a, b in zip(inner, outer, strict=True))
+
+
+def _filter_core(
+    block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, ...], spec: Filter, keeps_pairs: bool
+) -> np.ndarray:
+    packing, shape, taps, average = spec.rule.packing, block.shape[:-1], spec.taps, spec.average
+    first, end, step = np.array([(part.start, part.stop, part.step) for part in core]).T
+    along, is_summed = lane_axis(end - first), _is_quicker_by_axis(spec)
     # Lanes hold neighboring pixels, so along them a step is taken afterwards.
     thinned, step[along] = (*[slice(None)] * along, slice(None, None, step[along])), 1
-    box, depth = Box(first, np.maximum(-((first - end) // step), 0), step, along), np.array(taps.depth)
-    out = np.empty((*box.size, packing.size + spec.with_status), block.dtype)
-    if not out.size:
-        return out[thinned]
-    quick = _quick_precision(block, spec)
-    is_linear = spec.average.geometry is None and spec.average.enter is as_it_is
-    pad = np.maximum(np.stack([depth - first, end + depth - shape], axis=1), 0)
-    planes = Planes(Box.whole(shape, along), pad, blank(packing, (quick or DOUBLE).info.dtype), packing)
-    planes.lay_out(
-        block, mask, spec.rule, fill, spec.average.enter, spec.average.takes_unusable, is_light=bool(quick) or is_linear
+    box, reach = Box(first, -((first - end) // step), step, along), np.array(taps.depth) * (3 if keeps_pairs else 1)
+    quick, is_linear = _quick_precision(block, spec), average.geometry is None and average.enter is as_it_is
+    around = Sums if is_summed else Neighborhood
+    pad = (
+        np.stack([reach, reach], axis=1)
+        if is_summed
+        else np.maximum(np.stack([reach - first, end + reach - shape], axis=1), 0)
     )
+    planes = Planes(
+        Box.whole(shape, along), pad, around.blank(packing, average).astype((quick or DOUBLE).info.dtype), packing
+    )
+    is_light = bool(quick) or is_linear
+    planes.lay_out(block, mask, spec.rule, around.fill, average.enter, float(average.least_validity), is_light=is_light)
+    if is_summed:
+        sum_windows(planes, Sums.planes(packing, bool(spec.power_range)), taps.profiles)
+    if average.median:
+        pairs = median_start.pairs_in(planes, box, taps, packing) if keeps_pairs else None
+        median_start.put_starts(planes, box, taps, packing, average, pairs, block.dtype == np.float32)
 
-    if is_linear and taps.is_wide_box and not (spec.fill_missing or spec.power_range):
-        _average_boxes(planes, taps.depth)
-        taps = make_taps([0] * len(shape))
+    out = np.empty((*box.size, packing.size + spec.with_status), block.dtype)
     status_rows = np.full((*box.size[box.across], box.shape[1] + spare(packing)), _PENDING, np.uint8)
     status = np.moveaxis(status_rows[..., : box.shape[1]], -1, along)
     if spec.fill_missing and mask is not None:
         status[mask[tuple(map(slice, first, end, step))]] = _PENDING_HOLE
+    places = box.rows(block), planes.rows(box), Box.whole(box.size, along).rows(out)
     statuses = Columns(status_rows, status_rows.shape[-1])
-    source, target = box.rows(block), Box.whole(box.size, along).rows(out)
-    batch, count = min(batch_size(packing), max(int(box.size.prod()), spare(packing))), len(taps.weights)
     for precision, is_quick in [(quick, True), (DOUBLE, False)] if quick else [(DOUBLE, False)]:
         if (pending := status_rows[..., : box.shape[1]] >= _PENDING).any():
-            weights, scratch = (
-                taps.weights.astype(precision.info.dtype),
-                np.empty(2 * count * batch, precision.info.dtype),
-            )
-            window = Window(taps.offsets @ planes.strides, weights, count, taps.candidates, scratch, batch)
-            job = _Job(spec.average, float(spec.tol), spec.rule.epsilon, spec.power_range or None, is_quick)
-            records = source, planes.rows(box), window, job, target, statuses
+            window = None if is_summed else Window.of(taps, planes, packing, precision)
+            job = _Job(average, float(spec.tol), spec.rule.epsilon, spec.power_range or None, is_quick)
+            records = *places, window, job, statuses
             launch(
                 _filter,
                 packing,
@@ -104,54 +127,51 @@ def filter_block(block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, 
                 is_light=is_quick or is_linear,
                 wanted=pending,
             )
+    return _finished(out[thinned], status[thinned], spec)
 
-    out, status = out[thinned], status[thinned]
+
+def _finished(out: np.ndarray, status: np.ndarray, spec: Filter) -> np.ndarray:
+    packing = spec.rule.packing
     if (to_clip := status == _TO_CLIP).any():
         status[to_clip] = Status.FILLED
         if not spec.keep_singular:
-            out[to_clip, : packing.size] = clip_eigenvalues(
-                out[to_clip, : packing.size], np.full(to_clip.sum(), UNUSABLE), packing
-            )
+            spoilt = out[to_clip, : packing.size]
+            out[to_clip, : packing.size] = clip_eigenvalues(spoilt, np.full(len(spoilt), UNUSABLE), packing)
     if spec.with_status:
         out[..., -1] = status
     return out
 
 
-def _average_boxes(planes: Planes, radii: tuple[int, ...]) -> None:
-    """Each pixel's elements become the mean of those present round it. Axes are summed in the scene's order."""
-    order = np.argsort([*planes.box.across, planes.box.along])
-    views = np.moveaxis(planes.array, -2, 0).transpose(0, *(order + 1))
-    present = views[VALIDITY] > MISSING
-    counts = np.maximum(box_sums(present.astype(float), radii), 1)
-    for plane in views[ELEMENTS:]:
-        np.divide(box_sums(plane * present, radii), counts, out=plane, where=present)
+def _is_quicker_by_axis(spec: Filter) -> bool:
+    passes = sum(len(profile) > 1 for profile in spec.taps.profiles)
+    return spec.average.geometry is None and passes > 1 and len(spec.taps.weights) > _TAPS_A_PASS * passes
 
 
 def _quick_precision(block: np.ndarray, spec: Filter) -> Precision | None:
     """That in which `quick_mean` is worth a try. Its bound for float32 is for short sums of small matrices."""
-    is_mean = spec.average.geometry is Bhattacharyya and not spec.average.median
+    if not (spec.average.has_quick_mean and spec.rule.packing.fits_lanes):
+        return None
     is_short = len(spec.taps.weights) <= MOST_SAMPLES and spec.tol >= LEAST_TOL
-    if spec.rule.packing.is_small:
-        return SINGLE if is_mean and is_short and block.dtype == np.float32 else None
-    return DOUBLE if is_mean and spec.rule.packing.fits_lanes else None
+    return SINGLE if is_short and spec.rule.packing.is_small and block.dtype == np.float32 else DOUBLE
 
 
 def _filter(
-    pixels: Pixels, source: Rows, planes: PlaneRows, window: Window, job: _Job, out: Rows, statuses: Columns
+    pixels: Pixels, source: Rows, planes: PlaneRows, out: Rows, window: Window | None, job: _Job, statuses: Columns
 ) -> None:
-    """Work out the pixels that are pending."""
+    """Work out the pixels that are pending. With no window, the planes hold its sums."""
     site, before, average = planes.site(pixels), statuses.get(pixels, pixels.row), job.average
     own_validity, pending = site[VALIDITY], pixels.inside & (before >= _PENDING)
     wanted = pending & ((own_validity > MISSING) | (before == _PENDING_HOLE))
 
     def compute() -> tuple[Matrix, Value]:
-        around = Neighborhood(site, window)
-        total = around.weigh(UNUSABLE if average.takes_unusable else USABLE, job.power_range is not None)
-        found = wanted & (total > 0.0)
-        result, converged = (
-            quick_mean(around, found, job.tol) if job.quick else around.solve(average, found, job.tol, job.epsilon)
-        )
-        if job.power_range is not None:
+        with_power = job.power_range is not None
+        around = Sums(site) if window is None else Neighborhood(site, window, average.least_validity, with_power)
+        found = wanted & (around.weight > 0.0)
+        if job.quick and isinstance(around, Neighborhood):
+            result, converged = around.quick_mean(found, job.tol)
+        else:
+            result, converged = around.solve(average, found, job.tol, job.epsilon)
+        if with_power:
             result = result * around.power_gain(result.trace(), job.power_range)
         status = where(own_validity == USABLE, float(Status.FINE), float(Status.FILLED))
         status = where(converged, status, before if job.quick else float(Status.NOT_CONVERGED))

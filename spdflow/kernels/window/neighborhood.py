@@ -1,22 +1,25 @@
 """The samples in a pixel's window: their weights, their average and their power."""
 
 import math
-import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from spdflow.kernels.backend.arguments import Array, Position
-from spdflow.kernels.backend.flow import Value, each, fold, where
-from spdflow.kernels.backend.matrices import Matrix
+from spdflow.kernels.backend.flow import Value, added, fold, scaled, where, zeros_like
+from spdflow.kernels.backend.launch import batch_size, spare
+from spdflow.kernels.backend.matrices import Matrix, Whitener
 from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.backend.vector.lanes import Precision
 from spdflow.kernels.matrix.averages import Average
-from spdflow.kernels.matrix.descent import Totals, descend, term
-from spdflow.kernels.matrix.geometry import bhattacharyya_square
-from spdflow.kernels.matrix.validity import MISSING, UNUSABLE, USABLE, is_definite
-from spdflow.kernels.window.planes import VALIDITY, Pixel, Site
+from spdflow.kernels.matrix.descent import MAX_ROUNDS, Solution, Totals, descend, term
+from spdflow.kernels.matrix.quick_mean import Mean, quick_mean
+from spdflow.kernels.matrix.validity import MISSING, USABLE, is_definite
+from spdflow.kernels.window.planes import VALIDITY, Pixel, Planes, Site
+from spdflow.kernels.window.taps import Taps
+
+T = TypeVar("T")
 
 LOGDET, POWER, ELEMENTS = range(VALIDITY + 1, VALIDITY + 4)  # The planes.
 
@@ -25,17 +28,9 @@ _CENTER_BONUS = 1e-9
 TIE_BREAK = 1e-12
 
 
-def blank(packing: Packing, dtype: DTypeLike) -> np.ndarray:
-    """The planes of a missing pixel. They hold the identity, since a weight of zero does not cancel a NaN."""
-    return np.concatenate([np.zeros(ELEMENTS), packing.pack(np.eye(packing.n))]).astype(dtype)
-
-
-def fill(site: Site, pixel: Pixel, enter: Callable[[Matrix], Matrix], takes_unusable: bool) -> None:
-    matrix, validity, _ = pixel
-    kept = where(validity >= (UNUSABLE if takes_unusable else USABLE), matrix, site.pixels.identity)
-    site[LOGDET] = where(validity == USABLE, kept.logdet(), 0.0)
-    site[POWER] = where(validity > MISSING, matrix.trace(), 0.0)
-    site.put_matrix(ELEMENTS, enter(kept))
+def start_plane(packing: Packing) -> int:
+    """The first of the planes that a median has besides, for the point that it starts from."""
+    return ELEMENTS + packing.size
 
 
 class Window(NamedTuple):
@@ -44,17 +39,46 @@ class Window(NamedTuple):
     offsets: Array
     weights: Array
     samples: Position
-    candidates: Position
+    heaviest: tuple[Position, ...]
     scratch: Array
     batch: Position
 
+    @classmethod
+    def of(cls, taps: Taps, planes: Planes, packing: Packing, precision: Precision) -> "Window":
+        count, dtype = len(taps.weights), precision.info.dtype
+        batch = min(batch_size(packing), max(math.prod(planes.box.shape), spare(packing)))
+        heaviest, scratch = taps.heaviest if packing.is_small else (), np.empty(2 * count * batch, dtype)
+        return cls(taps.offsets @ planes.strides, taps.weights.astype(dtype), count, heaviest, scratch, batch)
+
 
 class Neighborhood:
-    """Call `weigh` first. It keeps two weights for each sample: for the average and for the power."""
+    """It keeps two weights for each sample: for the average, whose sum is `weight`, and for the power."""
 
-    def __init__(self, site: Site, window: Window) -> None:
+    def __init__(self, site: Site, window: Window, least_validity: int, with_power: bool) -> None:
         self._site, self._window, self._count, self._scratch = site, window, window.samples, window.scratch
-        self._normalize: Value = None
+
+        def weigh(k: Position, total: Value) -> Value:
+            weight, validity = window.weights[k], self._sample(k)[VALIDITY]
+            if with_power:
+                self._scratch[self._slot(k, 1)] = where(validity > MISSING, weight, 0.0)
+            self._scratch[self._slot(k, 0)] = weight = where(validity >= least_validity, weight, 0.0)
+            return total + weight
+
+        self.weight = fold(self._count, weigh, 0.0)
+        self._normalize = where(self.weight > 0.0, 1.0 / self.weight, 0.0)
+
+    @staticmethod
+    def blank(packing: Packing, average: Average) -> np.ndarray:
+        """The planes of a missing pixel. They hold the identity, since a weight of zero does not cancel a NaN."""
+        return np.concatenate([np.zeros(ELEMENTS), *[packing.pack(np.eye(packing.n))] * (1 + average.median)])
+
+    @staticmethod
+    def fill(site: Site, pixel: Pixel, enter: Callable[[Matrix], Matrix], least_validity: Value) -> None:
+        matrix, validity, _ = pixel
+        kept = where(validity >= least_validity, matrix, site.pixels.identity)
+        site[LOGDET] = where(validity == USABLE, kept.logdet(), 0.0)
+        site[POWER] = where(validity > MISSING, matrix.trace(), 0.0)
+        site.put_matrix(ELEMENTS, enter(kept))
 
     def _sample(self, k: Position) -> Site:
         """Sample 0 is the pixel itself."""
@@ -66,67 +90,55 @@ class Neighborhood:
     def _weight(self, k: Position) -> Value:
         return self._scratch[self._slot(k, 0)] * self._normalize
 
-    def weigh(self, least_validity: int, power: bool) -> Value:
-        """Work out the weights, and return their sum."""
+    def _mean(self, term: Callable[[Site], T], count: Position) -> T:
+        """Of matrices or numbers. Only the first `count` samples add to it."""
 
-        def one(k: Position, total: Value) -> Value:
-            weight, validity = self._window.weights[k], self._sample(k)[VALIDITY]
-            if power:
-                self._scratch[self._slot(k, 1)] = where(validity > MISSING, weight, 0.0)
-            weight = where(validity >= least_validity, weight, 0.0)
-            self._scratch[self._slot(k, 0)] = weight
-            return total + weight
+        def add(k: Position, total: T) -> T:
+            weight = self._scratch[self._slot(k, 0)]
+            return added(total, scaled(term(self._sample(k)), weight))
 
-        total = fold(self._count, one, 0.0)
-        self._normalize = where(total > 0.0, 1.0 / total, 0.0)
-        return total
+        return scaled(fold(count, add, zeros_like(term(self._sample(0)))), self._normalize)
+
+    def quick_mean(self, found: Value, tol: Value) -> tuple[Matrix, Value]:
+        def mean_of(count: Position) -> Mean:
+            return lambda function: self._mean(lambda sample: function(sample.matrix(ELEMENTS)), count)
+
+        arithmetic, logdet = self._mean(lambda sample: (sample.matrix(ELEMENTS), sample[LOGDET]), self._count)
+        rough = list(map(mean_of, self._window.heaviest))
+        return quick_mean(mean_of(self._count), arithmetic, logdet, found, tol, rough)[:2]
 
     def solve(self, average: Average, found: Value, tol: Value, epsilon: Value) -> tuple[Matrix, Value]:
-        """The average for each pixel that found samples, and whether it converged."""
-        identity = self._site.pixels.identity
-        start = where(
-            found,
-            self._medoid() if average.median else self.mean(lambda sample, w: sample.matrix(ELEMENTS) * w),
-            identity,
-        )
+        """The average for each pixel that found samples, and whether it converged. A median goes on from its start."""
+        if average.median:
+            start = self._site.matrix(start_plane(self._site.pixels.packing))
+        else:
+            start = self._mean(lambda sample: sample.matrix(ELEMENTS), self._count)
+        start = where(found, start, self._site.pixels.identity)
         if average.geometry is None:
             return average.leave(start), np.True_
+        solvable = found & is_definite(start, epsilon) if average.takes_unusable else found
+        solution = self.descend(average, start, ~solvable, tol)
+        return average.leave(solution.point), solution.converged
 
-        def totals_at(_: Matrix, whitener: Any) -> Totals:
+    def descend(self, average: Average, start: Matrix, idle: Value, tol: Value, most: int = MAX_ROUNDS) -> Solution:
+        def totals_at(_: Matrix, whitener: Whitener) -> Totals:
             def part(k: Position) -> Totals:
                 return term(average, whitener, self._sample(k).matrix(ELEMENTS), self._weight(k), tol)
 
             return fold(self._count, lambda k, totals: totals.merge(part(k)), part(0).emptied())
 
-        solvable = found & is_definite(start, epsilon) if average.takes_unusable else found
-        solution = descend(average, totals_at, start, ~solvable, tol)
-        return average.leave(solution.point), solution.converged
+        return descend(average, totals_at, start, idle, tol, most)
 
-    def mean(self, term: Callable[[Site, Value], Any]) -> Any:
-        """The weighted mean of matrices or numbers. `term(sample, weight)` gives a sample's, times its weight."""
+    def medoid(self, distance: Callable[[Position, Position], Value], candidates: Position) -> Matrix:
+        """Of the first samples, that with the least weighted `distance` to all. It takes the numbers of two."""
 
-        def add(k: Position, total: Any) -> Any:
-            return each(operator.add, total, term(self._sample(k), self._scratch[self._slot(k, 0)]))
+        def consider(c: Position, best: tuple[Value, Matrix, Value]) -> tuple[Value, Matrix, Value]:
+            cost = fold(self._count, lambda k, cost: cost + self._scratch[self._slot(k, 0)] * distance(c, k), 0.0)
+            cost = cost * self._normalize * best[2] + TIE_BREAK * self._sample(c)[LOGDET]
+            is_better = (self._weight(c) > 0.0) & (cost < best[0])
+            return (*where(is_better, (cost, self._sample(c).matrix(ELEMENTS)), best[:2]), 1.0)
 
-        nothing = each(lambda _: 0.0, term(self._sample(0), 0.0))
-        total = fold(self._count, add, nothing)
-        return tuple(part * self._normalize for part in total) if isinstance(total, tuple) else total * self._normalize
-
-    def _medoid(self) -> Matrix:
-        """The sample with the least weighted Bhattacharyya distance to the rest."""
-
-        def consider(c: Position, best: tuple[Any, ...]) -> tuple[Any, ...]:
-            matrix, logdet = self._sample(c).matrix(ELEMENTS), self._sample(c)[LOGDET]
-
-            def add(k: Position, cost: Value) -> Value:
-                other = self._sample(k)
-                square = bhattacharyya_square(matrix, logdet, other.matrix(ELEMENTS), other[LOGDET])
-                return cost + self._weight(k) * np.sqrt(square)
-
-            cost = fold(self._count, add, 0.0) * best[2] + TIE_BREAK * logdet
-            return (*where((self._weight(c) > 0.0) & (cost < best[0]), (cost, matrix), best[:2]), 1.0)
-
-        return fold(self._window.candidates, consider, (math.inf, self._site.pixels.identity, 1 - _CENTER_BONUS))[1]
+        return fold(candidates, consider, (math.inf, self._site.pixels.identity, 1 - _CENTER_BONUS))[1]
 
     def power_gain(self, own: Value, factor: Value) -> Value:
         """The samples' mean power over the average's `own`, leaving out samples more than `factor` off that mean."""

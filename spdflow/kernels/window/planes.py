@@ -141,6 +141,10 @@ class Planes:
     def rows(self, box: Box) -> PlaneRows:
         return PlaneRows(self.array, box.starts(self.strides, self._origin), self.width)
 
+    def view(self, plane: int) -> np.ndarray:
+        """Without the padding, and with the block's own axes."""
+        return np.moveaxis(self.array[..., plane, :][self._inner], -1, self.box.along)
+
     def values(self, planes: list[int]) -> np.ndarray:
         """(planes, pixels), without the padding."""
         return np.array([self.array[..., plane, :][self._inner].ravel() for plane in planes])

@@ -9,8 +9,7 @@ import numpy as np
 
 _REACH = 4.0  # Standard deviations, as in scipy.ndimage.
 _LIGHTEST = 1e-7  # Of the center's weight. Lighter taps would not show in float32.
-_WIDE = 100
-_MEDOID_CANDIDATES = 343  # Each costs a pass over the window.
+_LEFT_OUT = (0.03, 0.003, 2e-4)  # The weight that each of a solver's first steps can do without.
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,20 +18,17 @@ class Taps:
 
     offsets: np.ndarray
     weights: np.ndarray
+    profiles: tuple[np.ndarray, ...] = ()  # The weights along each axis, if those of the taps are their product.
 
     @functools.cached_property
     def depth(self) -> tuple[int, ...]:
         return tuple(np.abs(self.offsets).max(axis=0, initial=0).tolist())
 
-    @property
-    def is_wide_box(self) -> bool:
-        """Whether the weights are equal, and so many that sums along each axis in turn are the quicker."""
-        return self.weights.size >= _WIDE and self.weights.min() == self.weights.max()
-
-    @property
-    def candidates(self) -> int:
-        """How many of the first taps a median tries as its start."""
-        return min(self.weights.size, _MEDOID_CANDIDATES)
+    @functools.cached_property
+    def heaviest(self) -> tuple[int, ...]:
+        """How many of the first taps hold more and more of the weight. None, unless many taps are light."""
+        counts = np.searchsorted(np.cumsum(self.weights), (1 - np.array(_LEFT_OUT)) * self.weights.sum()) + 1
+        return tuple(counts.tolist()) if self.profiles and 2 * counts[0] < self.weights.size else ()
 
 
 def gaussian_radius(sigma: float) -> int:
@@ -43,8 +39,14 @@ def make_taps(radii: Sequence[int], sigmas: Sequence[float] | None = None) -> Ta
     """A box, with equal weights or with Gaussian ones."""
     offsets = np.indices([2 * r + 1 for r in radii]).reshape(len(radii), -1).T - np.array(radii)
     scale = np.array([sigma or math.inf for sigma in sigmas or [0.0] * len(radii)])
-    weights = np.exp(-np.minimum(0.5 * ((offsets / scale) ** 2).sum(axis=1), 200))
+    weights = _gaussian(((offsets / scale) ** 2).sum(axis=1))
     # The nearest neighbors always stay, so that even a narrow Gaussian can fill a bad pixel.
     kept = np.flatnonzero((weights >= _LIGHTEST) | (np.abs(offsets).max(axis=1) <= 1))
     order = kept[np.lexsort(((offsets[kept] ** 2).sum(axis=1), -weights[kept]))]
-    return Taps(offsets[order].astype(np.int64), weights[order])
+    depth = np.abs(offsets[kept]).max(axis=0)
+    profiles = tuple(_gaussian((np.arange(-r, r + 1) / s) ** 2) for r, s in zip(depth, scale, strict=True))
+    return Taps(offsets[order].astype(np.int64), weights[order], profiles)
+
+
+def _gaussian(squares: np.ndarray) -> np.ndarray:
+    return np.exp(-np.minimum(0.5 * squares, 200))

@@ -7,9 +7,10 @@ import numpy as np
 
 from spdflow.kernels.backend.flow import Value, repeat, where
 from spdflow.kernels.backend.vector.entries import Entry, dot, minus
+from spdflow.kernels.backend.vector.lanes import PRECISION
 
 _MAX_SWEEPS = 30
-_NEGLIGIBLE = 1e-15**2
+_NEGLIGIBLE = 4.5  # Of the rounding unit.
 
 
 def diagonalize(rows: list[list[Entry]], is_complex: bool, vectors: bool) -> tuple[list[Value], Any]:
@@ -18,8 +19,10 @@ def diagonalize(rows: list[list[Entry]], is_complex: bool, vectors: bool) -> tup
     pairs = list(itertools.combinations(range(n), 2))
     kept = 2 if is_complex else 1  # A real matrix carries no imaginary parts round the loop.
 
+    negligible = (_NEGLIGIBLE * float(PRECISION.get().info.eps)) ** 2
+
     def matters(diagonal: Any, p: int, q: int, entry: Entry) -> Value:
-        return entry.abs2() > _NEGLIGIBLE * abs(diagonal[p] * diagonal[q])
+        return entry.abs2() > negligible * abs(diagonal[p] * diagonal[q])
 
     def unfinished(state: Any) -> Value:
         result: Value = False

@@ -27,7 +27,7 @@ from spdflow.kernels.backend.vector.memory import WORD, Buffer, Index
 
 
 class Code(NamedTuple):
-    """`name` and `variant` must together say all that the program's code depends on, besides its arguments' types."""
+    """`name` and `variant` must together say all that the program's code depends on, its arguments' types too."""
 
     program: Callable[..., None]
     name: str
@@ -43,11 +43,10 @@ _LOCK = threading.Lock()
 
 def call(code: Code, arguments: Sequence[Any]) -> None:
     """Run `code.program(*arguments)` as machine code. Arguments are flat contiguous arrays, integers and floats."""
-    kinds = tuple(a.dtype if isinstance(a, np.ndarray) else float if isinstance(a, float) else int for a in arguments)
-    key = f"{code.name}{code.precision.info.bits}_{_digest(code.variant, kinds)}"
+    key = _key(code.name, code.variant, code.precision)
     with _LOCK:
         if key not in COMPILED:
-            _PROGRAMS[key] = code, kinds
+            _PROGRAMS[key] = code, tuple(a.dtype if isinstance(a, np.ndarray) else type(a) for a in arguments)
             COMPILED[key] = _compile(key, code.can_keep)
     COMPILED[key](np.array([_as_word(a) for a in arguments], np.int64))
 
@@ -59,8 +58,9 @@ def _as_word(argument: Any) -> int:
 
 
 @functools.cache
-def _digest(variant: str, kinds: tuple[Any, ...]) -> str:
-    return hashlib.sha256(f"{variant} {kinds} {CPU_FEATURES} {_source_digest()}".encode()).hexdigest()[:20]
+def _key(name: str, variant: str, precision: Precision) -> str:
+    digest = hashlib.sha256(f"{variant} {CPU_FEATURES} {_source_digest()}".encode()).hexdigest()
+    return f"{name}{precision.info.bits}_{digest[:20]}"
 
 
 @functools.cache

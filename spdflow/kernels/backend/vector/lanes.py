@@ -55,10 +55,10 @@ def lift(value: Any) -> Any:
     return lanes.floats([float(value)] * lanes.width)
 
 
-def converted(value: Any) -> Any:
-    """An LLVM vector of floats, in the lanes' own precision."""
-    floats = PRECISION.get().floats
-    return (emit().fpext if floats == DOUBLE.floats else emit().fptrunc)(value, floats)
+def converted(value: Any, floats: Any = None) -> Any:
+    """An LLVM vector of floats as another type of them: by default, the lanes' own."""
+    floats = floats or PRECISION.get().floats
+    return (emit().fpext if floats.element == ir.DoubleType() else emit().fptrunc)(value, floats)
 
 
 def broadcast(scalar: Any) -> Any:
@@ -142,6 +142,11 @@ class Lanes:
 
 def select(condition: Any, a: Any, b: Any) -> Lanes:
     return Lanes(emit().select(lift(condition), lift(a), lift(b)))
+
+
+def permuted(value: Any, order: list[int]) -> Lanes:
+    """The one operation that mixes lanes. Only sums over a set of matrices use it, and no filter."""
+    return Lanes(emit().shuffle_vector(lift(value), lift(value), ir.VectorType(ir.IntType(32), len(order))(order)))
 
 
 def any_lane(condition: Any) -> Any:

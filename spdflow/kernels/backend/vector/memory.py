@@ -94,7 +94,7 @@ class Buffer:
 
     def __setitem__(self, index: Run | Picks, value: Any) -> None:
         b = emit()
-        vector = (b.fptrunc if self.dtype.kind == "f" else b.fptosi)(lift(value), self._vector)
+        vector = (converted if self.dtype.kind == "f" else b.fptosi)(lift(value), self._vector)
         if isinstance(index, Run):
             b.store(vector, self._run(index), align=1)
             return
@@ -141,7 +141,7 @@ class Buffer:
         b, width, count = emit(), len(starts.each), len(values)
         with b.if_else(self._are_adjacent(starts, count), likely=True) as (adjacent, apart):
             with adjacent:
-                parts = [b.fptrunc(lift(value), self._vector) for value in values]
+                parts = [converted(lift(value), self._vector) for value in values]
                 while len(parts) > 1:
                     pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
                     parts = [_shuffled(x, y, range(2 * x.type.count)) for x, y in pairs]
