@@ -7,7 +7,7 @@ that holds in some planes and fails in others.
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy.ndimage import binary_erosion
+import scipy
 
 from spdflow.kernels.backend.packing import Packing
 
@@ -65,7 +65,9 @@ def _evidence(patch: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         shapes = _traceless(planes) / np.sqrt((planes * planes).sum(axis=0))
         square = (shapes * shapes).sum(axis=0)  # Two thirds of FA².
         is_tissue = (square < 0.65) & (planes[_TENSOR.diagonal] > 0).all(axis=0)
-    counted = binary_erosion(is_tissue, np.abs(np.indices((3, 3, 3)) - 1).sum(axis=0) < 3) & (square > 0.04)
+    counted = scipy.ndimage.binary_erosion(is_tissue, np.abs(np.indices((3, 3, 3)) - 1).sum(axis=0) < 3) & (
+        square > 0.04
+    )
     at, flat = np.flatnonzero(counted), shapes.reshape(6, -1)
     own, strides = flat[:, at], np.array(counted.strides)
 

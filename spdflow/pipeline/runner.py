@@ -15,7 +15,6 @@ from spdflow.blocks.run import running
 from spdflow.blocks.workers import check_workers, computing_on
 from spdflow.errors import SpdflowWarning
 from spdflow.io import files, formats, stacks
-from spdflow.io.formats import zarr_store
 from spdflow.io.sources import check_unchanged, is_remote, sources_of, states_of
 from spdflow.io.staging import Stage
 from spdflow.io.writing import Writer
@@ -165,7 +164,7 @@ def _work(pipeline: spec.Pipeline, source: Labeled, stages: Sequence[Stage], spa
                 said[name] = summary.facts(results[name]) if step.row.gives else [], tallies
                 writer.tally = [*writer.tally, *(tally.array for tally in tallies)]
                 if plan.is_kept(pipeline, step):
-                    zarr_store.write(results[name], kept := spare.shared(f"{name}.zarr"), writer)
+                    formats.ZARR.module.write(results[name], kept := spare.shared(f"{name}.zarr"), writer)
                     # Chunks that suit a cube do not suit its covariances.
                     results[name] = files.open(
                         kept, chunks="auto" if step.verb == "covariance" else pipeline.input.chunks

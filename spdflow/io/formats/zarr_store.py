@@ -17,8 +17,7 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, WrapperStore
 
 from spdflow.blocks.budget import regular
 from spdflow.blocks.recipes import Recipe, Region, from_recipe, rechunked
-from spdflow.blocks.reduction import reduce
-from spdflow.blocks.tree import State
+from spdflow.blocks.reduction import joined, reduce
 from spdflow.errors import SpdflowError
 from spdflow.io.formats.datasets import UNDECODED, as_dataset, from_groups
 from spdflow.io.formats.unnamed import chosen
@@ -189,7 +188,7 @@ def verify(location: Any) -> tuple[int, list[str]]:
             array = zarr.open_array(_Complete(_store(location, True)), path=name, mode="r", zarr_format=3)
         # One entry for each stored chunk, several to a task.
         grid = from_recipe(Recipe(_nothing, array.cdata_shape), da.core.normalize_chunks(4, array.cdata_shape), bool)
-        damaged = reduce(f"Verifying {name}", functools.partial(_damaged, array), [grid], _join, axes=grid.ndim)[0]
+        damaged = reduce(f"Verifying {name}", functools.partial(_damaged, array), [grid], joined, axes=grid.ndim)[0]
         total, bad = total + array.nchunks, bad + ["/".join([name, "c", *map(str, index)]) for index in damaged]
     return total, bad
 
@@ -207,7 +206,3 @@ def _damaged(array: zarr.Array, region: Region, block: np.ndarray) -> tuple[np.n
         except (ValueError, RuntimeError, FileNotFoundError):
             found.append(index)
     return (np.array(found, np.int64).reshape(len(found), len(region)),)
-
-
-def _join(a: State, b: State) -> tuple[np.ndarray]:
-    return (np.concatenate([a[0], b[0]]),)

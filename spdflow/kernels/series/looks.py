@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.optimize
+import scipy
 
 from spdflow.kernels.matrix.validity import Rule
 from spdflow.kernels.series.null import Wishart, tail

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.optimize
+import scipy
 
 from spdflow.kernels.spectra.shrinkage import correlation, gaussian_intensity, is_invertible
 

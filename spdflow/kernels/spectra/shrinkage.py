@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
-import scipy.optimize
+import scipy
 from numba.extending import register_jitable
 
 from spdflow.kernels.backend.flow import Value
