@@ -83,7 +83,7 @@ def launch(
 
     A record is an array, a number, something to compile in, or a named tuple of records: see `arguments.py`.
     Arrays arrive flattened, and one that the kernel writes must be contiguous.
-    A kernel that `is_light` has no Hessian and no eigenvalues. Pixels that are not `wanted` may be passed over.
+    A kernel that `is_light` needs no eigenvalues and no `descend`. Pixels that are not `wanted` may be passed over.
     """
     given: list[arguments.Given] = []
     outline = arguments.split(records, given)

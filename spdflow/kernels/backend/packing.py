@@ -41,12 +41,12 @@ class Packing:
 
     @property
     def is_small(self) -> bool:
-        """Whether all vector code serves it. Past real 6×6 and complex 4×4, a Hessian takes too long to compile."""
-        return self.size <= 21
+        """Whether all vector code serves it. Past real 10×10 and complex 8×8, much takes too long to compile."""
+        return self.size <= 21 or (self.n <= 10 and self.size <= 64)
 
     @property
     def fits_lanes(self) -> bool:
-        """Whether the vector code serves it that needs neither a Hessian nor eigenvalues."""
+        """Whether the vector code serves it that needs no eigenvalues and no `descend`."""
         return self.is_small or (self.n <= 16 and self.size <= 136)
 
     def pack(self, matrices: np.ndarray) -> np.ndarray:

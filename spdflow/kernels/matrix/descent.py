@@ -14,9 +14,9 @@ import numpy as np
 
 from spdflow.kernels.backend.flow import Value, added, repeat, where, zeros_like
 from spdflow.kernels.backend.matrices import M, Matrix, Whitener
-from spdflow.kernels.backend.vector.lanes import PRECISION, emit
+from spdflow.kernels.backend.vector.lanes import PRECISION
 from spdflow.kernels.matrix.averages import Average
-from spdflow.kernels.matrix.newton import Curvature, Newton, moments
+from spdflow.kernels.matrix.newton import Curvature, has_hessian, moments, newton_step
 from spdflow.kernels.matrix.secant import Secant
 
 MAX_ROUNDS = 500
@@ -62,14 +62,14 @@ def term(average: Average, whitener: Whitener, sample: Matrix, weight: Value, to
     assert average.geometry is not None
     seen = average.geometry(whitener, sample)
     distance = np.sqrt(seen.square) if average.median else None
-    share, outers = weight, list(seen.outers()) if emit() else []
+    share, outers = weight, list(seen.outers()) if has_hessian(sample.packing) else []
     if distance is not None:
         apart = distance > _contact(whitener, tol)
         reciprocal = where(apart, 1.0 / distance, 0.0)
         share = weight * reciprocal
         outers.append((-reciprocal * reciprocal, seen.neg_gradient))
     curvature = None
-    if emit():
+    if has_hessian(sample.packing):
         sandwiches = moments(sample.packing, [(c * share, s) for c, s in seen.sandwiches()])
         curvature = Curvature(share, sandwiches, moments(sample.packing, [(c * share, s) for c, s in outers]))
     smooth = (seen.neg_gradient * share, seen.curvature_bound * share, curvature)
@@ -126,14 +126,16 @@ def descend(
 ) -> Solution[M]:
     """Minimize to within `tol`, for each pixel that is not idle. `totals_at` takes a point and its whitener."""
     assert average.geometry is not None
-    model: Any = Newton() if emit() else Secant()
-    guarded = average.median or average.geometry.needs_guard or not model.exact
+    learned = None if has_hessian(start.packing) else Secant.at(start)
+    guarded = average.median or average.geometry.needs_guard or learned is not None
     is_convex = average.geometry.is_convex and not average.median
 
-    def advance(state: _State) -> _State:
+    def advance(both: tuple[_State, Secant | None]) -> tuple[_State, Secant | None]:
+        state, secant = both
         whitener = state.point.whitener()
         totals = totals_at(state.point, whitener)
-        step, converged = _propose(model, whitener, totals, tol, is_convex)
+        secant = secant and secant.after(state.point, whitener, subgradient(totals)[0], totals.curvature_bound)
+        step, converged = _propose(secant, whitener, totals, tol, is_convex)
         if state.retreat is None:
             point, retreat = move(whitener, shorten(step)[0]), None
         else:
@@ -142,10 +144,10 @@ def descend(
         after = _State(
             where(broken, state.point, point), converged | broken, converged & ~broken, state.rounds + 1.0, retreat
         )
-        return where(state.done, state, after)
+        return where(state.done, state, after), secant
 
     retreat = _Retreat(start, math.inf, start * 0.0, _LONGEST_STEP, np.False_) if guarded else None
-    end = repeat(most, lambda state: ~state.done, advance, _State(start, idle, idle, 0.0, retreat))
+    end, _ = repeat(most, lambda both: ~both[0].done, advance, (_State(start, idle, idle, 0.0, retreat), learned))
     point = end.point if end.retreat is None else where(end.converged, end.point, end.retreat.point)
     return Solution(point, end.converged, end.rounds)
 
@@ -159,14 +161,20 @@ def subgradient(totals: Totals[M]) -> tuple[M, Value]:
     return totals.neg_gradient * where(excess > 0.0, excess / slope, 0.0), excess
 
 
-def _propose(model: Any, whitener: Whitener, totals: Totals, tol: Value, is_convex: bool) -> tuple[Matrix, Value]:
+def _propose(
+    secant: Secant | None, whitener: Whitener, totals: Totals, tol: Value, is_convex: bool
+) -> tuple[Matrix, Value]:
     """The next step, and whether it ends within `tol` of the minimum."""
     (neg_gradient, slope), rounding = subgradient(totals), _rounding(whitener)
-    step, least, along = model.step(whitener, neg_gradient, totals.curvature_bound, totals.curvature)
+    if secant:
+        step, least, along = secant.step(), secant.least, totals.curvature_bound
+    else:
+        assert totals.curvature is not None
+        step, least, along = newton_step(neg_gradient, totals.curvature_bound, totals.curvature)
     length2 = step.dot(step)
-    if is_convex and not model.exact:
-        converged = error_of(step, neg_gradient, 1.0 / totals.curvature_bound, 1.0) <= tol
-    elif not model.exact:
+    if secant and is_convex:
+        converged = error_of(step, neg_gradient, 1.0 / totals.curvature_bound, 1.0) + length2 <= tol
+    elif secant:
         converged = np.maximum(np.sqrt(length2), slope / least) * _SECANT_MARGIN <= tol
     elif totals.gap is None:
         converged = length2 * totals.curvature_bound <= tol * least

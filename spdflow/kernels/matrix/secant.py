@@ -1,54 +1,52 @@
-"""Second derivatives learnt from past gradients (limited-memory BFGS), where the exact ones would be too large."""
+"""Second derivatives learned from past gradients (limited-memory BFGS), where the exact ones would be too large.
 
-from collections import deque
-from typing import Any
+Steps and gradients are compared in each point's whitened coordinates, which agree ever better as the steps shrink.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from spdflow.kernels.backend.flow import Value, where
-from spdflow.kernels.backend.large import Large, LargeWhitener, adjoint
-from spdflow.kernels.matrix.geometry import positive_eigen
+from spdflow.kernels.backend.matrices import Matrix, Whitener
+from spdflow.kernels.backend.vector.lanes import emit
 
-_MEMORY = 40
+_MEMORY, _MEMORY_ON_LANES = 40, 5
 
 
-class Secant:
-    """Holds the history of one batch of descents. Its vectors are in axes carried along the path without turning."""
+class Secant(NamedTuple):
+    """What a descent has seen so far."""
 
-    exact = False
+    history: tuple[tuple[Matrix, Matrix, Value], ...]  # A step, the gradient's change, and 1 over their product.
+    point: Matrix
+    neg_gradient: Matrix
+    scale: Value  # The inverse curvature, in the directions that the history misses.
+    least: Value  # The least curvature met.
 
-    def __init__(self) -> None:
-        self._history: deque[tuple[Large, Large, Value]] = deque(maxlen=_MEMORY)
-        self._last: Any = None
+    @classmethod
+    def at(cls, start: Matrix) -> "Secant":
+        zero = start * 0.0
+        return cls(((zero, zero, 0.0),) * (_MEMORY_ON_LANES if emit() else 0), start, zero, 0.0, np.inf)
 
-    def step(
-        self, whitener: LargeWhitener, neg_gradient: Large, curvature_bound: Value, curvature: None
-    ) -> tuple[Large, Value, Value]:
-        """The step, the least curvature met so far, and a bound on the curvature along the gradient."""
-        if self._last is None:
-            turn, carried, scale, least = np.eye(neg_gradient.n), neg_gradient, 1.0 / curvature_bound, curvature_bound
-        else:
-            axes, before, scale, least = self._last
-            back = whitener.inverse @ axes
-            values, vectors = positive_eigen(neg_gradient.like([adjoint(back) @ back]))
-            moved = neg_gradient.compose([-np.log(value) for value in values], vectors)
-            turn = back @ neg_gradient.compose([value**-0.5 for value in values], vectors).array
-            carried = neg_gradient.transformed(adjoint(turn))
-            change = before - carried
-            bend, length2, change2 = moved.dot(change), moved.dot(moved), change.dot(change)
-            curved = (bend > 1e-10 * curvature_bound * length2) & (length2 > 1e-28)
-            moved, change = where(curved, (moved, change), (neg_gradient.identity(neg_gradient.packing) * 0.0,) * 2)
-            self._history.append((moved, change, np.where(curved, 1.0 / bend, 0.0)))
-            # Where no curvature shows, longer and longer steps find some.
-            scale = np.where(curved, np.maximum(bend / change2, 1.0 / curvature_bound), np.minimum(4.0 * scale, 1e10))
-            least = np.where(curved, np.minimum(least, bend / length2), least)
-        self._last = whitener.factor @ turn, carried, scale, least
+    def after(self, point: Matrix, whitener: Whitener, neg_gradient: Matrix, curvature_bound: Value) -> "Secant":
+        # Minus the logarithm of the last point, to second order.
+        moved = (whitener.whiten(self.point) + 1.0).inverse() * 4.0 + -2.0
+        change = self.neg_gradient - neg_gradient
+        bend, length2, change2 = moved.dot(change), moved.dot(moved), change.dot(change)
+        curved = (bend > 1e-10 * curvature_bound * length2) & (length2 > 1e-28) & (self.scale > 0.0)
+        learned = where(curved, (moved, change, 1.0 / bend), (point * 0.0, point * 0.0, 0.0))
+        # Where no curvature shows, longer and longer steps find some.
+        scale = np.maximum(where(curved, bend / change2, np.minimum(4.0 * self.scale, 1e10)), 1.0 / curvature_bound)
+        least = np.minimum(self.least, where(curved, bend / length2, curvature_bound))
+        history = (*self.history, learned)[-(_MEMORY_ON_LANES if emit() else _MEMORY) :]
+        return Secant(history, point, neg_gradient, scale, least)
 
-        shares = []
-        for moved, change, inverse_bend in reversed(self._history):
-            shares.append(inverse_bend * moved.dot(carried))
-            carried = carried - change * shares[-1]
-        step = carried * scale
-        for moved, change, inverse_bend in self._history:
+    def step(self) -> Matrix:
+        rest, shares = self.neg_gradient, []
+        for moved, change, inverse_bend in reversed(self.history):
+            shares.append(inverse_bend * moved.dot(rest))
+            rest = rest - change * shares[-1]
+        step = rest * self.scale
+        for moved, change, inverse_bend in self.history:
             step = step + moved * (shares.pop() - inverse_bend * change.dot(step))
-        return step.transformed(turn), least, curvature_bound
+        return step

@@ -90,8 +90,8 @@ def _put_average(members: Members, average: Average, starts: Array | None, tol: 
     share, size, is_empty = 1.0 / weight, pixels.packing.size, ~(weight > 0.0)
     start = summed * share if starts is None else pixels.load(starts, row_of(members, size))
     found = Solution(start, is_empty | (average.geometry is None), 0.0)
-    if average.geometry and not (average.median or pixels.packing.is_small):  # A small matrix's Hessian costs little.
-        # It is also the best start for the Riemannian mean, at a fifth of the cost a round.
+    if average.geometry and not (average.median or pixels.packing.is_small):
+        # On LAPACK its rounds cost a fifth of the others', so it also gives the Riemannian mean its start.
         quick = _quick_mean(members, start, share, tol if average.has_quick_mean else _ROUGH_TOL)
         start = where(quick.converged, quick.point, start)
         found = where(quick.converged & average.has_quick_mean, quick, found)

@@ -11,7 +11,7 @@ from spdflow.kernels.backend.launch import Columns, Pixels, launch, spare
 from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.backend.vector.lanes import DOUBLE, SINGLE, Precision
 from spdflow.kernels.matrix.averages import Average, as_it_is
-from spdflow.kernels.matrix.quick_mean import LEAST_TOL, MOST_SAMPLES
+from spdflow.kernels.matrix.quick_mean import LEAST_TOL, MOST_ELEMENTS, MOST_SAMPLES
 from spdflow.kernels.matrix.validity import MISSING, UNUSABLE, USABLE, Rule, clip_eigenvalues, is_definite
 from spdflow.kernels.window import median_start
 from spdflow.kernels.window.neighborhood import Neighborhood, Window
@@ -152,7 +152,7 @@ def _quick_precision(block: np.ndarray, spec: Filter) -> Precision | None:
     if not (spec.average.has_quick_mean and spec.rule.packing.fits_lanes):
         return None
     is_short = len(spec.taps.weights) <= MOST_SAMPLES and spec.tol >= LEAST_TOL
-    return SINGLE if is_short and spec.rule.packing.is_small and block.dtype == np.float32 else DOUBLE
+    return SINGLE if is_short and spec.rule.packing.size <= MOST_ELEMENTS and block.dtype == np.float32 else DOUBLE
 
 
 def _filter(

@@ -17,6 +17,7 @@ from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.backend.vector.lanes import DOUBLE, SINGLE
 from spdflow.kernels.matrix.averages import Average
 from spdflow.kernels.matrix.geometry import bhattacharyya_square
+from spdflow.kernels.matrix.quick_mean import MOST_ELEMENTS
 from spdflow.kernels.matrix.validity import USABLE
 from spdflow.kernels.window.neighborhood import ELEMENTS, LOGDET, Neighborhood, Window, start_plane
 from spdflow.kernels.window.planes import Box, PlaneRows, Planes, Site, lane_axis
@@ -95,7 +96,7 @@ def put_starts(
     """Write each pixel's start to the planes. If float32 holds the samples, it takes the first steps too."""
     rows, window = planes.rows(core), Window.of(taps, planes, packing, DOUBLE)
     launch(_medoids, packing, core.shape, rows, window, min(len(taps.weights), _CANDIDATES), pairs)
-    if is_single and packing.is_small:
+    if is_single and packing.size <= MOST_ELEMENTS:
         launch(_approach, packing, core.shape, rows, Window.of(taps, planes, packing, SINGLE), median, precision=SINGLE)
 
 
