@@ -36,6 +36,11 @@ class Average:
     def has_quick_mean(self) -> bool:
         return self.geometry is Bhattacharyya and not self.median
 
+    @property
+    def starts_from_quick_mean(self) -> bool:
+        """The Riemannian mean lies near it, and a round of that costs many times more."""
+        return self.geometry is Riemann and not self.median
+
 
 AVERAGES = {
     average.name: average

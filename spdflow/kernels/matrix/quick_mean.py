@@ -19,6 +19,7 @@ from spdflow.kernels.backend.vector.lanes import PRECISION
 from spdflow.kernels.matrix.descent import Solution, error_of, move
 
 MOST_SAMPLES, MOST_ELEMENTS, LEAST_TOL = 1000, 21, 3e-6  # For float32.
+ROUGH_TOL = 0.1  # For a start.
 _MOST_ROUNDS = 14
 _WIDEST = 4.0  # Past this κ, Newton's method is the quicker.
 _FLAT = 1.0001  # Below it the samples are all but constant, and a constant should keep its bits.

@@ -16,11 +16,10 @@ from spdflow.kernels.matrix.averages import Average
 from spdflow.kernels.matrix.descent import Solution, Totals, descend, term
 from spdflow.kernels.matrix.elementwise import logdets
 from spdflow.kernels.matrix.geometry import bhattacharyya_square
-from spdflow.kernels.matrix.quick_mean import quick_mean
+from spdflow.kernels.matrix.quick_mean import ROUGH_TOL, quick_mean
 
 # A row of totals has these numbers, then the packed neg_gradient and the packed nearest sample.
 _WEIGHT, _OBJECTIVE, _CURVATURE_BOUND, _COINCIDENT, _GAP, _MATRICES = range(6)
-_ROUGH_TOL = 0.1
 
 
 def _sums(members: Members, average: Average) -> tuple[Value, Matrix]:
@@ -90,9 +89,8 @@ def _put_average(members: Members, average: Average, starts: Array | None, tol: 
     share, size, is_empty = 1.0 / weight, pixels.packing.size, ~(weight > 0.0)
     start = summed * share if starts is None else pixels.load(starts, row_of(members, size))
     found = Solution(start, is_empty | (average.geometry is None), 0.0)
-    if average.geometry and not (average.median or pixels.packing.is_small):
-        # On LAPACK its rounds cost a fifth of the others', so it also gives the Riemannian mean its start.
-        quick = _quick_mean(members, start, share, tol if average.has_quick_mean else _ROUGH_TOL)
+    if (average.has_quick_mean or average.starts_from_quick_mean) and not pixels.packing.is_small:
+        quick = _quick_mean(members, start, share, tol if average.has_quick_mean else ROUGH_TOL)
         start = where(quick.converged, quick.point, start)
         found = where(quick.converged & average.has_quick_mean, quick, found)
     if average.geometry:

@@ -14,7 +14,7 @@ from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.backend.vector.lanes import Precision
 from spdflow.kernels.matrix.averages import Average
 from spdflow.kernels.matrix.descent import MAX_ROUNDS, Solution, Totals, descend, term
-from spdflow.kernels.matrix.quick_mean import Mean, quick_mean
+from spdflow.kernels.matrix.quick_mean import ROUGH_TOL, Mean, quick_mean
 from spdflow.kernels.matrix.validity import MISSING, USABLE, is_definite
 from spdflow.kernels.window.planes import VALIDITY, Pixel, Planes, Site
 from spdflow.kernels.window.taps import Taps
@@ -116,6 +116,9 @@ class Neighborhood:
         start = where(found, start, self._site.pixels.identity)
         if average.geometry is None:
             return average.leave(start), np.True_
+        if average.starts_from_quick_mean:
+            rough, is_near = self.quick_mean(found, ROUGH_TOL)
+            start = where(is_near, rough, start)
         solvable = found & is_definite(start, epsilon) if average.takes_unusable else found
         solution = self.descend(average, start, ~solvable, tol)
         return average.leave(solution.point), solution.converged
