@@ -14,6 +14,7 @@ from spdflow.blocks.budget import active_client, at_most
 from spdflow.blocks.recipes import Recipe, Region, edges_of, read_all, recipes_of, region_of
 from spdflow.blocks.reduction import joined, need_of, reduce
 from spdflow.blocks.tree import State
+from spdflow.kernels.backend.products import cached_parts
 
 Patch = tuple[np.ndarray, np.ndarray | None]  # A block and its mask.
 Spans = list[list[tuple[int, int]]]  # For each axis, where the patches start and stop.
@@ -179,8 +180,10 @@ def uniform(shape: Sequence[int], region: Region, seed: int) -> np.ndarray:
 
 def fingerprints(rows: np.ndarray) -> np.ndarray:
     """For each row, a number in (0, 1] that depends on its values alone."""
-    words = (rows.astype(np.float64) + 0.0).view(np.uint64)
-    mixed = ((words ^ (words >> np.uint64(29))) * (scramble(np.arange(rows.shape[1])) | np.uint64(1))).sum(axis=1)
+    factors, mixed = scramble(np.arange(rows.shape[1])) | np.uint64(1), np.empty(len(rows), np.uint64)
+    for part in cached_parts(rows):
+        words = np.add(rows[part], 0.0, dtype=float).view(np.uint64)
+        mixed[part] = np.einsum("ki,i->k", words ^ (words >> np.uint64(29)), factors)
     return _unit(scramble(mixed))
 
 
@@ -194,7 +197,8 @@ def lowest(most: int, keys: np.ndarray, groups: np.ndarray, rows: np.ndarray) ->
     if len(keys) > 4 * most and groups.min() == groups.max():
         few = np.flatnonzero(keys <= np.partition(keys, 2 * most)[2 * most])
         near = few if len(np.unique(keys[few])) >= most else near
-    order = near[np.lexsort((keys[near], groups[near]))]
+    order = near[np.argsort(keys[near])]
+    order = order[np.argsort(groups[order].astype(np.int16), kind="stable")]
     order = order[(np.diff(keys[order], prepend=-1) != 0) | (np.diff(groups[order], prepend=-1) != 0)]
     order = order[np.arange(len(order)) - np.searchsorted(groups[order], groups[order]) < most]
     return keys[order], groups[order], rows[order]

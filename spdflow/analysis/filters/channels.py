@@ -7,6 +7,7 @@ import numpy as np
 
 from spdflow.blocks.pixels import Mask
 from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.backend.products import cached_parts
 from spdflow.model.channels import scattering_vector, vector_attrs
 from spdflow.model.cubes import Bands, Cube
 from spdflow.model.fields import mix
@@ -33,10 +34,12 @@ class SingleLooks:
     def __call__(self, block: np.ndarray, mask: Mask) -> np.ndarray:
         """k kᴴ for each pixel, packed, in float64. A missing pixel is NaN or zero."""
         (rows, valid), vector, packing = self.bands.rows(block, mask), scattering_vector(self.names), self.packing
-        re, im = (mix(vector, math.nan, part.astype(float)).T for part in (rows.real, rows.imag))
         looks = np.empty((len(rows), packing.size))
         with np.errstate(invalid="ignore"):
-            for e, (i, j, imaginary) in enumerate(packing.entries):
-                looks[:, e] = im[i] * re[j] - re[i] * im[j] if imaginary else re[i] * re[j] + im[i] * im[j]
-        looks[~valid & looks.any(axis=1)] = np.nan
+            for part in cached_parts(rows):
+                re, im = (mix(vector, math.nan, each.astype(float)).T for each in (rows[part].real, rows[part].imag))
+                for e, (i, j, imaginary) in enumerate(packing.entries):
+                    looks[part, e] = im[i] * re[j] - re[i] * im[j] if imaginary else re[i] * re[j] + im[i] * im[j]
+        spoilt = np.flatnonzero(~valid)
+        looks[spoilt[looks[spoilt].any(axis=1)]] = np.nan
         return looks.reshape(*block.shape[:-1], -1)

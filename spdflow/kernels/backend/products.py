@@ -6,6 +6,13 @@ from numpy.typing import DTypeLike
 from spdflow.kernels.backend.threads import one_blas_thread
 
 _TILE = 384  # A whole number of BLAS's register tiles on every processor.
+_CACHED_VALUES = 2**16
+
+
+def cached_parts(rows: np.ndarray) -> list[slice]:
+    """A few rows at a time, so that NumPy's temporaries stay in the cache."""
+    step = max(_CACHED_VALUES // max(rows.shape[1], 16), 256)
+    return [slice(start, start + step) for start in range(0, len(rows), step)]
 
 
 def times(rows: np.ndarray, matrix: np.ndarray, less: np.ndarray | float = 0.0, dtype: DTypeLike = float) -> np.ndarray:

@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spdflow.kernels.backend.products import cached_parts
 from spdflow.kernels.backend.threads import one_blas_thread
-
-_TILE_VALUES = 2**16  # Rows are centered a few at a time, while they are in the cache.
 
 
 class Moments(NamedTuple):
@@ -27,7 +26,7 @@ class Moments(NamedTuple):
 
     def put(self, c: int, rows: np.ndarray) -> None:
         """Set a class from its spectra (pixels, bands)."""
-        tiles, total = _tiles(rows), np.zeros(rows.shape[1])
+        tiles, total = [rows[part] for part in cached_parts(rows)], np.zeros(rows.shape[1])
         # Near the mean, and for a constant band exactly its value.
         origin = rows[0] + (tiles[0] - rows[0].astype(float)).mean(axis=0)
         with one_blas_thread():
@@ -62,11 +61,6 @@ def merge_moments(first: tuple[np.ndarray, ...], second: tuple[np.ndarray, ...])
     return Moments(count, a.mean + gap * share, scatter, np.minimum(a.low, b.low), np.maximum(a.high, b.high))
 
 
-def _tiles(rows: np.ndarray) -> list[np.ndarray]:
-    step = max(_TILE_VALUES // rows.shape[1], 256)
-    return [rows[start : start + step] for start in range(0, len(rows), step)]
-
-
 def fourth_sums(rows: np.ndarray, mean: np.ndarray, weights: np.ndarray, deviations: np.ndarray | None) -> np.ndarray:
     """With y = x − mean and z = y² × weights: Σ (Σᵢ zᵢ)², Σ Σᵢ zᵢ², and given σ, Σ (Σᵢ yᵢ³/σᵢ)(Σⱼ σⱼ yⱼ).
 
@@ -74,8 +68,8 @@ def fourth_sums(rows: np.ndarray, mean: np.ndarray, weights: np.ndarray, deviati
     """
     sums = np.zeros(3)
     with one_blas_thread():
-        for part in _tiles(rows):
-            y = part - mean
+        for part in cached_parts(rows):
+            y = rows[part] - mean
             if deviations is not None:
                 sums[2] += ((y * y * y) @ (1 / deviations)) @ (y @ deviations)
             sizes = np.square(y, out=y) @ weights
