@@ -20,7 +20,7 @@ from .errors import SpdflowError as SpdflowError
 from .errors import SpdflowWarning as SpdflowWarning
 from .io.files import open as open
 from .io.files import save as save
-from .kernels.window.average import Status as Status
+from .kernels.window.status import Status as Status
 from .model.fields import from_matrices as from_matrices
 from .model.fields import to_matrices as to_matrices
 from .pipeline.runner import run as run

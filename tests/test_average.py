@@ -2,12 +2,13 @@ import dask
 import numpy as np
 import oracles
 import pytest
-from helpers import METHODS, ragged, seeds
+from helpers import METHODS, ragged, same_bits, seeds
 from hypothesis import example, given
 from hypothesis import strategies as st
 from pyriemann.geometry import mean, median
 
 import spdflow as spd
+from spdflow.analysis.classes import averages
 
 TIGHT = {"tol": 1e-10, "maxiter": 3000}
 PEERS = {
@@ -23,7 +24,7 @@ PEERS = {
 @pytest.mark.parametrize("method", PEERS)
 @pytest.mark.parametrize(
     ("n", "is_complex"),
-    [(1, False), (2, True), (3, False), (3, True), (6, False), (10, False), (12, True), (64, False)],
+    [(1, False), (2, True), (3, False), (3, True), (6, False), (7, False), (12, True), (64, False)],
 )
 def test_against_peers(rng, method, n, is_complex):
     samples, weights = oracles.wishart(rng, (9,), n, 2 * n + 2, is_complex), rng.uniform(0.5, 1, 9)
@@ -33,7 +34,7 @@ def test_against_peers(rng, method, n, is_complex):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@given(seeds, st.sampled_from([2, 3, 7]), st.integers(1, 9), st.integers(-9, 6))
+@given(seeds, st.sampled_from([2, 3, 7, 11]), st.integers(1, 9), st.integers(-9, 6))
 @example(2377931, 3, 4, 0)
 def test_within_tol_at_any_scale_and_condition(method, seed, n, count, power):
     rng = np.random.default_rng(seed)
@@ -111,3 +112,35 @@ def test_iterations_follow_tol(rng):
 def test_refusals(options, cause):
     with pytest.raises(spd.SpdflowError, match=cause):
         spd.average(np.stack([np.eye(2)] * 3), **options)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("n", [3, 11])
+@pytest.mark.parametrize("most", [0, 0.9])
+def test_a_large_scene_goes_by_passes_or_gathers_its_few_members(monkeypatch, rng, method, n, most):
+    samples, labels = oracles.wishart(rng, (6, 9), n, 2 * n), rng.choice([0, 0, 2, 7], (6, 9))
+    weights, samples[0, 0], labels[0, 0] = rng.uniform(0.5, 2, (6, 9)), np.nan, 9
+    field = spd.from_matrices(samples, chunks=ragged(rng, (6, 9)))
+    monkeypatch.setattr(averages, "MOST_GATHERED", most * field.size)
+    found = spd.average(field, method, by=labels, weights=weights)
+    for c in 2, 7:
+        expected = oracles.average(method, samples[labels == c], weights[labels == c])
+        assert oracles.riemann(found.sel({"class": c}), expected) < 1e-5
+    assert np.isnan(found.sel({"class": 9})).all()
+
+
+@pytest.mark.parametrize("method", METHODS)
+@given(seeds, st.integers(1, 40), st.sampled_from(["f4", "f8", "c16"]))
+def test_an_array_gives_what_its_field_does(method, seed, count, dtype):
+    samples = oracles.wishart(np.random.default_rng(seed), (count,), 3, 6, dtype == "c16").astype(dtype)
+    assert same_bits(spd.average(samples, method), spd.average(spd.from_matrices(samples), method))
+
+
+@pytest.mark.parametrize("n", [3, 7, 11])
+@given(seeds)
+def test_the_riemannian_mean_of_near_multiples(n, seed):
+    """Its curvature is then known so well that one long step looks exact."""
+    rng = np.random.default_rng(seed)
+    samples = np.eye(n) * np.exp(2 * rng.normal(size=(5, 1, 1))) + 1e-3 * oracles.wishart(rng, (5,), n, 3 * n)
+    found = spd.average(samples, "riemann-mean")
+    assert oracles.riemann(found, oracles.average("riemann-mean", samples, start=found)) < 1e-5

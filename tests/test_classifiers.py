@@ -1,14 +1,20 @@
+import sys
+
 import dask
 import numpy as np
 import oracles
 import pytest
 import rasterio
+import scipy
 import xarray as xr
-from helpers import METHODS, matrices, ragged
+from helpers import METHODS, matrices, ragged, seeds
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.metrics import cohen_kappa_score, confusion_matrix
 
 import spdflow as spd
 from spdflow.kernels.matrix.metrics import METRICS
+from spdflow.kernels.window import potts
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +29,7 @@ def blobs(rng, n=3, is_complex=False, looks=40):
 
 
 @pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("n", [3, 7])
+@pytest.mark.parametrize("n", [3, 11])
 def test_labels_are_the_nearest_centers_by_distance(rng, metric, n):
     samples, training = oracles.wishart(rng, (9, 10), n, n + 2), rng.choice([0, 3, 300, 7], (9, 10))
     result = spd.classify(samples, training, metric=metric)
@@ -211,3 +217,28 @@ def test_indian_pines_from_25_pixels_a_class(data):
         found = spd.classify(cube, training)["labels"].values
         scores += [np.mean(found[(labels == c) & (training == 0)] == c) for c in classes]
     assert np.mean(scores) >= 0.71
+
+
+def test_a_scene_too_large_to_hold_its_labels_gives_the_same(monkeypatch, scene):
+    field = scene[0].chunk({"y": 20, "x": 30})
+    held = spd.cluster(field, 5, max_iter=4).compute()
+    for module in "spdflow.analysis.cluster", "spdflow.analysis.classes.labeling":
+        monkeypatch.setattr(sys.modules[module], "MOST_HELD", 0)
+    xr.testing.assert_identical(spd.cluster(field, 5, max_iter=4).compute(), held)
+    assert held["changes"][1] > 0
+
+
+@given(seeds, st.sampled_from([(60,), (23, 41), (6, 7, 8)]))
+def test_the_potts_prior_is_plain_mean_field(seed, shape):
+    rng, radii = np.random.default_rng(seed), [2] * len(shape)
+    costs = rng.exponential(3, (4, *shape)) * np.where(rng.random(shape) < 0.2, np.nan, 1)
+    present, evidence = ~np.isnan(costs[0]), np.nan_to_num(costs) / -0.7
+
+    def around(values):
+        return scipy.ndimage.uniform_filter(values * present, 5, mode="constant")
+
+    scores = evidence
+    for _ in range(potts.ROUNDS):
+        beliefs = scipy.special.softmax(scores, axis=0)
+        scores = evidence + potts.PULL * np.array(list(map(around, beliefs))) / np.maximum(around(1.0), 1e-9)
+    assert np.array_equal(potts.likeliest(costs, 0.7, radii), np.where(present, scores.argmax(axis=0), -1))

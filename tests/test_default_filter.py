@@ -16,7 +16,7 @@ from scipy import ndimage
 import spdflow as spd
 from spdflow import Status
 
-SIZES = [(1, False), (2, False), (2, True), (3, False), (3, True), (4, True), (6, False), (7, False)]
+SIZES = [(1, False), (2, False), (2, True), (3, False), (3, True), (4, True), (7, False), (11, False)]
 
 
 def halves(rng, n, is_complex, shape=(60, 60)):

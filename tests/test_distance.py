@@ -26,7 +26,7 @@ def test_against_peers(rng, metric, n, is_complex):
     np.testing.assert_allclose(spd.distance(a, b, metric), PEERS[metric](a, b), rtol=1e-8)
 
 
-@given(seeds, st.sampled_from(["bhattacharyya", "riemann"]), st.sampled_from([3, 8]), st.integers(-9, 6))
+@given(seeds, st.sampled_from(["bhattacharyya", "riemann"]), st.sampled_from([3, 7, 11]), st.integers(-9, 6))
 def test_invariances(seed, metric, n, power):
     rng = np.random.default_rng(seed)
     a, b = oracles.wishart(rng, (2,), n, n + 5)

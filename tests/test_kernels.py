@@ -92,7 +92,7 @@ def inverse(matrix):
     return matrix.inverse()
 
 
-@pytest.mark.parametrize("n", [3, 8])
+@pytest.mark.parametrize("n", [3, 11])
 def test_a_new_average_is_one_function_and_one_row(monkeypatch, cli, rng, n):
     monkeypatch.setitem(AVERAGES, "harmonic-mean", Average("harmonic-mean", enter=inverse, leave=inverse))
     samples = oracles.wishart(rng, (3, 3), n, 20)

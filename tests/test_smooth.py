@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 
 import spdflow as spd
 from spdflow import Status
+from spdflow.kernels.window import median_start
 
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
-    ("n", "is_complex"), [(1, False), (2, True), (3, False), (3, True), (4, True), (6, False), (8, False)]
+    ("n", "is_complex"), [(1, False), (2, True), (3, False), (3, True), (4, True), (6, False), (7, False), (11, False)]
 )
 def test_every_pixel_is_the_average_of_its_cut_window(rng, method, n, is_complex):
     samples = oracles.wishart(rng, (3, 4), n, 2 * n + 3, is_complex) * 1e-6
@@ -43,9 +44,12 @@ def test_within_tol_at_any_scale_and_condition(method, dtype, seed, power, digit
 
 
 @pytest.mark.parametrize("method", METHODS)
-@settings(max_examples=8)
+@settings(max_examples=10)
 @given(
-    seeds, st.sampled_from([(40,), (9, 37), (1, 11), (6, 5, 7), (3, 4, 3, 4)]), st.sampled_from([3, 7]), st.booleans()
+    seeds,
+    st.sampled_from([(40,), (9, 37), (1, 11), (6, 5, 7), (3, 4, 3, 4)]),
+    st.sampled_from([3, 7, 11]),
+    st.booleans(),
 )
 def test_any_chunking_gives_the_same_bits(method, seed, shape, n, is_gaussian):
     rng = np.random.default_rng(seed)
@@ -107,7 +111,7 @@ def test_the_bhattacharyya_median_keeps_an_edge(rng, factor, looks):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("n", [3, 7])
+@pytest.mark.parametrize("n", [3, 11])
 def test_a_missing_pixel_stays_and_spoils_nothing(method, n):
     samples = np.tile(7e-4 * np.eye(n), (6, 6, 1, 1))
     samples[1, 1, 0, 0], samples[2, 4], samples[4, 1], samples[5] = np.nan, np.inf, -9999, 0
@@ -117,7 +121,7 @@ def test_a_missing_pixel_stays_and_spoils_nothing(method, n):
     assert (status == Status.MISSING).sum() == 9
 
 
-@pytest.mark.parametrize("n", [3, 7])
+@pytest.mark.parametrize("n", [3, 11])
 def test_unusable_pixels_are_filled_or_else_raised(n):
     bad = np.diag([-4.0, *[2.0] * (n - 1)])
     result, status = spd.smooth(spd.from_matrices([np.eye(n), bad, bad]), window=3, return_status=True)
@@ -177,7 +181,7 @@ def test_a_gaussian_on_the_prisma_scan(data):
     assert relative_error(spd.smooth(scan, sigma=0.4), reference, scored.values > 0) == pytest.approx(0.119, abs=0.001)
 
 
-@pytest.mark.parametrize(("n", "dtype"), [(8, "f4"), (5, "c16")])
+@pytest.mark.parametrize(("n", "dtype"), [(7, "f4"), (11, "f4"), (5, "c16")])
 def test_larger_matrices_meet_their_equation_on_lanes_and_off(rng, n, dtype):
     z = rng.normal(size=(12, 21, n, 3 * n)) + (1j * rng.normal(size=(12, 21, n, 3 * n)) if dtype == "c16" else 0)
     samples = (z @ z.conj().swapaxes(-1, -2)).astype(dtype)
@@ -207,3 +211,46 @@ def test_a_wide_box_is_the_plain_mean_whatever_the_chunks(seed, window):
             tuple(slice(max(i - side // 2, 0), i + side // 2 + 1) for i, side in zip(at, window, strict=True))
         ]
         np.testing.assert_allclose(found[tuple(at)], np.nanmean(box.reshape(-1, 2, 2), axis=0), rtol=1e-9)
+
+
+@pytest.mark.parametrize("method", ["arithmetic-mean", "logeuclid-mean", "bhattacharyya-mean"])
+@settings(max_examples=6)
+@given(seeds, st.sampled_from([(15, 40), (10, 9, 11)]))
+def test_a_gaussian_with_holes_and_a_mask_keeps_the_power(method, seed, shape):
+    rng, is_2d = np.random.default_rng(seed), len(shape) == 2
+    samples = oracles.wishart(rng, shape, 3, 6, is_2d).astype("c8" if is_2d else "f4")
+    samples, mask = samples * rng.choice([1, 1, 3, np.nan], (*shape, 1, 1)).astype("f4"), rng.random(shape) < 0.9
+    whole, chunked = (
+        spd.smooth(spd.from_matrices(samples, chunks=chunks), method, sigma=1, mask=mask, keep_power=True)
+        for chunks in (None, ragged(rng, shape))
+    )
+    assert same_bits(whole, chunked)
+    counted, found = np.where(mask[..., None, None], samples, np.nan), matrices(whole)
+    for at in map(tuple, rng.choice(np.argwhere(mask), 4)):
+        window, offsets = oracles.window_of(counted, at, [4] * len(shape))
+        present = ~np.isnan(window[:, 0, 0])
+        window, weights = window[present], np.exp(-0.5 * (offsets[present] ** 2).sum(axis=1))
+        expected = oracles.average(method, window, weights)
+        expected *= np.average(np.einsum("kii->k", window).real, weights=weights) / expected.trace().real
+        assert oracles.riemann(found[at], expected) < 1.5e-5
+
+
+@pytest.mark.parametrize(("shape", "window"), [((30, 70), (5, 3)), ((9, 12, 35), 3)])
+def test_a_median_has_the_same_bits_however_its_distances_are_kept(monkeypatch, rng, shape, window):
+    samples = oracles.wishart(rng, shape, 3, 5) * rng.choice([1, 1, 50, np.nan], (*shape, 1, 1))
+    found = []
+    for most in 2**22, 32_000, 0:  # In one tile, in many, and not at all.
+        monkeypatch.setattr(median_start, "_MOST_KEPT", most)
+        found.append(spd.smooth(spd.from_matrices(samples), "bhattacharyya-median", window=window).values)
+    assert same_bits(found[0], found[1])
+    assert same_bits(found[0], found[2])
+
+
+@given(seeds, st.sampled_from([3, 4, 8, 30]), st.floats(0, 1.5), st.booleans())
+def test_float32_is_within_tol_in_every_pixel(seed, looks, texture, is_complex):
+    rng = np.random.default_rng(seed)
+    root = np.linalg.cholesky(oracles.conditioned(rng, (), 3, 10 ** rng.uniform(0, 2), is_complex))
+    samples = root @ oracles.wishart(rng, (20, 50), 3, looks + 1, is_complex) @ oracles.adjoint(root)
+    field = spd.from_matrices(samples * np.exp(texture * rng.normal(size=(20, 50, 1, 1)))).astype("f4")
+    found, exact = (matrices(spd.smooth(field, window=5, keep_power=False, tol=tol)) for tol in (1e-5, 1e-9))
+    assert np.all(oracles.riemann(found, exact) < 1e-5 + 2.4e-7 * np.linalg.cond(exact))

@@ -154,7 +154,7 @@ def _iterated(
     slack: int = 0,
 ) -> tuple[Centers, list[tuple[float, float]]]:
     """With each iteration's objective, and how many pixels changed class in it. So many as `slack` count as none."""
-    previous, last, history = None, -1, []
+    previous, last, history = None, np.array(-1), []
     for iteration in range(1, most + 1):
         (cost, changes), labels, *sums = sweep(iteration, centers, previous)
         changes, last = changes + np.count_nonzero(labels != last), labels

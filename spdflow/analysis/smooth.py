@@ -13,8 +13,9 @@ from spdflow.blocks.pixels import columns
 from spdflow.catalog.options import positive
 from spdflow.errors import SpdflowError
 from spdflow.kernels.matrix.averages import ARITHMETIC, AVERAGES
-from spdflow.kernels.window.average import Filter, Status, filter_block
+from spdflow.kernels.window.average import Filter, filter_block
 from spdflow.kernels.window.denoise import passes
+from spdflow.kernels.window.status import Status
 from spdflow.kernels.window.taps import gaussian_radius, make_taps
 from spdflow.model.grids import on_grid, per_dim
 from spdflow.model.placement import even_step

@@ -151,7 +151,8 @@ def _pack(packing: Packing, dtype: np.dtype, is_lifted: bool, matrices: np.ndarr
                 name = "Hermitian" if matrices.dtype.kind == "c" else "symmetric"
                 raise SpdflowError(
                     f"{np.count_nonzero(skewed)} of the matrices are not {name}: they differ from their transposes by "
-                    f"up to {np.max(gap[skewed] / size[skewed]):.1g} of their size. Are the last two axes the matrices'?"
+                    f"up to {np.max(gap[skewed] / size[skewed]):.1g} of their size. "
+                    "Are the last two axes the matrices'?"
                 )
             # A NaN in the lower triangle alone still makes the pixel missing.
             packed[~np.isfinite(size) & np.isfinite(packed).all(-1)] = np.nan

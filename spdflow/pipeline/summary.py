@@ -14,7 +14,7 @@ from spdflow.catalog.forms import Form
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.matrix.features import fractional_anisotropy
 from spdflow.kernels.matrix.validity import Rule, validity_of
-from spdflow.kernels.window.average import Status
+from spdflow.kernels.window.status import Status
 from spdflow.model import quartic
 from spdflow.model.fields import as_field, mix
 from spdflow.model.grids import lazy, transposed

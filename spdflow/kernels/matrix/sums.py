@@ -11,7 +11,7 @@ from spdflow.kernels.backend.large import Large
 from spdflow.kernels.backend.launch import Pixels, launch
 from spdflow.kernels.backend.matrices import Matrix, Whitener
 from spdflow.kernels.backend.packing import Packing
-from spdflow.kernels.backend.sets import Members, Sets, on_sets, row_of
+from spdflow.kernels.backend.sets import Least, Members, Sets, on_sets, row_of
 from spdflow.kernels.matrix.averages import Average
 from spdflow.kernels.matrix.descent import Solution, Totals, descend, term
 from spdflow.kernels.matrix.elementwise import logdets
@@ -27,7 +27,7 @@ def _sums(members: Members, average: Average) -> tuple[Value, Matrix]:
 
 
 def _totals(members: Members, average: Average, whitener: Whitener, share: Value, tol: Value) -> tuple[Value, Totals]:
-    def part(member: Matrix, weight: Value) -> tuple:
+    def part(member: Matrix, weight: Value) -> tuple[tuple[Value, ...], Least]:
         totals = term(average, whitener, member, weight * share, tol)
         return (weight, *totals[:5]), totals[5:] if average.median else None
 
@@ -97,7 +97,7 @@ def _put_average(members: Members, average: Average, starts: Array | None, tol: 
         slow = descend(average, lambda _, at: _totals(members, average, at, share, tol)[1], start, found.converged, tol)
         found = where(found.converged, found, slow)
     row = row_of(members, size + 2)
-    average.leave(found.point).store(out, row)
+    (average.leave(found.point) * where(is_empty, np.nan, 1.0)).store(out, row)
     out[row + size], out[row + (size + 1)] = where(found.converged, 1.0, 0.0), found.rounds
 
 

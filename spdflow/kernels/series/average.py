@@ -6,7 +6,8 @@ import numpy as np
 
 from spdflow.kernels.matrix.averages import Average
 from spdflow.kernels.matrix.validity import Rule
-from spdflow.kernels.window.average import Filter, Status, filter_block
+from spdflow.kernels.window.average import Filter, filter_block
+from spdflow.kernels.window.status import Status
 from spdflow.kernels.window.taps import Taps
 
 _AT_ONCE = 2**19  # Numbers, which stay in the cache through the solver's rounds.

@@ -28,7 +28,7 @@ _CANDIDATES = 343  # The first taps, which are tried as the medoid. Each costs a
 _ROUGH_TOL, _ROUGH_ROUNDS, _WORST_CONDITION = 1e-2, 8, 300.0  # For float32.
 
 
-class Pairs(NamedTuple):
+class _Pairs(NamedTuple):
     """The distances that are kept, and where that from each candidate to each sample lies among them."""
 
     planes: PlaneRows
@@ -64,8 +64,7 @@ def tiles(core: tuple[slice, ...], taps: Taps) -> Iterator[tuple[slice, ...]]:
         yield from tiles((*core[:axis], half, *core[axis + 1 :]), taps)
 
 
-def pairs_in(planes: Planes, core: Box, taps: Taps, packing: Packing) -> Pairs:
-    """For planes that are padded three times as deep as the taps reach."""
+def _pairs_in(planes: Planes, core: Box, taps: Taps, packing: Packing) -> _Pairs:
     gaps, depth = _gaps(taps), np.array(taps.depth)
     box = core._replace(first=core.first - depth, size=core.size + 2 * depth)
     kept = Planes(Box.whole(box.size, box.along), np.zeros((len(depth), 2), int), np.zeros(len(gaps)), packing)
@@ -74,7 +73,7 @@ def pairs_in(planes: Planes, core: Box, taps: Taps, packing: Packing) -> Pairs:
     rank = np.ravel_multi_index((taps.offsets + 2 * depth).T, 4 * depth + 1)
     ahead, places = rank - rank[:_CANDIDATES, None], taps.offsets @ kept.strides
     earlier = np.where(ahead >= 0, places[:_CANDIDATES, None], places)
-    return Pairs(kept.rows(core._replace(first=depth)), earlier + np.abs(ahead) * kept.width)
+    return _Pairs(kept.rows(core._replace(first=depth)), earlier + np.abs(ahead) * kept.width)
 
 
 def _distance(a: Site, b: Site) -> Value:
@@ -90,17 +89,19 @@ def _distances(pixels: Pixels, planes: PlaneRows, gaps: Array, count: Position, 
     fold(count, keep, None)
 
 
-def put_starts(
-    planes: Planes, core: Box, taps: Taps, packing: Packing, median: Average, pairs: Pairs | None, is_single: bool
-) -> None:
-    """Write each pixel's start to the planes. If float32 holds the samples, it takes the first steps too."""
+def put_starts(planes: Planes, core: Box, taps: Taps, packing: Packing, median: Average, is_single: bool) -> None:
+    """Write each pixel's start to the planes. If float32 holds the samples, it takes the first steps too.
+
+    For taps that `keeps_pairs`, the planes must reach three times as far beyond the core as the taps do.
+    """
     rows, window = planes.rows(core), Window.of(taps, planes, packing, DOUBLE)
+    pairs = _pairs_in(planes, core, taps, packing) if keeps_pairs(taps) else None
     launch(_medoids, packing, core.shape, rows, window, min(len(taps.weights), _CANDIDATES), pairs)
     if is_single and packing.size <= MOST_ELEMENTS:
         launch(_approach, packing, core.shape, rows, Window.of(taps, planes, packing, SINGLE), median, precision=SINGLE)
 
 
-def _medoids(pixels: Pixels, planes: PlaneRows, window: Window, candidates: Position, pairs: Pairs | None) -> None:
+def _medoids(pixels: Pixels, planes: PlaneRows, window: Window, candidates: Position, pairs: _Pairs | None) -> None:
     site = planes.site(pixels)
 
     def distance(c: Position, k: Position) -> Value:

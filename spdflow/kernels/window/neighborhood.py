@@ -139,7 +139,8 @@ class Neighborhood:
             cost = fold(self._count, lambda k, cost: cost + self._scratch[self._slot(k, 0)] * distance(c, k), 0.0)
             cost = cost * self._normalize * best[2] + TIE_BREAK * self._sample(c)[LOGDET]
             is_better = (self._weight(c) > 0.0) & (cost < best[0])
-            return (*where(is_better, (cost, self._sample(c).matrix(ELEMENTS)), best[:2]), 1.0)
+            least, medoid = where(is_better, (cost, self._sample(c).matrix(ELEMENTS)), best[:2])
+            return least, medoid, 1.0
 
         return fold(candidates, consider, (math.inf, self._site.pixels.identity, 1 - _CENTER_BONUS))[1]
 

@@ -28,9 +28,9 @@ def likeliest(costs: np.ndarray, scale: float, radii: Sequence[int]) -> np.ndarr
     planes.view(VALIDITY)[:] = planes.view(_NEIGHBORS)[:] = present
     for c, own in enumerate(costs):
         planes.view(_CLASSES + 2 * c)[:], planes.view(_CLASSES + 2 * c + 1)[:] = (least - own) * (1 / scale), 0
-    sum_windows(planes, [_NEIGHBORS], ones)
+    sum_windows(planes, box, [_NEIGHBORS], ones)
     for turn in range(ROUNDS + 1):
-        sum_windows(planes, range(_CLASSES + 1, len(blank), 2) if turn else (), ones)
+        sum_windows(planes, box, range(_CLASSES + 1, len(blank), 2) if turn else (), ones)
         launch(_believe, Packing(1), box.shape, planes.rows(box), classes, precision=SINGLE)
     return planes.view(_LABEL).astype(np.int16)
 

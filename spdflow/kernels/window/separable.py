@@ -1,6 +1,7 @@
 """Window sums taken along one axis at a time, so that they cost the sum of a window's sides and not their product."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,40 +13,49 @@ from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.backend.vector.lanes import DOUBLE, SINGLE
 from spdflow.kernels.matrix.averages import Average
 from spdflow.kernels.matrix.validity import MISSING
-from spdflow.kernels.window.planes import VALIDITY, Pixel, PlaneRows, Planes, Site
+from spdflow.kernels.window.planes import VALIDITY, Box, Pixel, PlaneRows, Planes, Site
 
-SCRATCH = VALIDITY + 1, VALIDITY + 2  # The planes that `sum_windows` writes over.
+_SCRATCH = VALIDITY + 1, VALIDITY + 2  # The planes that `sum_windows` writes over.
 FIRST_FREE = VALIDITY + 3
 _WEIGHT, _POWER_WEIGHT, _POWER, _ELEMENTS = range(FIRST_FREE, FIRST_FREE + 4)
 
 
-def sum_windows(planes: Planes, which: Iterable[int], profiles: Sequence[np.ndarray]) -> None:
-    """Replace each of these planes by its weighted sums. The padding must be zero, and as deep as the window.
+def sum_windows(planes: Planes, core: Box, which: Iterable[int], profiles: Sequence[np.ndarray]) -> None:
+    """Replace the core of each of these planes by its weighted sums. The padding must be zero.
 
     Running sums would make the bits depend on where a block starts. For the same reason, axes go in the scene's order.
     """
-    dtype, rows = planes.array.dtype, planes.rows(planes.box)
-    passes = [(int(s), each.astype(dtype)) for s, each in zip(planes.strides, profiles, strict=True) if len(each) > 1]
-    passes += [(0, np.ones(1, dtype))] * (len(passes) == 1)  # A copy, to end in the plane where it began.
+    dtype, axes = planes.array.dtype, [axis for axis, profile in enumerate(profiles) if len(profile) > 1]
+    passes, precision = [], SINGLE if dtype == np.float32 else DOUBLE
+    for axis in axes:
+        is_summed = np.arange(len(profiles)) <= axis  # Along the others, later passes need the halo.
+        box = core._replace(first=core.first * is_summed, size=np.where(is_summed, core.size, planes.box.size))
+        weights, stride = profiles[axis].astype(dtype), int(planes.strides[axis])
+        passes.append(
+            (box.shape, planes.rows(box), _Line(-(len(weights) // 2) * stride, stride, weights, len(weights)))
+        )
+    if len(passes) == 1:  # A copy, to end in the plane where it began.
+        passes.append((*passes[0][:2], _Line(0, 0, np.ones(1, dtype), 1)))
     for plane in which:
-        stops = [plane, *(SCRATCH[i % 2] for i in range(len(passes) - 1)), plane]
-        for (stride, weights), source, target in zip(passes, stops, stops[1:], strict=False):
-            records = rows, source, target, -(len(weights) // 2) * stride, stride, weights, len(weights)
-            launch(_sum_along, Packing(1), planes.box.shape, *records, precision=SINGLE if dtype == "f4" else DOUBLE)
+        stops = [plane, *(_SCRATCH[i % 2] for i in range(len(passes) - 1)), plane]
+        for (shape, rows, line), source, target in zip(passes, stops, stops[1:], strict=False):
+            launch(_sum_along, Packing(1), shape, rows, line, source, target, precision=precision)
 
 
-def _sum_along(
-    pixels: Pixels,
-    planes: PlaneRows,
-    source: Position,
-    target: Position,
-    first: Position,
-    stride: Position,
-    weights: Array,
-    count: Position,
-) -> None:
+class _Line(NamedTuple):
+    """Taps along one axis of the planes."""
+
+    first: Position
+    stride: Position
+    weights: Array
+    total: Position
+
+
+def _sum_along(pixels: Pixels, planes: PlaneRows, line: _Line, source: Position, target: Position) -> None:
     site = planes.site(pixels)
-    total = fold(count, lambda k, total: total + weights[k] * site.moved(first + k * stride)[source], 0.0)
+    total = fold(
+        line.total, lambda k, so_far: so_far + line.weights[k] * site.moved(line.first + k * line.stride)[source], 0.0
+    )
     site[target] = where(pixels.inside, total, 0.0)
 
 

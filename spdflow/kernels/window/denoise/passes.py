@@ -11,8 +11,8 @@ from spdflow.kernels.backend.launch import Pixels, launch
 from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.backend.vector.lanes import DOUBLE, SINGLE
 from spdflow.kernels.matrix.validity import MISSING, USABLE, Rule, clipped, is_definite
-from spdflow.kernels.window.average import Status
 from spdflow.kernels.window.planes import VALIDITY, Box, Pixel, PlaneRows, Planes, Rows, Site, lane_axis
+from spdflow.kernels.window.status import Status
 from spdflow.kernels.window.taps import Taps
 
 T = TypeVar("T")

@@ -14,7 +14,6 @@ from spdflow.kernels.backend.arguments import Array, Position
 from spdflow.kernels.backend.flow import Value, when, where
 from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.matrix.validity import MISSING, USABLE, Rule, clipped, is_definite
-from spdflow.kernels.window.average import Status
 from spdflow.kernels.window.denoise import detail
 from spdflow.kernels.window.denoise.correlation import Correlation
 from spdflow.kernels.window.denoise.passes import (
@@ -31,6 +30,7 @@ from spdflow.kernels.window.denoise.passes import (
     span,
 )
 from spdflow.kernels.window.planes import Pixel, Site
+from spdflow.kernels.window.status import Status
 from spdflow.kernels.window.taps import Taps, make_taps
 
 # Between taps, for so many spatial axes. Each is about the sum of the two before, so the window has no gaps.
