@@ -5,13 +5,16 @@ import functools
 import math
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import dask
 from dask.system import CPU_COUNT
 
 from spdflow.blocks import run
 from spdflow.errors import SpdflowError
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 Chunks = tuple[tuple[int, ...], ...]
 
@@ -69,7 +72,7 @@ def machine_memory() -> int:
     return MEMORY_LIMIT
 
 
-def active_client() -> Any:
+def active_client() -> "Client | None":
     """The `Client` that Dask would compute on, if any."""
     owner = getattr(dask.base.get_scheduler(), "__self__", None)
     return owner if "distributed" in sys.modules and isinstance(owner, sys.modules["distributed"].Client) else None

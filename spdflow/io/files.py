@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,7 @@ from spdflow.model.fields import as_field
 from spdflow.model.grids import with_values
 from spdflow.model.provenance import sign
 from spdflow.model.schema import form_of, is_a, is_tensors, nodata_of
-from spdflow.model.types import Chunks, FilePath, Labeled, Result
+from spdflow.model.types import Chunks, FilePath, Labeled, Location, Result
 
 
 def open(
@@ -81,7 +81,7 @@ def open(
     if not isinstance(nodata, Real | None):
         raise SpdflowError(f"nodata must be a number, not {nodata!r}.")
     request, paths = Request(chunks, order, variable, nodata, frame), stacks.listed(path)
-    source = paths[0] if paths else formats.located(path)
+    source = paths[0] if paths else formats.located(cast(FilePath, path))
     each = replace(request, chunks="auto", spill=Spill()) if paths else request
     read = [_read(file, replace(each), kind, wavelengths) for file in paths or [source]]
     layers = [layer for _, own in read for layer in own]
@@ -104,7 +104,7 @@ def open(
 
 
 def _read(
-    path: Path, request: Request, kind: str | None, wavelengths: Sequence[float] | None
+    path: Location, request: Request, kind: str | None, wavelengths: Sequence[float] | None
 ) -> tuple[Sequence[int] | None, list[stacks.Layer]]:
     """The shape of a file's own chunks, and its image or each of its radar powers."""
     found = formats.to_read(path)
@@ -176,14 +176,14 @@ def stage_for(path: FilePath, overwrite: bool, job: str | None = None, is_pictur
     return Stage(path, found, overwrite, job)
 
 
-def write(obj: Result, stage: Stage, convention: str | None, writer: Writer) -> list[Any]:
+def write(obj: Result, stage: Stage, convention: str | None, writer: Writer) -> Sequence[Location]:
     """Write a stage's draft. Returns the paths that it will be published as."""
-    found, obj = formats.to_write(stage.path), in_convention(obj, convention)
+    found, obj = formats.to_write(stage.place), in_convention(obj, convention)
     formats.check_holds(found, form_of(obj))
     if isinstance(obj, pd.DataFrame):
-        stage.check([stage.path])
-        tables.write(obj, stage.draft)
-        return [stage.path]
+        stage.check([stage.place])
+        tables.write(obj, Path(stage.draft))
+        return [stage.place]
     if convention is not None and (found.name, convention.lower() == "nrrd") in (("NIfTI", True), ("NRRD", False)):
         raise SpdflowError(f"A {found.name} file cannot hold the convention {convention}. Change it, or the extension.")
     obj = _each(obj, _in_native_order)
@@ -191,11 +191,11 @@ def write(obj: Result, stage: Stage, convention: str | None, writer: Writer) -> 
         obj = _each(obj, _with_nans)
     if is_a(obj, Form.FIELD) and ("frame" if is_tensors(obj) else "basis") in found.lacks and convention is None:
         obj = in_plain_axes(as_field(obj))
-    paths = found.module.outputs(obj, stage.path) if found.writes == "files" else [stage.path]
-    stage.check(paths)
+    paths = found.module.outputs(obj, stage.path) if found.writes == "files" else []
+    stage.check(paths or [stage.place])
     found.module.write(obj, stage.draft, writer)
-    if found.writes != "files":
-        return paths
+    if not paths:
+        return [stage.place]
     return [place for place, name in formats.places(found, stage.path, [p.name for p in paths]).items() if name]
 
 

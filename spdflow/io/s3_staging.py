@@ -11,7 +11,6 @@ import uuid
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import platformdirs
 
@@ -21,6 +20,7 @@ from spdflow.io.formats import zarr_store
 from spdflow.io.formats.zarr_store import POINTER, ROOT
 from spdflow.io.sources import file_system, reading
 from spdflow.io.staging import Stage
+from spdflow.model.types import Location
 
 _AT_ONCE = 32
 
@@ -28,9 +28,13 @@ _AT_ONCE = 32
 class S3Stage(Stage):
     """The lock and the journal are on the driver's disk. Every request is for one key: the others take patterns."""
 
+    @property
+    def _url(self) -> str:
+        return str(self.place)
+
     def _root(self) -> Path:
-        self._system = file_system(self.path)
-        place = f"{self._system.s3.meta.endpoint_url} {self.path}"
+        self._system = file_system(self._url)
+        place = f"{self._system.s3.meta.endpoint_url} {self._url}"
         return platformdirs.user_cache_path("spdflow") / f"{hashlib.sha256(place.encode()).hexdigest()[:16]}.partial"
 
     @property
@@ -39,7 +43,7 @@ class S3Stage(Stage):
 
     @property
     def for_workers(self) -> list[str]:
-        return ["/".join(self.path.split("/")[:3])]
+        return ["/".join(self._url.split("/")[:3])]
 
     @property
     def _id(self) -> str:
@@ -48,7 +52,7 @@ class S3Stage(Stage):
         return (self.folder / "id").read_text()
 
     def shared(self, name: str) -> str:
-        return f"{zarr_store.staging_prefix(self.path, self._id)}/{name}"
+        return f"{zarr_store.staging_prefix(self._url, self._id)}/{name}"
 
     @property
     def is_ready(self) -> bool:
@@ -60,36 +64,36 @@ class S3Stage(Stage):
         ids = {(folder / "id").read_text() for folder in folders if (folder / "id").exists()}
         for folder in folders:
             (folder / "started").unlink(missing_ok=True)
-        for id in ids and ids - {zarr_store.pointer_of(self.path).get("id")}:
+        for id in ids and ids - {zarr_store.pointer_of(self._url).get("id")}:
             self._delete(id)
         super()._discard(folders)
 
     def _delete(self, id: str) -> None:
-        prefix = zarr_store.staging_prefix(self.path, id)
+        prefix = zarr_store.staging_prefix(self._url, id)
         self._system.rm_file(f"{prefix}/output/{ROOT}")
         _for_each(self._system.rm_file, self._system.find(prefix))
 
-    def check(self, paths: Collection[Any]) -> None:
-        if any(f"{a}/".startswith(f"{b}/") for s in self.inputs for a, b in ((s, self.path), (self.path, s))):
-            raise OutputExistsError(f"{self.path} is, holds or is part of the input, which is never replaced.")
+    def check(self, paths: Collection[Location]) -> None:
+        if any(f"{a}/".startswith(f"{b}/") for s in self.inputs for a, b in ((s, self._url), (self._url, s))):
+            raise OutputExistsError(f"{self._url} is, holds or is part of the input, which is never replaced.")
         bucket = self.for_workers[0]
-        with reading(self.path):
+        with reading(self._url):
             if not self._system.exists(bucket):
                 raise SpdflowError(f"The bucket {bucket} does not exist, or these credentials cannot see it.")
-            if self._system.exists(self.path):
-                self._check_existing(self.path, True, is_finished=not zarr_store.pointer_of(self.path))
+            if self._system.exists(self._url):
+                self._check_existing(self._url, True, is_finished=not zarr_store.pointer_of(self._url))
 
     def publish(self) -> None:
         if (self.folder / "copied").exists() or not (self.folder / "id").exists():  # It is in place already.
             return
-        system, draft, root = self._system, self.draft, f"{self.path}/{ROOT}"
-        tag, earlier = self._tag(), zarr_store.pointer_of(self.path)
-        new, old = zarr_store.files_in(draft), zarr_store.files_in(self.path)
+        system, draft, root = self._system, self.draft, f"{self._url}/{ROOT}"
+        tag, earlier = self._tag(), zarr_store.pointer_of(self._url)
+        new, old = zarr_store.files_in(draft), zarr_store.files_in(self._url)
         if ROOT not in new:
-            raise OSError(f"Another run has written {self.path} meanwhile")
+            raise OSError(f"Another run has written {self._url} meanwhile")
         if old == new and self.is_resumable:  # A run was cut off just after its last request.
             return
-        self.check([self.path])
+        self.check([self._url])
         variables = sorted({name.partition("/")[0] for name in {*new, *old} - {ROOT}})
         pointer = {"zarr_format": 3, "node_type": POINTER, "id": self._id, "variables": variables}
         tag = self._put(root, json.dumps(pointer).encode(), tag)
@@ -98,17 +102,17 @@ class S3Stage(Stage):
 
         def remove(name: str) -> None:
             if self._tag() != tag:
-                raise OSError(f"Another run is writing {self.path}")
-            system.rm_file(f"{self.path}/{name}")
+                raise OSError(f"Another run is writing {self._url}")
+            system.rm_file(f"{self._url}/{name}")
 
         _for_each(remove, old.keys() - new)
-        _for_each(lambda name: system.cp_file(f"{draft}/{name}", f"{self.path}/{name}"), new.keys() - {ROOT})
+        _for_each(lambda name: system.cp_file(f"{draft}/{name}", f"{self._url}/{name}"), new.keys() - {ROOT})
         self._put(root, system.cat_file(f"{draft}/{ROOT}"), tag)
         record(self.folder / "copied", "")
 
     def _tag(self) -> str | None:
         try:
-            return self._system.info(f"{self.path}/{ROOT}")["ETag"]
+            return self._system.info(f"{self._url}/{ROOT}")["ETag"]
         except FileNotFoundError:
             return None
 

@@ -20,7 +20,7 @@ from spdflow.blocks.recipes import Recipe, Region, carrying
 from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.model.grids import chunks_for
 from spdflow.model.provenance import files_of
-from spdflow.model.types import Chunks, Labeled
+from spdflow.model.types import Chunks, FilePath, Labeled, Location
 
 if TYPE_CHECKING:
     from spdflow.io.formats.packed import Spill
@@ -56,12 +56,12 @@ class Request:
         return next(value for value in (self.nodata, stated, math.nan) if value is not None)
 
 
-def is_remote(path: Any) -> bool:
+def is_remote(path: FilePath) -> bool:
     return "://" in str(path)
 
 
 @contextmanager
-def reading(path: Any) -> Iterator[None]:
+def reading(path: FilePath) -> Iterator[None]:
     """Libraries fail on a damaged file in many ways. Turn each into a refusal that names the file."""
     try:
         yield
@@ -73,14 +73,14 @@ def reading(path: Any) -> Iterator[None]:
         raise kind(f"Cannot read {path}: {cause}") from error
 
 
-def file_system(location: Any, **options: bool) -> Any:
+def file_system(location: Location, **options: bool) -> fsspec.AbstractFileSystem:
     """Chosen here, since fsspec would read `::` in a name as a chain of URLs."""
     if is_remote(location):
         return fsspec.filesystem("s3", use_listings_cache=False, **options)
     return fsspec.filesystem("file", auto_mkdir=True)
 
 
-def stamp(path: Any) -> tuple[object, ...] | None:
+def stamp(path: Location) -> tuple[object, ...] | None:
     """Changes when a file does. None if there is none."""
     try:
         if is_remote(path):
@@ -111,7 +111,7 @@ def states_of(inputs: Iterable[str]) -> dict[str, str]:
     return states
 
 
-def _times(path: Any) -> tuple[int, int, int]:
+def _times(path: Location) -> tuple[int, int, int]:
     """With the time that a program cannot set back."""
     status = os.stat(path)
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
@@ -122,13 +122,13 @@ def check_unchanged(states: Mapping[str, str]) -> None:
         raise SpdflowError(f"{changed[0]} changed while it was being read, so nothing was written. Try again.")
 
 
-def check_sizes(path: Any, sizes: Mapping[Any, int]) -> None:
+def check_sizes(path: Location, sizes: Mapping[Any, int]) -> None:
     for dim, size in sizes.items():
         if not 0 < size <= (limit := MOST_BANDS if dim == "band" else LONGEST_AXIS):
             raise SpdflowError(f"{path} claims {size:,} entries along {dim}. There must be from 1 to {limit:,}.")
 
 
-def check_fits(path: Any, size: int) -> None:
+def check_fits(path: Location, size: int) -> None:
     """For a file that can only be read whole."""
     if size > machine_memory() / 2:
         raise SpdflowError(f"{path} unpacks to {size / 1e9:,.0f} GB, and must be read whole. Store it uncompressed.")
@@ -172,7 +172,7 @@ def lazy_array(
     read: Callable[[Region], np.ndarray],
     sizes: Mapping[Any, int],
     dtype: DTypeLike,
-    paths: Sequence[Any],
+    paths: Sequence[Location],
     chunks: Chunks,
     stored: Sequence[int] | None = None,
     is_watched: bool = True,

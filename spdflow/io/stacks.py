@@ -16,9 +16,8 @@ from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.io import formats, mosaic
 from spdflow.io.dates import date_in
 from spdflow.io.powers import SCALES, channel_in, without_channel
-from spdflow.io.sources import is_remote
 from spdflow.model.schema import POWER, channels_of
-from spdflow.model.types import Chunks, FilePath
+from spdflow.model.types import Chunks, FilePath, Location
 
 MOST_FILES = 20_000
 
@@ -39,11 +38,11 @@ class Layer(NamedTuple):
         return self.image.attrs.get("kind") == POWER.name and self.image.sizes["element"] == 1
 
 
-def listed(path: FilePath | Sequence[FilePath]) -> list[Path] | None:
+def listed(path: FilePath | Sequence[FilePath]) -> Sequence[Location] | None:
     """The files of a list, a pattern or a folder of backscatter. None for the path of one image."""
     if isinstance(path, str | os.PathLike):
         place = formats.located(path)
-        if is_remote(place) or not (place.is_dir() or (glob.has_magic(str(path)) and not place.exists())):
+        if not isinstance(place, Path) or not (place.is_dir() or (glob.has_magic(str(path)) and not place.exists())):
             return None
         if place.is_dir():
             tiffs = [file for file in place.iterdir() if file.suffix.lower() in (".tif", ".tiff")]

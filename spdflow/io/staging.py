@@ -16,7 +16,6 @@ import shutil
 import uuid
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -25,12 +24,13 @@ from spdflow.errors import OutputExistsError, SpdflowError
 from spdflow.io import formats, replacing
 from spdflow.io.formats import Format
 from spdflow.io.sources import is_remote
+from spdflow.model.types import Location
 
 
 class Stage:
-    def __init__(self, path: Any, format: Format | None, overwrite: bool, job: str | None = None) -> None:
+    def __init__(self, place: Location, format: Format | None, overwrite: bool, job: str | None = None) -> None:
         """A picture has no `format`. Without a `job`, nothing is kept for another try."""
-        self.path, self.overwrite, self.is_resumable = path, overwrite, job is not None
+        self.place, self.overwrite, self.is_resumable = place, overwrite, job is not None
         self._format, self._is_new = format, False
         self._foreign_files = format.module.foreign_files if format and format.writes == "folder" else None
         self.root = self._root()
@@ -38,17 +38,22 @@ class Stage:
         self.scratch = self.folder / "scratch"
         self.inputs: Collection[str] = ()
 
+    @property
+    def path(self) -> Path:
+        """A local `place`."""
+        return Path(self.place)
+
     def _root(self) -> Path:
         # A header and its data find each other by name, which a link would change.
         has_header = self._format == formats.ENVI or self.path.suffix.lower() == ".nhdr"
         is_followed = replacing.is_users_link(self.path) and not has_header
         folder = Path(os.path.realpath(self.path.parent))
         is_named = self.path.name != ".." and not is_followed
-        self.path = folder / self.path.name if is_named else Path(os.path.realpath(self.path))
+        self.place = folder / self.path.name if is_named else Path(os.path.realpath(self.path))
         return self.path.with_name(f".{self.path.name}.partial")
 
     @property
-    def draft(self) -> Any:
+    def draft(self) -> Location:
         """Where to write."""
         return self.folder / "out" / self.path.name
 
@@ -57,7 +62,7 @@ class Stage:
         """What a worker must be able to see, if it is to write this output."""
         return [str(self.scratch)]
 
-    def shared(self, name: str) -> Any:
+    def shared(self, name: str) -> Location:
         """A place that every worker can write, for a result between steps."""
         return self.scratch / name
 
@@ -85,9 +90,11 @@ class Stage:
             flush(*(folder.parent for folder in made))
             lock = FileLock(self.root / "lock", blocking=False).acquire()
         except Timeout as error:
-            raise SpdflowError(f"Another run is writing {self.path}. Wait for it, or choose another output.") from error
+            raise SpdflowError(
+                f"Another run is writing {self.place}. Wait for it, or choose another output."
+            ) from error
         except OSError as error:
-            raise SpdflowError(f"Cannot write {self.path}: {error.strerror}.") from error
+            raise SpdflowError(f"Cannot write {self.place}: {error.strerror}.") from error
         with lock:
             replacing.settle(self.root)
             self._discard([f for f in self.root.iterdir() if f.is_dir() and f != self.folder])
@@ -118,10 +125,10 @@ class Stage:
         for folder in folders:
             replacing.discard(self.root, folder)
 
-    def check(self, paths: Collection[Any]) -> None:
+    def check(self, paths: Collection[Location]) -> None:
         """Refuse to replace what must be kept."""
         sources = [Path(source) for source in self.inputs if not is_remote(source) and os.path.exists(source)]
-        for path in formats.places(self._format, self.path, [path.name for path in paths]):
+        for path in formats.places(self._format, self.path, [Path(path).name for path in paths]):
             if replacing.is_users_link(path):
                 raise OutputExistsError(f"{path} is a link that cannot be written through. Choose another output.")
             for source in sources:
@@ -138,11 +145,11 @@ class Stage:
                     raise OutputExistsError(f"{path} is read-only, so it is never replaced. Choose another output.")
                 self._check_existing(path, path.is_dir())
 
-    def _extra(self, path: Any) -> list[str] | None:
+    def _extra(self, path: Location) -> list[str] | None:
         """What a folder holds besides our result. None if it is no such folder."""
-        return self._foreign_files(path) if self._foreign_files and (is_remote(path) or path.is_dir()) else None
+        return self._foreign_files(path) if self._foreign_files and (is_remote(path) or os.path.isdir(path)) else None
 
-    def _check_existing(self, path: Any, is_folder: bool, is_finished: bool = True) -> None:
+    def _check_existing(self, path: Location, is_folder: bool, is_finished: bool = True) -> None:
         if is_folder or self._foreign_files:
             if (extra := self._extra(path)) is None:
                 raise OutputExistsError(

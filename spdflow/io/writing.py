@@ -23,7 +23,7 @@ from spdflow.errors import SpdflowError
 from spdflow.model.fields import as_field
 from spdflow.model.grids import pixel_dims, transposed, with_values
 from spdflow.model.schema import is_a, picked
-from spdflow.model.types import Labeled
+from spdflow.model.types import Labeled, Location
 
 FORMAT_VERSION = 2
 PLACE_AND_NODATA = ("transform", "crs", "gcps", "gcp_crs", "nodata")  # A map format has fields of its own for these.
@@ -81,7 +81,7 @@ def plain(attrs: Mapping[Any, Any]) -> dict[str, Any]:
     return result
 
 
-def check_version(path: Any, record: Mapping[str, Any]) -> None:
+def check_version(path: Location, record: Mapping[str, Any]) -> None:
     if record.get("format_version", 1) > FORMAT_VERSION:
         raise SpdflowError(
             f"{path} has format version {record['format_version']}, from a newer spdflow. Upgrade to open it."

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
 from typing import Literal, TypeAlias, TypeVar
 
 import dask.array as da
@@ -12,6 +13,7 @@ import xarray as xr
 T = TypeVar("T")
 
 FilePath = str | os.PathLike[str]
+Location = Path | str  # A local path, or a URL on S3.
 Labeled = xr.DataArray | xr.Dataset
 Result = Labeled | pd.DataFrame
 ArrayLike: TypeAlias = Labeled | np.ndarray | da.Array | Sequence[object]  # `open` may give a Dataset.

@@ -1,6 +1,7 @@
 """Check every step and option of a pipeline before any work starts."""
 
 import inspect
+import os
 
 from spdflow.catalog.verbs import CONVENTION, VERBS
 from spdflow.errors import SpdflowError, lookup
@@ -47,7 +48,7 @@ def _check_option(step: Step, key: str, known: set[str]) -> None:
         if inspect.signature(step.row.function).parameters[key].default is inspect.Parameter.empty:
             raise SpdflowError(f"{step.verb} needs {key}.")
     elif option.names_a_file(value):
-        if option.file == "image" or not formats.located(value).is_file():
+        if option.file == "image" or not os.path.isfile(formats.located(value)):
             formats.to_read(formats.located(value))
     elif option.file and isinstance(value, int | float | dict):
         raise SpdflowError(f'{key} must be a file, or an earlier step as "@name", not {value!r}.')

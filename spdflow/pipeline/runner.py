@@ -19,7 +19,7 @@ from spdflow.io.sources import check_unchanged, is_remote, sources_of, states_of
 from spdflow.io.staging import Stage
 from spdflow.io.writing import Writer
 from spdflow.model.provenance import sign
-from spdflow.model.types import FilePath, Labeled, Result
+from spdflow.model.types import FilePath, Labeled, Location, Result
 from spdflow.pipeline import checks, plan, resume, spec, summary
 from spdflow.verbs import opened
 
@@ -127,7 +127,7 @@ def _stages(pipeline: spec.Pipeline, overwrite: bool, job: str, inputs: set[str]
     for stage in stages:
         stage.inputs = inputs
         if not stages[0].is_ready:
-            stage.check([stage.path])
+            stage.check([stage.place])
     return stages
 
 
@@ -138,7 +138,7 @@ def _staged(pipeline: spec.Pipeline, source: Labeled, stages: Sequence[Stage], i
             stack.enter_context(stage.claimed())
         report = Report(lines=["Went on from an interrupted run."] if resume.resume(stages) else [])
         if stages[0].is_ready:
-            report.outputs = [str(stage.path) for stage in stages]
+            report.outputs = [str(stage.place) for stage in stages]
         else:
             shared = [s for s, output in zip(stages, pipeline.outputs, strict=True) if not output.is_picture]
             check_workers([*inputs, *(path for stage in shared for path in stage.for_workers)])
@@ -189,10 +189,10 @@ def _applied(step: spec.Step, results: dict[str, Any]) -> tuple[Any, list[summar
     return result, summary.tallies(before, result, status) if step.row.gives else []
 
 
-def _written(result: Result, output: spec.Output, stage: Stage, writer: Writer) -> list[Any]:
+def _written(result: Result, output: spec.Output, stage: Stage, writer: Writer) -> Sequence[Location]:
     if not output.is_picture:
         return files.write(result, stage, output.convention, writer)
     from spdflow.plotting.plot import figure_of
 
     figure_of(result, output.index, output.glyphs).savefig(stage.draft, dpi=130, bbox_inches="tight")
-    return [stage.path]
+    return [stage.place]

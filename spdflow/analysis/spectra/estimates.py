@@ -158,7 +158,7 @@ def _analytic(
 
 
 def _fourth(
-    target: targets.Target, bands: Bands, means: np.ndarray, variances: np.ndarray, _: Region, *blocks: Any
+    target: targets.Target, bands: Bands, means: np.ndarray, variances: np.ndarray, _: Region, *blocks: np.ndarray
 ) -> State:
     sums = np.zeros((len(means), 3))
     for c, rows in members(bands, *blocks):
@@ -187,12 +187,12 @@ def _loo(
     return intensities
 
 
-def _draw(bands: Bands, _: Region, *blocks: Any) -> State:
+def _draw(bands: Bands, _: Region, *blocks: np.ndarray) -> State:
     keyed = ((c, sampling.fingerprints(rows), rows) for c, rows in members(bands, *blocks))
     return sampling.lowest_by_class(_LOO_SPECTRA, np.empty((0, len(bands.used)), blocks[0].dtype), keyed)
 
 
-def _copies(bands: Bands, keys: np.ndarray, groups: np.ndarray, _: Region, *blocks: Any) -> State:
+def _copies(bands: Bands, keys: np.ndarray, groups: np.ndarray, _: Region, *blocks: np.ndarray) -> State:
     copies = np.zeros(len(keys), np.int64)
     for c, rows in members(bands, *blocks):
         found = np.sort(sampling.fingerprints(rows))

@@ -6,26 +6,26 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol, cast
+from typing import Literal, NamedTuple, Protocol, cast
 
 from spdflow.catalog.forms import Form
 from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.io.sources import STORE_ROOTS, Request, is_remote, reading
 from spdflow.io.writing import Writer
-from spdflow.model.types import Labeled
+from spdflow.model.types import FilePath, Labeled, Location
 
 
 class FormatModule(Protocol):
     """Each has `read`. Its row says which of the rest it has."""
 
-    def read(self, path: Any, request: Request) -> Labeled: ...
+    def read(self, path: Location, request: Request) -> Labeled: ...
 
-    def write(self, obj: Labeled, path: Any, writer: Writer) -> None: ...
+    def write(self, obj: Labeled, path: Location, writer: Writer) -> None: ...
 
     def outputs(self, obj: Labeled, path: Path) -> list[Path]:
         """The files that `write` makes."""
 
-    def foreign_files(self, path: Any) -> list[str] | None:
+    def foreign_files(self, path: Location) -> list[str] | None:
         """What a folder holds besides what we wrote. None if it is not ours."""
 
 
@@ -87,7 +87,7 @@ _CONVERSIONS = {
 }
 
 
-def located(path: Any) -> Any:
+def located(path: FilePath) -> Location:
     """An absolute path, which means the same on every worker, or a URL."""
     if not is_remote(path):
         return Path(path).expanduser().absolute()
@@ -102,19 +102,19 @@ def located(path: Any) -> Any:
     return str(path).rstrip("/")
 
 
-def _by_suffix(path: Any) -> Format | None:
+def _by_suffix(path: Location) -> Format | None:
     return next((f for f in FORMATS if str(path).lower().endswith(f.suffixes)), None)
 
 
-def is_store(path: Any) -> bool:
+def is_store(path: Location) -> bool:
     marks = (Path(path, name).exists() for name in STORE_ROOTS)
     return is_remote(path) or (Path(path).is_dir() and (str(path).lower().endswith(".zarr") or any(marks)))
 
 
-def to_read(path: Any) -> Format:
-    if is_store(path):
+def to_read(location: Location) -> Format:
+    if is_store(location):
         return ZARR
-    if not path.exists():
+    if not (path := Path(location)).exists():
         raise MissingFileError(f"{path} does not exist.")
     advice = next((text for suffixes, text in _CONVERSIONS.items() if path.name.lower().endswith(suffixes)), "")
     if path.is_dir() and not advice:
@@ -172,15 +172,15 @@ def check_holds(found: Format, form: Form) -> None:
         raise SpdflowError(f"A {found.name} file cannot hold {form.value}. {mend}.")
 
 
-def to_write(path: Any) -> Format:
+def to_write(path: Location) -> Format:
     found = _by_suffix(path)
     if is_remote(path) and found != ZARR:
         raise SpdflowError(f"Only Zarr can be written to S3, so {path} must end in .zarr.")
-    if found is None and not re.search(r"\.[A-Za-z][A-Za-z0-9]{1,4}$", path.name):
+    if found is None and not re.search(r"\.[A-Za-z][A-Za-z0-9]{1,4}$", Path(path).name):
         return POLSARPRO
     if found is None or not found.writes:
         known = ", ".join(f.suffixes[0] for f in FORMATS if f.writes and f.suffixes)
         raise SpdflowError(
-            f"Cannot write a {path.suffix} file. Use one of {known}, or no extension for a PolSARpro folder."
+            f"Cannot write a {Path(path).suffix} file. Use one of {known}, or no extension for a PolSARpro folder."
         )
     return found

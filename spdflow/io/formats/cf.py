@@ -17,7 +17,7 @@ from spdflow.io.sources import Request, lazy_array
 from spdflow.model.grids import is_known_dim, transposed
 from spdflow.model.placement import even_step, on_map
 from spdflow.model.schema import float_type, picked
-from spdflow.model.types import Labeled
+from spdflow.model.types import Labeled, Location
 
 _SPECTRAL = re.compile(r"(\w*_)?(n?bands?|wavelengths?|wavenumbers?|wl|wvl|lambda|channels?|spectral)", re.IGNORECASE)
 _WAVELENGTH = re.compile(r"(\w*_)?(wavelengths?|wavenumbers?|wl|wvl|lambda)(_\w+)?", re.IGNORECASE)
@@ -42,7 +42,7 @@ def decoded(dataset: xr.Dataset, request: Request) -> xr.Dataset:
     return xr.decode_cf(dataset, decode_timedelta=False)
 
 
-def image_in(groups: Mapping[str, xr.Dataset], path: Any, request: Request) -> Labeled:
+def image_in(groups: Mapping[str, xr.Dataset], path: Location, request: Request) -> Labeled:
     """Another program's image, from whichever group has it. Several maps on one grid stay together."""
     found = {
         f"{key}/{name}".strip("/"): (key, name)
@@ -164,7 +164,7 @@ def _with_bands(array: xr.DataArray) -> xr.DataArray:
     return (array if dims[0] == "band" else array.rename({dims[0]: "band"})).assign_coords(coords)
 
 
-def _image(array: xr.DataArray, path: Any, request: Request) -> xr.DataArray:
+def _image(array: xr.DataArray, path: Location, request: Request) -> xr.DataArray:
     stored = array.encoding.get("chunks") or array.encoding.get("chunksizes")
     order = list(array.dims)
     if all(re.fullmatch(r"(phony_)?dim_\d+", str(dim)) for dim in order) and not array.coords:

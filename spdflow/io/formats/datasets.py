@@ -17,7 +17,7 @@ from spdflow.io.sources import Request, lazy_array
 from spdflow.io.writing import FORMAT_VERSION, check_version, plain
 from spdflow.model.grids import VALUE_DIMS, lazy
 from spdflow.model.schema import GRID_ATTRS, form_of, parts_of, picked, record_of
-from spdflow.model.types import Labeled
+from spdflow.model.types import Labeled, Location
 
 _UNNAMED = "data"
 PACKED = "spdflow_attributes"  # Those that NetCDF cannot hold, as JSON.
@@ -67,7 +67,7 @@ def as_dataset(obj: Labeled) -> tuple[xr.Dataset, dict[str, Any]]:
     return dataset, record | {"variables": list(variables)}
 
 
-def from_groups(groups: Mapping[str, xr.Dataset], path: Any, request: Request) -> Labeled:
+def from_groups(groups: Mapping[str, xr.Dataset], path: Location, request: Request) -> Labeled:
     """Open groups, not yet decoded, made lazy. Another program may have written them, or saved ours with changes."""
     groups = {key: cf.decoded(group, request) for key, group in groups.items()}
     dataset = groups["/"] = without_gis(groups["/"])
@@ -115,7 +115,7 @@ def _is_image(variable: xr.Variable, is_coordinate: bool) -> bool:
     return bool(variable.size) and len(set(variable.dims) - small) > is_coordinate
 
 
-def _lazy(variable: xr.Variable, path: Any, chunks: Any) -> xr.DataArray:
+def _lazy(variable: xr.Variable, path: Location, chunks: Any) -> xr.DataArray:
     stored = variable.encoding.get("chunks") or variable.encoding.get("chunksizes")
     if not variable.size or not _is_image(variable, False):
         return xr.DataArray()

@@ -6,7 +6,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import xarray as xr
@@ -21,6 +20,7 @@ from spdflow.kernels.backend.packing import Packing
 from spdflow.model.channels import CHANNELS
 from spdflow.model.grids import on_grid
 from spdflow.model.schema import BY_LETTER, element_names, float_type
+from spdflow.model.types import Location
 
 _ELEMENT = re.compile(
     r"([CT])([1-9][1-9](?:_real|_imag)?)(_.+)?", re.IGNORECASE
@@ -87,7 +87,7 @@ class Planes:
     named: Mapping[str, Plane]
     shape: Sequence[int]
     dtype: np.dtype
-    paths: Sequence[Path]
+    paths: Sequence[Location]
 
     def assembled(self, request: Request) -> xr.DataArray:
         """A field if they are a matrix's elements, a cube of channels if they are i and q, and else one of bands."""

@@ -1,7 +1,6 @@
 """Arrays that name no axes. The shape decides: (y, x) is a map, (..., n, n) a field, and anything else a cube."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -12,10 +11,16 @@ from spdflow.io.sources import Request, lazy_array
 from spdflow.model.fields import from_matrices
 from spdflow.model.grids import default_dims
 from spdflow.model.schema import COVARIANCE
+from spdflow.model.types import Location
 
 
 def by_shape(
-    read: Read, shape: Sequence[int], dtype: np.dtype, path: Any, request: Request, stored: Sequence[int] | None = None
+    read: Read,
+    shape: Sequence[int],
+    dtype: np.dtype,
+    path: Location,
+    request: Request,
+    stored: Sequence[int] | None = None,
 ) -> xr.DataArray:
     if dtype.kind not in "biufc" or not shape:
         raise SpdflowError(f"{path} holds {dtype} of shape {shape}, not an image of numbers.")
@@ -29,7 +34,7 @@ def by_shape(
     return from_matrices(array.data, kind=kind).rename(None) if is_matrices else array
 
 
-def chosen(shapes: Mapping[str, Sequence[int]], path: Any, request: Request) -> str:
+def chosen(shapes: Mapping[str, Sequence[int]], path: Location, request: Request) -> str:
     """The variable asked for, or else the only one that has the most axes."""
     if request.variable is not None:
         return lookup({name: name for name in shapes}, request.take_variable(), "variable")

@@ -12,6 +12,8 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 import zarr
+from zarr.abc.buffer import Buffer, BufferPrototype
+from zarr.abc.store import ByteRequest
 from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, WrapperStore
 
@@ -23,7 +25,7 @@ from spdflow.io.formats.datasets import UNDECODED, as_dataset, from_groups
 from spdflow.io.formats.unnamed import chosen
 from spdflow.io.sources import Request, file_system, is_remote, reading
 from spdflow.io.writing import Writer, check_version
-from spdflow.model.types import Labeled
+from spdflow.model.types import Labeled, Location
 
 ROOT = "zarr.json"
 POINTER = "unfinished copy, which spdflow can open"  # A type of node that other readers refuse.
@@ -32,48 +34,48 @@ POINTER = "unfinished copy, which spdflow can open"  # A type of node that other
 class _Complete(WrapperStore):
     """We write every chunk, so one that is not there was lost. Zarr would read it as zeros."""
 
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+    async def get(self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None) -> Buffer | None:
         value = await super().get(key, prototype, byte_range)
         if value is None and "c" in key.split("/")[1:2]:
             raise FileNotFoundError(f"the chunk {key} is missing")
         return value
 
 
-def _store(location: Any, read_only: bool) -> Any:
+def _store(location: Location, read_only: bool) -> FsspecStore | LocalStore:
     if is_remote(location):
-        return FsspecStore(file_system(location, asynchronous=True), read_only, location.removeprefix("s3://"))
+        return FsspecStore(file_system(location, asynchronous=True), read_only, str(location).removeprefix("s3://"))
     return LocalStore(location, read_only=read_only)
 
 
-def _root_of(location: Any) -> Any:
+def _root_of(location: Location) -> dict[str, Any]:
     try:
         return json.loads(file_system(location).cat_file(f"{location}/{ROOT}"))
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return {}
 
 
-def pointer_of(location: Any) -> dict[str, Any]:
+def pointer_of(location: Location) -> dict[str, Any]:
     """What stands for the root of a store on S3 while it is copied into place. Otherwise empty."""
     root = _root_of(location) if is_remote(location) else {}
     return root if root.get("node_type") == POINTER and str(root.get("id")).isalnum() else {}
 
 
-def staging_prefix(location: str, id: str) -> str:
+def staging_prefix(location: Location, id: str) -> str:
     return f"{location}.partial-{id}"
 
 
-def _whole(location: Any) -> Any:
+def _whole(location: Location) -> Location:
     return f"{staging_prefix(location, pointer['id'])}/output" if (pointer := pointer_of(location)) else location
 
 
-def files_in(location: Any) -> dict[str, str | None]:
+def files_in(location: Location) -> dict[str, str | None]:
     """Every file under a store, by its name there, with its tag on S3."""
     start = len(str(location).removeprefix("s3://")) + 1
     found = file_system(location).find(str(location), detail=True)
     return {key[start:]: entry.get("ETag") for key, entry in found.items() if not key.endswith("/")}
 
 
-def _record_of(location: Any) -> dict[str, Any] | None:
+def _record_of(location: Location) -> dict[str, Any] | None:
     """What spdflow noted in a finished store. None for any other store or folder, or a copy that xarray made of one.
 
     Such a copy keeps the note, but leaves out empty chunks. It shows by its variables, or by their fill values.
@@ -89,7 +91,7 @@ def _record_of(location: Any) -> dict[str, Any] | None:
     return None if is_copy else record
 
 
-def foreign_files(location: Any) -> list[str] | None:
+def foreign_files(location: Location) -> list[str] | None:
     """What a finished store holds besides what we wrote. None if it is not ours."""
     if not (record := pointer_of(location) or _record_of(location)):
         return None
@@ -97,7 +99,7 @@ def foreign_files(location: Any) -> list[str] | None:
     return sorted(name for name in files_in(location) if not ours.fullmatch(name))
 
 
-def read(location: Any, request: Request) -> Labeled:
+def read(location: Location, request: Request) -> Labeled:
     location = _whole(location)
     record, store = _record_of(location), _store(location, True)
     check_version(location, record or {})
@@ -112,7 +114,7 @@ def read(location: Any, request: Request) -> Labeled:
     members = [("", node)] if isinstance(node, zarr.Array) else node.members(max_depth=None)
     arrays = {name: array for name, array in members if isinstance(array, zarr.Array)}
     if isinstance(node, zarr.Group) and all(_dims(array) or not array.ndim for array in arrays.values()):
-        return from_groups(xr.open_groups(store, consolidated=False, **options), location, request)
+        return from_groups(xr.open_groups(cast(Any, store), consolidated=False, **options), location, request)
     array = arrays[chosen({name: array.shape for name, array in arrays.items()}, location, request)]
     dims = _dims(array) or [f"phony_dim_{axis}" for axis in range(array.ndim)]
     attrs = {key: value for key, value in array.attrs.items() if key not in ("_ARRAY_DIMENSIONS", "_FillValue")}
@@ -126,7 +128,7 @@ def _dims(array: zarr.Array) -> list[str] | None:
     return list(cast(list[str], names)) if names and all(cast(list[str], names)) else None
 
 
-def write(obj: Labeled, location: Any, writer: Writer) -> None:
+def write(obj: Labeled, location: Location, writer: Writer) -> None:
     dataset, record = as_dataset(obj)
     dataset.attrs["spdflow"] = record
     large = {name: _storable(v.data) for name, v in dataset.variables.items() if isinstance(v.data, da.Array)}
@@ -156,12 +158,12 @@ def write(obj: Labeled, location: Any, writer: Writer) -> None:
     with zarr.config.set({"array.write_empty_chunks": True}):
         targets = {name: zarr.open_array(store, path=str(name), mode="r+", zarr_format=3) for name in large}
     writer.store([(data, functools.partial(_put, targets[name], location)) for name, data in large.items()])
-    for half in [] if is_remote(location) else list(location.glob("*/c/**/*.partial")):  # Left by a kill.
+    for half in [] if is_remote(location) else list(Path(location).glob("*/c/**/*.partial")):  # Left by a kill.
         half.unlink()
     system.pipe_file(f"{location}/{ROOT}", root.to_bytes())
 
 
-def _put(array: zarr.Array, location: Any, region: Region, block: np.ndarray) -> list[Path]:
+def _put(array: zarr.Array, location: Location, region: Region, block: np.ndarray) -> list[Path]:
     array[region] = block
     spans = (range(part.start // n, -(-part.stop // n)) for part, n in zip(region, array.chunks, strict=True))
     indices = () if is_remote(location) else itertools.product(*spans)
@@ -175,7 +177,7 @@ def _storable(array: da.Array) -> da.Array:
     return rechunked(array, tuple(regular(sum(sizes), max(sizes)) for sizes in array.chunks))
 
 
-def verify(location: Any) -> tuple[int, list[str]]:
+def verify(location: Location) -> tuple[int, list[str]]:
     """How many chunks a store has, and the names of those that are missing or fail their checksum."""
     record = _record_of(location := _whole(location))
     if record is None:

@@ -10,14 +10,16 @@ from typing import Any, TypeVar
 import numpy as np
 from numba.core import cgutils
 
+from spdflow.kernels.backend.arguments import Position
 from spdflow.kernels.backend.vector.lanes import Lanes, any_lane, emit, lift, select
 from spdflow.kernels.backend.vector.memory import Index, word
 
 Value = Any  # One number or truth value for each pixel: `Lanes`, a NumPy array or a constant.
+Tree = Any  # What a choice or a loop carries.
 T = TypeVar("T")
 
 
-def each(function: Callable[..., Any], *trees: Any) -> Any:
+def each(function: Callable[..., Value], *trees: Tree) -> Tree:
     """Apply a function to the matching values of like structures."""
     first = trees[0]
     if first is None:
@@ -30,7 +32,7 @@ def each(function: Callable[..., Any], *trees: Any) -> Any:
     return function(*trees)
 
 
-def where(condition: Value, a: Any, b: Any) -> Any:
+def where(condition: Value, a: Tree, b: Tree) -> Tree:
     """For each pixel, `a` if the condition holds and otherwise `b`."""
 
     def choose(x: Value, y: Value) -> Value:
@@ -46,7 +48,7 @@ def added(a: T, b: T) -> T:
     return each(operator.add, a, b)
 
 
-def scaled(tree: Any, factor: Value) -> Any:
+def scaled(tree: Tree, factor: Value) -> Tree:
     return tuple(part * factor for part in tree) if isinstance(tree, tuple) else tree * factor
 
 
@@ -57,18 +59,18 @@ def zeros_like(tree: T) -> T:
 class _Carried:
     """Stack slots that carry a structure round a loop or out of a branch. LLVM turns them into registers."""
 
-    def __init__(self, start: Any) -> None:
+    def __init__(self, start: Tree) -> None:
         self._slots = each(lambda value: cgutils.alloca_once(emit(), lift(value).type), start)
         self.set(start)
 
-    def get(self) -> Any:
+    def get(self) -> Tree:
         return each(lambda slot: Lanes(emit().load(slot)), self._slots)
 
-    def set(self, tree: Any) -> None:
+    def set(self, tree: Tree) -> None:
         each(lambda slot, value: emit().store(lift(value), slot), self._slots, tree)
 
 
-def fold(count: Any, body: Callable[[Any, T], T], state: T) -> T:
+def fold(count: Position, body: Callable[[Position, T], T], state: T) -> T:
     """`state = body(k, state)` for k from 0 up to `count`."""
     if not emit():
         for k in range(count):

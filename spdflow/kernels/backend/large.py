@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
+from spdflow.kernels.backend.arguments import Position
 from spdflow.kernels.backend.flow import Value
+from spdflow.kernels.backend.matrices import Vectors
 from spdflow.kernels.backend.packing import Packing
 
 
@@ -38,7 +39,7 @@ class Large:
     def __init__(self, packing: Packing, array: np.ndarray) -> None:
         self.packing, self.n, self.array, self.parts = packing, packing.n, array, (array,)
 
-    def like(self, parts: Sequence[Any]) -> Large:
+    def like(self, parts: Sequence[np.ndarray]) -> Large:
         return Large(self.packing, parts[0])
 
     @classmethod
@@ -53,10 +54,10 @@ class Large:
         return self.packing.pack(self.array)
 
     @classmethod
-    def load(cls, packing: Packing, array: np.ndarray, at: Any, stride: int = 1) -> Large:
+    def load(cls, packing: Packing, array: np.ndarray, at: Position, stride: int = 1) -> Large:
         return cls.unpack(packing, array[np.add.outer(at, stride * np.arange(packing.size))])
 
-    def store(self, array: np.ndarray, at: Any, stride: int = 1) -> None:
+    def store(self, array: np.ndarray, at: Position, stride: int = 1) -> None:
         array[np.add.outer(at, stride * np.arange(self.packing.size))] = self.pack()
 
     def __add__(self, other: Large | Value) -> Large:
@@ -98,7 +99,7 @@ class Large:
     def whitener(self) -> LargeWhitener:
         return LargeWhitener(self)
 
-    def eigen(self, vectors: bool = True) -> tuple[list[Value], Any]:
+    def eigen(self, vectors: bool = True) -> tuple[list[Value], Vectors]:
         """Eigenvalues, and the eigenvectors as columns."""
         finite = np.isfinite(self.array).all((-1, -2))
         safe = np.where(_per_matrix(finite), self.array, 0)

@@ -38,6 +38,10 @@ class Matrix(Protocol):
 M = TypeVar("M", bound=Matrix)
 
 
+class MatrixFunction(Protocol):
+    def __call__(self, matrix: M, /) -> M: ...
+
+
 class Whitener(Protocol):
     """The Cholesky coordinates in which a matrix is the identity."""
 

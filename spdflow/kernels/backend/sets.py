@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -72,7 +72,7 @@ class _InLanes:
             member = pixels.load(sets.packed, sets.order[pixels.at + start] * pixels.packing.size)
             return term(member, sets.weights[pixels.lane + start])
 
-        def moved(tree: Any, order: list[int]) -> Any:
+        def moved(tree: tuple[T, Least], order: list[int]) -> tuple[T, Least]:
             return each(lambda value: permuted(value, order), tree)
 
         sums, least = zeros_like(part(0))  # Only its shape is used.
@@ -100,7 +100,7 @@ class _InBatches:
         return functools.reduce(_merged, map(part, self._batches))
 
 
-def on_sets(kernel: Callable[..., None], packing: Packing, sets: Sets, *records: Any) -> None:
+def on_sets(kernel: Callable[..., None], packing: Packing, sets: Sets, *records: object) -> None:
     """Call `kernel(members, *records)` for each set. It may pass over one that is empty. Arrays must be flat."""
     if packing.is_small:
         launch(_on_set, packing, (len(sets.starts), DOUBLE.width), sets, kernel, records)

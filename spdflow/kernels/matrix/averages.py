@@ -1,19 +1,17 @@
 """The table of averages. A row here works in `average`, `smooth`, `cluster` and on the command line."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
-from spdflow.kernels.backend.matrices import Matrix
+from spdflow.kernels.backend.matrices import M, MatrixFunction
 from spdflow.kernels.matrix.geometry import Bhattacharyya, Geometry, Riemann, Tyler, exponential, logarithm
 from spdflow.kernels.matrix.validity import UNUSABLE, USABLE
 
 
-def as_it_is(matrix: Matrix) -> Matrix:
+def as_it_is(matrix: M) -> M:
     return matrix
 
 
-def _with_trace_n(matrix: Matrix) -> Matrix:
+def _with_trace_n(matrix: M) -> M:
     return matrix * (matrix.n / matrix.trace())
 
 
@@ -24,8 +22,8 @@ class Average:
     name: str
     geometry: type[Geometry] | None = field(default=None, repr=False)
     median: bool = field(default=False, repr=False)
-    enter: Callable[[Any], Any] = field(default=as_it_is, repr=False)
-    leave: Callable[[Any], Any] = field(default=as_it_is, repr=False)
+    enter: MatrixFunction = field(default=as_it_is, repr=False)
+    leave: MatrixFunction = field(default=as_it_is, repr=False)
     takes_unusable: bool = field(default=False, repr=False)  # Whether it has a meaning for a singular matrix.
 
     @property

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from spdflow.kernels.backend.flow import Value, where
-from spdflow.kernels.backend.matrices import Matrix, Vectors, Whitener
+from spdflow.kernels.backend.matrices import M, Matrix, Vectors, Whitener
 from spdflow.kernels.backend.vector.entries import Entry, dot
 
 
@@ -106,12 +106,12 @@ def positive_eigen(matrix: Matrix, vectors: bool = True) -> tuple[list[Value], V
     return [where(value <= 0.0, tiny, value) for value in values], columns
 
 
-def logarithm(matrix: Matrix) -> Matrix:
+def logarithm(matrix: M) -> M:
     values, vectors = positive_eigen(matrix)
     return matrix.compose([np.log(value) for value in values], vectors)
 
 
-def exponential(matrix: Matrix) -> Matrix:
+def exponential(matrix: M) -> M:
     values, vectors = matrix.eigen()
     return matrix.compose([np.exp(value) for value in values], vectors)
 

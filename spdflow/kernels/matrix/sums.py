@@ -29,7 +29,7 @@ def _sums(members: Members, average: Average) -> tuple[Value, Matrix]:
 def _totals(members: Members, average: Average, whitener: Whitener, share: Value, tol: Value) -> tuple[Value, Totals]:
     def part(member: Matrix, weight: Value) -> tuple[tuple[Value, ...], Least]:
         totals = term(average, whitener, member, weight * share, tol)
-        return (weight, *totals[:5]), totals[5:] if average.median else None
+        return (weight, *totals[:5]), totals.nearest and (totals.gap, totals.nearest)
 
     (weight, *sums), least = members.sum(part)
     return weight, Totals(*sums, *least or ())

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from spdflow.kernels.backend.flow import Value
 
 
 class Entry(NamedTuple):
-    re: Any
-    im: Any = 0
+    re: Value
+    im: Value = 0
 
     def conj(self) -> Entry:
         return Entry(self.re, -self.im)
 
-    def times(self, factor: Any) -> Entry:
+    def times(self, factor: Value) -> Entry:
         return Entry(self.re * factor, self.im * factor)
 
-    def abs2(self) -> Any:
+    def abs2(self) -> Value:
         return self.re * self.re + self.im * self.im
 
 

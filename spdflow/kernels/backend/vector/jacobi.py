@@ -1,7 +1,7 @@
 """Eigenvalues on lanes by Jacobi's rotations, which need no branch and keep small eigenvalues accurate."""
 
 import itertools
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,11 +9,14 @@ from spdflow.kernels.backend.flow import Value, repeat, where
 from spdflow.kernels.backend.vector.entries import Entry, dot, minus
 from spdflow.kernels.backend.vector.lanes import PRECISION
 
+Parts = tuple[Value, ...]
+_State = tuple[Parts, tuple[Parts, ...], tuple[tuple[Parts, ...], ...]]  # The diagonal, the rest and the eigenvectors.
+
 _MAX_SWEEPS = 30
 _NEGLIGIBLE = 4.5  # Of the rounding unit.
 
 
-def diagonalize(rows: list[list[Entry]], is_complex: bool, vectors: bool) -> tuple[list[Value], Any]:
+def diagonalize(rows: list[list[Entry]], is_complex: bool, vectors: bool) -> tuple[list[Value], list[list[Entry]]]:
     """The eigenvalues of a Hermitian matrix and, if asked for, its eigenvectors as columns."""
     n = len(rows)
     pairs = list(itertools.combinations(range(n), 2))
@@ -21,20 +24,20 @@ def diagonalize(rows: list[list[Entry]], is_complex: bool, vectors: bool) -> tup
 
     negligible = (_NEGLIGIBLE * float(PRECISION.get().info.eps)) ** 2
 
-    def matters(diagonal: Any, p: int, q: int, entry: Entry) -> Value:
+    def matters(diagonal: Sequence[Value], p: int, q: int, entry: Entry) -> Value:
         return entry.abs2() > negligible * abs(diagonal[p] * diagonal[q])
 
-    def unfinished(state: Any) -> Value:
+    def unfinished(state: _State) -> Value:
         result: Value = False
         for (p, q), entry in zip(pairs, state[1], strict=True):
             result = matters(state[0], p, q, Entry(*entry)) | result
         return result
 
-    def carried(diagonal: Any, a: Any, v: Any) -> Any:
+    def carried(diagonal: list[Value], a: dict[tuple[int, int], Entry], v: list[list[Entry]]) -> _State:
         upper = tuple(a[p, q][:kept] for p, q in pairs)
         return tuple(diagonal), upper, tuple(tuple(entry[:kept] for entry in row) for row in v)
 
-    def sweep(state: Any) -> Any:
+    def sweep(state: _State) -> _State:
         diagonal = list(state[0])
         a = {pair: Entry(*entry) for pair, entry in zip(pairs, state[1], strict=True)}
         a |= {(q, p): entry.conj() for (p, q), entry in a.items()}

@@ -7,12 +7,17 @@ import hashlib
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core.base import BaseContext
+from numba.core.dispatcher import Dispatcher
 from numba.extending import intrinsic
 
+from spdflow.kernels.backend.arguments import Given
 from spdflow.kernels.backend.vector.lanes import (
     BUILDER,
     CPU_FEATURES,
@@ -36,12 +41,12 @@ class Code(NamedTuple):
     can_keep: bool  # Whether it may be cached on disk.
 
 
-_PROGRAMS: dict[str, tuple[Code, tuple[Any, ...]]] = {}
-COMPILED: dict[str, Any] = {}
+_PROGRAMS: dict[str, tuple[Code, tuple[np.dtype | type, ...]]] = {}
+COMPILED: dict[str, Dispatcher] = {}
 _LOCK = threading.Lock()
 
 
-def call(code: Code, arguments: Sequence[Any]) -> None:
+def call(code: Code, arguments: Sequence[Given]) -> None:
     """Run `code.program(*arguments)` as machine code. Arguments are flat contiguous arrays, integers and floats."""
     key = _key(code.name, code.variant, code.precision)
     with _LOCK:
@@ -51,7 +56,7 @@ def call(code: Code, arguments: Sequence[Any]) -> None:
     COMPILED[key](np.array([_as_word(a) for a in arguments], np.int64))
 
 
-def _as_word(argument: Any) -> int:
+def _as_word(argument: Given) -> int:
     if isinstance(argument, np.ndarray):
         return argument.ctypes.data
     return int(np.float64(argument).view(np.int64) if isinstance(argument, float) else argument)
@@ -70,7 +75,7 @@ def _source_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
-def _compile(key: str, can_keep: bool) -> Any:
+def _compile(key: str, can_keep: bool) -> Dispatcher:
     def entry(words: np.ndarray) -> None:
         _trace(key, words)
 
@@ -79,7 +84,7 @@ def _compile(key: str, can_keep: bool) -> Any:
     return compiled(entry, can_keep)
 
 
-def compiled(function: Callable[..., Any], can_keep: bool = True, **options: object) -> Any:
+def compiled(function: Callable[..., object], can_keep: bool = True, **options: object) -> Dispatcher:
     """`numba.njit`, without the GIL, and cached on disk under a name that changes with any of the kernels' files."""
     function.__qualname__ += f"_{_source_digest()[:8]}"
     result = numba.njit(nogil=True, **options)(function)
@@ -90,17 +95,19 @@ def compiled(function: Callable[..., Any], can_keep: bool = True, **options: obj
 
 
 @intrinsic(prefer_literal=True)
-def _trace(_: Any, key: Any, words: Any) -> Any:
+def _trace(_: object, key: types.StringLiteral, words: types.Array) -> tuple[object, Callable[..., ir.Value]]:
     code, kinds = _PROGRAMS[key.literal_value]
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: object, values: Sequence[ir.Value]
+    ) -> ir.Value:
         first = context.make_array(words)(context, builder, values[1]).data
 
-        def argument(position: int, kind: Any) -> Any:
+        def argument(position: int, kind: np.dtype | type) -> Lanes | Index | Buffer:
             value = builder.load(builder.gep(first, [WORD(position)]))
             if kind is float:
                 return Lanes(converted(broadcast(builder.bitcast(value, DOUBLE.floats.element))))
-            return Index(value) if kind is int else Buffer(value, kind)
+            return Index(value) if kind is int else Buffer(value, np.dtype(kind))
 
         def trace() -> None:
             BUILDER.set(builder)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import TypeAlias, cast
 
 import numpy as np
 from llvmlite import ir
@@ -23,7 +23,7 @@ CPU_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else confi
 class Precision:
     """A register of floats of one size."""
 
-    def __init__(self, dtype: Any) -> None:
+    def __init__(self, dtype: type[np.floating]) -> None:
         self.info = np.finfo(dtype)
         self.width = (512 if "+avx512f" in CPU_FEATURES else 256) // self.info.bits
         elements = (
@@ -34,18 +34,20 @@ class Precision:
         self.floats, self.words, self.truths = (ir.VectorType(element, self.width) for element in elements)
 
 
+Operand: TypeAlias = "Lanes | float | np.bool_"  # A constant is the same in every lane.
+
 DOUBLE, SINGLE = Precision(np.float64), Precision(np.float32)
 
-BUILDER: ContextVar[Any] = ContextVar("builder", default=None)
+BUILDER: ContextVar[ir.IRBuilder] = ContextVar("builder", default=None)
 PRECISION: ContextVar[Precision] = ContextVar("precision", default=DOUBLE)
 
 
-def emit() -> Any:
+def emit() -> ir.IRBuilder:
     """The instruction builder of the kernel being traced, or None outside one."""
     return BUILDER.get()
 
 
-def lift(value: Any) -> Any:
+def lift(value: Operand) -> ir.Value:
     """The LLVM vector for `Lanes` or for a Python constant."""
     if isinstance(value, Lanes):
         return value.vector
@@ -55,29 +57,29 @@ def lift(value: Any) -> Any:
     return lanes.floats([float(value)] * lanes.width)
 
 
-def converted(value: Any, floats: Any = None) -> Any:
+def converted(value: ir.Value, floats: ir.VectorType | None = None) -> ir.Value:
     """An LLVM vector of floats as another type of them: by default, the lanes' own."""
     floats = floats or PRECISION.get().floats
     return (emit().fpext if floats.element == ir.DoubleType() else emit().fptrunc)(value, floats)
 
 
-def broadcast(scalar: Any) -> Any:
+def broadcast(scalar: ir.Value) -> ir.Value:
     """An LLVM scalar, repeated in every lane."""
     width = PRECISION.get().width
     first = emit().insert_element(ir.VectorType(scalar.type, width)(ir.Undefined), scalar, ir.IntType(32)(0))
     return emit().shuffle_vector(first, first, ir.VectorType(ir.IntType(32), width)(None))
 
 
-def _is(value: Any, constant: int) -> bool:
+def _is(value: Operand, constant: int) -> bool:
     # The integers 0 and 1 fold away while tracing: a real matrix pays nothing for its imaginary parts.
     return type(value) is int and value == constant
 
 
-def _arithmetic(instruction: str, a: Any, b: Any) -> Lanes:
+def _arithmetic(instruction: str, a: Operand, b: Operand) -> Lanes:
     return Lanes(getattr(emit(), instruction)(lift(a), lift(b), flags=["contract"]))
 
 
-def _comparison(symbol: str) -> Callable[[Lanes, Any], Lanes]:
+def _comparison(symbol: str) -> Callable[[Lanes, Operand], Lanes]:
     return lambda a, b: Lanes(emit().fcmp_ordered(symbol, a.vector, lift(b)))
 
 
@@ -91,27 +93,27 @@ def _intrinsic(name: str, x: Lanes) -> Lanes:
 class Lanes:
     """Behaves as a NumPy array with one value for each pixel, for the operations that kernels use."""
 
-    def __init__(self, vector: Any) -> None:
+    def __init__(self, vector: ir.Value) -> None:
         self.vector = vector
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: Operand) -> Lanes:
         return self if _is(other, 0) else _arithmetic("fadd", self, other)
 
-    def __sub__(self, other: Any) -> Any:
+    def __sub__(self, other: Operand) -> Lanes:
         return self if _is(other, 0) else _arithmetic("fsub", self, other)
 
-    def __rsub__(self, other: Any) -> Any:
+    def __rsub__(self, other: Operand) -> Lanes:
         return -self if _is(other, 0) else _arithmetic("fsub", other, self)
 
-    def __mul__(self, other: Any) -> Any:
+    def __mul__(self, other: Operand) -> Lanes:
         if _is(other, 0):
-            return 0
+            return cast(Lanes, 0)  # It takes every operation that lanes do.
         return self if _is(other, 1) else _arithmetic("fmul", self, other)
 
-    def __truediv__(self, other: Any) -> Any:
+    def __truediv__(self, other: Operand) -> Lanes:
         return _arithmetic("fdiv", self, other)
 
-    def __rtruediv__(self, other: Any) -> Any:
+    def __rtruediv__(self, other: Operand) -> Lanes:
         return _arithmetic("fdiv", other, self)
 
     def __neg__(self) -> Lanes:
@@ -120,10 +122,10 @@ class Lanes:
     def __abs__(self) -> Lanes:
         return _intrinsic("fabs", self)
 
-    def __and__(self, other: Any) -> Lanes:
+    def __and__(self, other: Operand) -> Lanes:
         return Lanes(emit().and_(self.vector, lift(other)))
 
-    def __or__(self, other: Any) -> Lanes:
+    def __or__(self, other: Operand) -> Lanes:
         return Lanes(emit().or_(self.vector, lift(other)))
 
     def __invert__(self) -> Lanes:
@@ -136,34 +138,33 @@ class Lanes:
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
     __eq__ = _comparison("==")  # type: ignore[assignment]
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Operand) -> Operand:
         return _UFUNCS[ufunc](*(x if isinstance(x, Lanes) else Lanes(lift(x)) for x in inputs))
 
 
-def select(condition: Any, a: Any, b: Any) -> Lanes:
+def select(condition: Operand, a: Operand, b: Operand) -> Lanes:
     return Lanes(emit().select(lift(condition), lift(a), lift(b)))
 
 
-def permuted(value: Any, order: list[int]) -> Lanes:
+def permuted(value: Operand, order: list[int]) -> Lanes:
     """The one operation that mixes lanes. Only sums over a set of matrices use it, and no filter."""
     return Lanes(emit().shuffle_vector(lift(value), lift(value), ir.VectorType(ir.IntType(32), len(order))(order)))
 
 
-def any_lane(condition: Any) -> Any:
+def any_lane(condition: Operand) -> ir.Value:
     """An LLVM truth value, for a branch."""
     bits = ir.IntType(PRECISION.get().width)
     return emit().icmp_unsigned("!=", emit().bitcast(lift(condition), bits), bits(0))
 
 
-def _words(value: int) -> Any:
+def _words(value: int) -> ir.Value:
     return PRECISION.get().words([value] * PRECISION.get().width)
 
 
 def _polynomial(x: Lanes, coefficients: list[float]) -> Lanes:
     """Even and odd powers apart, which halves the chain of dependent instructions."""
     square = x * x
-    even: Any = 0
-    odd: Any = 0
+    even = odd = x * 0
     for c in coefficients[::2][::-1]:
         even = square * even + c
     for c in coefficients[1::2][::-1]:
@@ -208,7 +209,7 @@ def _arccos(x: Lanes) -> Lanes:
     return select(x < 0.0, math.pi - angle, angle)
 
 
-_UFUNCS: dict[Any, Callable[..., Any]] = {
+_UFUNCS: dict[np.ufunc, Callable[..., Operand]] = {
     np.add: Lanes.__add__,
     np.subtract: Lanes.__sub__,
     np.multiply: Lanes.__mul__,

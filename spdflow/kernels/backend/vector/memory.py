@@ -10,13 +10,13 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from spdflow.kernels.backend.vector.lanes import PRECISION, Lanes, broadcast, converted, emit, lift
+from spdflow.kernels.backend.vector.lanes import PRECISION, Lanes, Operand, broadcast, converted, emit, lift
 
 WORD = ir.IntType(64)
 _STORED = {"float64": ir.DoubleType(), "float32": ir.FloatType(), "int64": WORD, "uint8": ir.IntType(8)}
 
 
-def word(value: Index | int) -> Any:
+def word(value: Index | int) -> ir.Value:
     return value.scalar if isinstance(value, Index) else WORD(int(value))
 
 
@@ -24,12 +24,12 @@ def word(value: Index | int) -> Any:
 class Index:
     """One integer, the same for every lane."""
 
-    scalar: Any
+    scalar: ir.Value
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: object) -> Index:
         return Index(emit().add(self.scalar, word(other))) if isinstance(other, Index | int) else NotImplemented
 
-    def __mul__(self, other: Any) -> Any:
+    def __mul__(self, other: object) -> Index:
         return Index(emit().mul(self.scalar, word(other))) if isinstance(other, Index | int) else NotImplemented
 
     __radd__, __rmul__ = __add__, __mul__
@@ -65,16 +65,16 @@ class Picks:
 class Buffer:
     """A flat array. int64 entries are read as indices, and all others as lanes."""
 
-    def __init__(self, address: Any, dtype: np.dtype) -> None:
+    def __init__(self, address: ir.Value, dtype: np.dtype) -> None:
         self.dtype = dtype
         self._stored = _STORED[dtype.name]
         self._vector = ir.VectorType(self._stored, PRECISION.get().width)
         self._pointer = emit().inttoptr(address, self._stored.as_pointer())
 
-    def _at(self, index: Index | int) -> Any:
+    def _at(self, index: Index | int) -> ir.Value:
         return emit().gep(self._pointer, [word(index)])
 
-    def _run(self, run: Run) -> Any:
+    def _run(self, run: Run) -> ir.Value:
         return emit().bitcast(self._at(run.start), self._vector.as_pointer())
 
     def __getitem__(self, index: Index | int | Run | Picks) -> Any:
@@ -92,7 +92,7 @@ class Buffer:
             vector = broadcast(b.load(self._at(index)))
         return Lanes(b.uitofp(vector, PRECISION.get().floats) if self.dtype == np.uint8 else converted(vector))
 
-    def __setitem__(self, index: Run | Picks, value: Any) -> None:
+    def __setitem__(self, index: Run | Picks, value: Operand) -> None:
         b = emit()
         vector = (converted if self.dtype.kind == "f" else b.fptosi)(lift(value), self._vector)
         if isinstance(index, Run):
@@ -110,7 +110,7 @@ class Buffer:
         function = cgutils.get_or_insert_function(b.module, signature, "llvm.prefetch.p0")
         b.call(function, [address, flag(0), flag(2), flag(1)])
 
-    def _are_adjacent(self, starts: Picks, count: int) -> Any:
+    def _are_adjacent(self, starts: Picks, count: int) -> ir.Value:
         """Starts rise by one stride, or stop at the end of a row, so the first gap and the whole span decide."""
         b, first = emit(), starts.each[0].scalar
         gaps = (
@@ -118,7 +118,7 @@ class Buffer:
         )
         return b.and_(*gaps)
 
-    def _whole(self, starts: Picks, count: int) -> Any:
+    def _whole(self, starts: Picks, count: int) -> ir.Value:
         return emit().bitcast(
             self._at(starts.each[0]), ir.VectorType(self._stored, len(starts.each) * count).as_pointer()
         )
@@ -137,7 +137,7 @@ class Buffer:
                     b.store(self[starts + e].vector, slot)
         return [Lanes(b.load(slot)) for slot in slots]
 
-    def store_rows(self, starts: Picks, values: Sequence[Any]) -> None:
+    def store_rows(self, starts: Picks, values: Sequence[Operand]) -> None:
         b, width, count = emit(), len(starts.each), len(values)
         with b.if_else(self._are_adjacent(starts, count), likely=True) as (adjacent, apart):
             with adjacent:
@@ -152,5 +152,5 @@ class Buffer:
                     self[starts + e] = value
 
 
-def _shuffled(a: Any, b: Any, order: Sequence[int]) -> Any:
+def _shuffled(a: ir.Value, b: ir.Value, order: Sequence[int]) -> ir.Value:
     return emit().shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(order))(list(order)))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
+from spdflow.kernels.backend.arguments import Array, Position
 from spdflow.kernels.backend.flow import Value
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.backend.vector.entries import ONE, ZERO, Entry, dot, minus
@@ -32,12 +32,12 @@ class Small:
         return cls(packing, [int(i == j) for i, j, _ in packing.entries])
 
     @classmethod
-    def load(cls, packing: Packing, array: Any, at: Any, stride: Any = 1) -> Small:
+    def load(cls, packing: Packing, array: Array, at: Position, stride: Position = 1) -> Small:
         if isinstance(at, Picks):
             return cls(packing, array.load_rows(at, packing.size))
         return cls(packing, [array[at + stride * e] for e in range(packing.size)])
 
-    def store(self, array: Any, at: Any, stride: Any = 1) -> None:
+    def store(self, array: Array, at: Position, stride: Position = 1) -> None:
         if isinstance(at, Picks):
             array.store_rows(at, self.parts)
             return
@@ -141,7 +141,7 @@ class Small:
     def whitener(self) -> SmallWhitener:
         return SmallWhitener(self)
 
-    def eigen(self, vectors: bool = True) -> tuple[list[Value], Any]:
+    def eigen(self, vectors: bool = True) -> tuple[list[Value], Rows]:
         """Eigenvalues in no order, and the eigenvectors as columns."""
         if self.packing.is_diagonal:
             return self.diagonal(), self.identity(self.packing).rows()
