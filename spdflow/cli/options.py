@@ -39,7 +39,7 @@ CLUSTER = [
 ]
 
 
-def opening(given: dict[str, Any]) -> dict[str, Any]:
+def opening(given: dict[str, Any]) -> dict[str, object]:
     """Take the options of `open` out of a command's."""
     return {str(o.name): value for o in OPENING if (value := given.pop(str(o.name))) is not None}
 

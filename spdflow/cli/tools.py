@@ -19,7 +19,7 @@ from spdflow.cli.options import (
 from spdflow.errors import SpdflowError
 
 
-def _run(pipeline: str, settings: tuple[str, ...], **options: Any) -> None:
+def _run(pipeline: str, settings: tuple[str, ...], **options: object) -> None:
     if wrong := [setting for setting in settings if "=" not in setting]:
         raise click.UsageError(f"--set takes STEP.OPTION=VALUE, not {wrong[0]!r}.")
     changes = {key: parsed(value) for key, _, value in (setting.partition("=") for setting in settings)}

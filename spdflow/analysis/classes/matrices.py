@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -123,7 +122,7 @@ class MatrixClasses:
         centers = class_averages(scene, self.method, _TOL, labels, classes).point.pack()
         return Classes(scene, self, self._usable(centers))
 
-    def from_result(self, scene: Scene, given: Any) -> Classes:
+    def from_result(self, scene: Scene, given: xr.Dataset | xr.DataArray | np.ndarray) -> Classes:
         if isinstance(given, xr.Dataset):
             if "centers" not in given or form_of(given["centers"]) != Form.MATRICES:
                 raise SpdflowError(

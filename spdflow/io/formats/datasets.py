@@ -33,7 +33,7 @@ UNDECODED: dict[str, Any] = {
 
 def as_dataset(obj: Labeled) -> tuple[xr.Dataset, dict[str, Any]]:
     """A dataset that is safe to write, and the record from which `from_groups` restores the object."""
-    record: dict[str, Any] = {"format_version": FORMAT_VERSION, "type": type(obj).__name__}
+    record: dict[str, object] = {"format_version": FORMAT_VERSION, "type": type(obj).__name__}
     if isinstance(obj, xr.DataArray):
         # xarray names an array after its Dask graph if it is given no name.
         name = None if obj.name == getattr(obj.data, "name", None) else obj.name

@@ -90,7 +90,7 @@ def _calibration(path: Path, header: dict[str, Any], count: int, request: Reques
     return np.array([gains, offsets]) / (1 if np.allclose(gains * factor, 1) or not factor.all() else factor)
 
 
-def _band_coords(path: Path, header: dict[str, Any], count: int, is_library: bool) -> dict[str, Any]:
+def _band_coords(path: Path, header: dict[str, Any], count: int, is_library: bool) -> dict[str, object]:
     lists = {
         key: [v for v in np.atleast_1d(header[key]).tolist() if v]
         for key in ("wavelength", "fwhm", "bbl")
@@ -98,7 +98,7 @@ def _band_coords(path: Path, header: dict[str, Any], count: int, is_library: boo
     }
     unit, names = header.get("wavelength units", "Unknown"), [] if is_library else header.get("band names", [])
     stated = [re.search(r"([\d.]+)\s*(nanometers|micrometers|nm|um)\b", name, re.IGNORECASE) for name in names]
-    coords: dict[str, Any] = {"band": names} if len(names) == count else {}
+    coords: dict[str, object] = {"band": names} if len(names) == count else {}
     if "wavelength" not in lists and len(names) == count and (found := list(filter(None, stated))) == stated:
         lists["wavelength"], unit, coords = [match[1] for match in found], found[0][2], {}
     for key, values in lists.items():

@@ -94,7 +94,7 @@ def raw_file(path: Path, header: Mapping[str, Any], data: Path) -> RawFile:
 
 
 def write_header(path: Path, header: Mapping[str, Any]) -> None:
-    def text(value: Any) -> str:
+    def text(value: object) -> str:
         if not isinstance(value, list):
             return str(value)
         # Short lines, since GDAL gives up on a very long one.

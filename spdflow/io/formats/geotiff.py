@@ -117,7 +117,7 @@ def _stated(file: rasterio.io.DatasetReader, bands: list[int]) -> dict[str, str]
     return found | ({"band_name": file.descriptions[0]} if file.count == 1 and file.descriptions[0] else {})
 
 
-def _band_coords(file: rasterio.io.DatasetReader, bands: list[int]) -> dict[str, Any]:
+def _band_coords(file: rasterio.io.DatasetReader, bands: list[int]) -> dict[str, object]:
     tags = [{key.lower(): value for key, value in file.tags(band).items()} for band in bands]
     names = [file.descriptions[band - 1] for band in bands]
     coords: dict[str, Any] = {"band": names} if all(names) else {}

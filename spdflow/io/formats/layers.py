@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict
-from typing import Any
 
 import xarray as xr
 
@@ -80,7 +79,7 @@ def _dataset(array: xr.DataArray, names: list[str]) -> xr.Dataset:
     positions: dict[str, list[int]] = defaultdict(list)
     for position, name in enumerate(names):
         positions[name.partition(":")[0]].append(position)
-    maps: dict[str, Any] = {}
+    maps: dict[str, object] = {}
     for key, at in positions.items():
         bands = {"band": [names[i].partition(":")[2] for i in at]} if ":" in names[at[0]] else None
         maps[key] = on_grid(array, columns(array.data, slice(at[0], at[-1] + 1) if bands else at[0]), key, bands)

@@ -59,7 +59,7 @@ def _lay_out(dataset: xr.Dataset, path: Path, lazy: list[str]) -> dict[str, int]
         return {name: file[name].id.get_offset() for name in lazy}
 
 
-def _packed(attrs: dict[Any, Any]) -> dict[Any, Any]:
+def _packed(attrs: dict[Any, object]) -> dict[Any, Any]:
     simple = {
         key: value for key, value in attrs.items() if type(value) in (str, int, float) or isinstance(value, np.number)
     }

@@ -130,7 +130,7 @@ def _volumes(first: RawFile, count: int) -> list[RawFile]:
 
 def _kept(header: nib.Nifti1Header) -> dict[str, Any]:
     """What other programs look for in a header, besides the affine."""
-    kept: dict[str, Any] = {name: int(header[name]) for name in ("sform_code", "qform_code", "xyzt_units")}
+    kept: dict[str, object] = {name: int(header[name]) for name in ("sform_code", "qform_code", "xyzt_units")}
     kept |= {"timing": [float(header["pixdim"][4]), float(header["toffset"])]} if header["dim"][0] > 3 else {}
     return kept | ({"qform": header.get_qform().tolist()} if kept["qform_code"] else {})
 

@@ -107,7 +107,7 @@ def _place(group: h5py.Group) -> dict[str, Any]:
         float(group[key][()] if len(v) < 2 else (v[-1] - v[0]) / (len(v) - 1))
         for key, v in (("xCoordinateSpacing", x), ("yCoordinateSpacing", y))
     )
-    place: dict[str, Any] = {"transform": [dx, 0.0, float(x[0]) - dx / 2, 0.0, dy, float(y[0]) - dy / 2]}
+    place: dict[str, object] = {"transform": [dx, 0.0, float(x[0]) - dx / 2, 0.0, dy, float(y[0]) - dy / 2]}
     if "projection" in group:
         place["crs"] = f"EPSG:{int(group['projection'].attrs.get('epsg_code', group['projection'][()]))}"
     return place

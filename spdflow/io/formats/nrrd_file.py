@@ -160,7 +160,7 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
             file.write(start)
 
 
-def _draft(array: xr.DataArray, path: Path) -> tuple[da.Array, RawFile, dict[str, Any]]:
+def _draft(array: xr.DataArray, path: Path) -> tuple[da.Array, RawFile, dict[str, object]]:
     dims = pixel_dims(array)
     if len(dims) != 3 or array.dtype.kind == "c" or (is_a(array, Form.FIELD) and packing_of(array) != Packing(3)):
         raise SpdflowError("NRRD is for a 3-D volume of numbers or of real 3×3 tensors. Save this as .zarr or NIfTI.")

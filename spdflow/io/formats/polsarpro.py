@@ -29,6 +29,7 @@ from spdflow.model.types import Labeled
 RECORD, _MASK = "spdflow.json", "mask_valid_pixels.bin"
 _PLANE = re.compile(r"([cts])(\d\d(?:_real|_imag)?)\.(bin|img|tiff?)", re.IGNORECASE)
 _CHANNELS = {"11": "HH", "12": "HV", "21": "VH", "22": "VV"}
+_Stored = tuple[list[Plane], tuple[int, ...], np.dtype, dict[str, Any]]  # With their shape, type and attributes.
 
 
 def _planes_in(folder: Path) -> dict[str, dict[str, Path]]:
@@ -107,10 +108,8 @@ def read(path: Path, request: Request) -> xr.DataArray:
     return on_map(array.assign_coords(element=names).assign_attrs(kind=BY_LETTER[letter].name), place)
 
 
-def _raw_planes(
-    files: list[Path], config: dict[str, str], letter: str
-) -> tuple[list[Plane], Any, np.dtype, dict[str, Any]]:
-    """The planes, their shape and type, and attributes. A plane with no header is like the first that has one."""
+def _raw_planes(files: list[Path], config: dict[str, str], letter: str) -> _Stored:
+    """A plane with no header is like the first that has one."""
     paths = {file: path for file in files if (path := envi_header.header_beside(file))}
     headers = {file: envi_header.read_header(path) for file, path in paths.items()}
     raws = {file: envi_header.raw_file(paths[file], header, file) for file, header in headers.items()}
@@ -135,7 +134,7 @@ def _raw_planes(
     return [Plane(raw.read) for raw in stored], shape, like.dtype, attrs
 
 
-def _tiff_planes(files: list[Path], request: Request) -> tuple[list[Plane], Any, np.dtype, dict[str, Any]]:
+def _tiff_planes(files: list[Path], request: Request) -> _Stored:
     import rasterio
 
     from spdflow.io.formats import geotiff
