@@ -47,11 +47,14 @@ class Filter:
         return self.average.geometry is None and self.average.enter is as_it_is
 
     def quick_precision(self, dtype: np.dtype) -> Precision | None:
-        """That in which `quick_mean` is worth a try. Its bound for float32 is for short sums of small matrices."""
-        if not (self.average.has_quick_mean and self.rule.packing.fits_lanes):
+        """That in which `quick_mean` is worth a try. In float64, Newton's method is about as quick and ends nearer."""
+        packing = self.rule.packing
+        if not (self.average.has_quick_mean and packing.fits_lanes):
             return None
-        is_short = len(self.taps.weights) <= MOST_SAMPLES and self.rule.packing.size <= MOST_ELEMENTS
-        return SINGLE if is_short and self.tol >= LEAST_TOL and dtype == np.float32 else DOUBLE
+        if packing.size > MOST_ELEMENTS:
+            return DOUBLE
+        is_short = len(self.taps.weights) <= MOST_SAMPLES and self.tol >= LEAST_TOL
+        return SINGLE if is_short and dtype == np.float32 else None
 
 
 def filter_block(block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, ...], spec: Filter) -> np.ndarray:
