@@ -30,6 +30,9 @@ Mean = Callable[[Callable[[Matrix], Matrix]], Matrix]  # The weighted mean of a 
 
 class _State(NamedTuple):
     point: Matrix
+    direction: Matrix  # Of the step that led here,
+    slope: Value  # the descent along it at the point before,
+    stretch: Value  # and the multiple of it that was stepped.
     done: Value
     converged: Value
     rounds: Value
@@ -63,16 +66,22 @@ def quick_mean(
         level = relative.trace() * (1 / n)
         uneven = relative + -level
         widest = level + np.sqrt(uneven.dot(uneven) * ((n - 1) / n))  # No eigenvalue is further from their mean.
-        step = neg_gradient + relative * (
-            _STRETCH * (level - 1.0) * relative.dot(neg_gradient) / relative.dot(relative)
+        along = _STRETCH * (level - 1.0) * relative.dot(neg_gradient) / relative.dot(relative)
+        direction, least = neg_gradient + relative * along, widest / (2.0 * widest - 1.0)
+        # The last step shows by how much such directions fall short (Barzilai and Borwein, 1988).
+        stretch = state.stretch * state.slope / (state.slope - state.direction.dot(neg_gradient))
+        stretch = where(state.slope > 0.0, np.minimum(np.maximum(stretch, least), 1.0 / least), 1.0)
+        step, rounding = direction * stretch, _rounding(whitener, widest)
+        error = (
+            error_of(step, neg_gradient, least, widest) + neg_gradient.dot(neg_gradient) * widest * widest + rounding
         )
-        rounding, bend = _rounding(whitener, widest), neg_gradient.dot(neg_gradient) * widest * widest
-        error = error_of(step, neg_gradient, widest / (2.0 * widest - 1.0), widest) + bend + rounding
-        after = _State(move(whitener, step), (error <= tol) | ~(rounding < tol), error <= tol, state.rounds + 1.0)
+        ended = (error <= tol) | ~(rounding < tol), error <= tol, state.rounds + 1.0
+        after = _State(move(whitener, step), direction, direction.dot(neg_gradient), stretch, *ended)
         return where(state.done, state, after)
 
     is_precise = _rounding(start.whitener(), brighter) < 0.8 * tol
-    state = _State(start, ~(wanted & is_precise & (brighter > _FLAT) & (brighter < _WIDEST)), np.False_, 0.0)
+    is_worth_it = wanted & is_precise & (brighter > _FLAT) & (brighter < _WIDEST)
+    state = _State(start, start * 0.0, 0.0, 1.0, ~is_worth_it, np.False_, 0.0)
     for each in rough:
         state = state._replace(point=advance(each, state).point)
     end = repeat(_MOST_ROUNDS, lambda state: ~state.done, functools.partial(advance, mean), state)
