@@ -27,7 +27,7 @@ def split(record: object, given: list[Given]) -> Hashable:
     if isinstance(record, tuple):
         return tuple.__new__(type(record), [split(item, given) for item in record])
     if isinstance(record, np.ndarray):
-        given.append((record if record.flags.c_contiguous and record.flags.aligned else record.copy()).reshape(-1))
+        given.append((record if record.flags.c_contiguous and record.flags.aligned else record.copy()).ravel())
         return Slot(record.dtype.str)
     if isinstance(record, bool) or not isinstance(record, int | float | np.number):
         return record

@@ -34,7 +34,8 @@ class Sets(NamedTuple):
         width, sizes = DOUBLE.width if packing.is_small else 1, np.bincount(groups + 1, minlength=count + 1)
         members, vectors = np.argsort(groups.astype(np.int16), kind="stable"), -(-sizes[1:] // width)  # A radix sort.
         starts, ends = width * (np.cumsum(vectors) - vectors), np.cumsum(sizes).tolist()
-        order, shares = np.empty(width * vectors.sum(), np.int64), np.zeros(width * vectors.sum())
+        length = width * (vectors.sum() + 1)  # With a vector to spare, so that even an empty set has a first.
+        order, shares = np.zeros(length, np.int64), np.zeros(length)
         for c in np.flatnonzero(vectors).tolist():
             own, start = members[ends[c] : ends[c + 1]], starts[c]
             order[start : start + len(own)], order[start + len(own) : start + width * vectors[c]] = own, own[0]

@@ -41,9 +41,8 @@ def _put_totals(members: Members, average: Average, points: Array | None, tol: V
         weight, summed = _sums(members, average)
         totals = Totals(None, summed, None, None)
     else:
-        weight, totals = _totals(
-            members, average, members.pixels.load(points, row_of(members, size)).whitener(), 1, tol
-        )
+        point = members.pixels.load(points, row_of(members, size))
+        weight, totals = _totals(members, average, point.whitener(), 1, tol)
     row = row_of(members, _MATRICES + 2 * size)
     for column, value in enumerate([weight, totals.objective, totals.curvature_bound, totals.coincident, totals.gap]):
         if value is not None:

@@ -11,7 +11,7 @@ from spdflow.kernels.backend.flow import Value, added, fold, scaled, where, zero
 from spdflow.kernels.backend.launch import batch_size, spare
 from spdflow.kernels.backend.matrices import Matrix, Whitener
 from spdflow.kernels.backend.packing import Packing
-from spdflow.kernels.backend.vector.lanes import Precision
+from spdflow.kernels.backend.vector.lanes import SINGLE, Precision
 from spdflow.kernels.matrix.averages import Average
 from spdflow.kernels.matrix.descent import MAX_ROUNDS, Solution, Totals, descend, term
 from spdflow.kernels.matrix.quick_mean import ROUGH_TOL, Mean, quick_mean
@@ -47,7 +47,8 @@ class Window(NamedTuple):
     def of(cls, taps: Taps, planes: Planes, packing: Packing, precision: Precision) -> "Window":
         count, dtype = len(taps.weights), precision.info.dtype
         batch = min(batch_size(packing), max(math.prod(planes.box.shape), spare(packing)))
-        heaviest, scratch = taps.heaviest if packing.is_small else (), np.empty(2 * count * batch, dtype)
+        # Each rough step is compiled apart, which is worth it only for float32's small matrices.
+        heaviest, scratch = taps.heaviest if precision is SINGLE else (), np.empty(2 * count * batch, dtype)
         return cls(taps.offsets @ planes.strides, taps.weights.astype(dtype), count, heaviest, scratch, batch)
 
 

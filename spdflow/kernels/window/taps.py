@@ -26,7 +26,7 @@ class Taps:
 
     @functools.cached_property
     def heaviest(self) -> tuple[int, ...]:
-        """How many of the first taps hold more and more of the weight. None, unless many taps are light."""
+        """How many of the first taps hold more and more of the weight. Empty, unless many taps are light."""
         counts = np.searchsorted(np.cumsum(self.weights), (1 - np.array(_LEFT_OUT)) * self.weights.sum()) + 1
         return tuple(counts.tolist()) if self.profiles and 2 * counts[0] < self.weights.size else ()
 

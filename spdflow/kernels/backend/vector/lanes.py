@@ -1,8 +1,8 @@
 """`Lanes`: one number or truth value for each of several pixels, held in a vector register.
 
 Arithmetic on `Lanes` computes nothing. It appends an instruction to the function being compiled, so Python's own
-loops unroll and the result is vector code by construction. Every operation acts on each lane alone, which is why a
-pixel's bits never depend on the pixels beside it in the register.
+loops unroll and the result is vector code by construction. Every operation but `permuted` acts on each lane alone,
+which is why a pixel's bits never depend on the pixels beside it in the register.
 """
 
 from __future__ import annotations
