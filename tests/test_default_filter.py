@@ -16,7 +16,7 @@ from scipy import ndimage
 import spdflow as spd
 from spdflow import Status
 
-SIZES = [(1, False), (2, False), (2, True), (3, False), (3, True), (4, True), (7, False), (11, False)]
+SIZES = [(1, False), (2, False), (2, True), (3, False), (3, True), (4, True), (6, False), (7, False), (11, False)]
 
 
 def halves(rng, n, is_complex, shape=(60, 60)):
@@ -266,3 +266,12 @@ def test_flevoland(data, flevoland):
     result = spd.smooth(field).compute()
     assert np.linalg.eigvalsh(matrices(result).astype(complex)).min() > 0
     assert spd.classify(result, training, truth=test)["accuracy"] >= 0.93
+
+
+@pytest.mark.parametrize(("n", "is_complex", "looks"), [(13, False, 3), (20, False, 10), (12, True, 2)])
+def test_large_matrices_of_fewer_looks_than_channels_still_beat_a_box(rng, n, is_complex, looks):
+    truth = halves(rng, n, is_complex, (32, 36))
+    field = spd.from_matrices(samples := noisy(rng, truth, looks))
+    box = np.array([[oracles.window_of(samples, (y, x), (3, 3))[0].mean(0) for x in range(36)] for y in (9, 20)])
+    errors = [denoising.riemann(found, truth[[9, 20]]).mean() for found in (matrices(spd.smooth(field))[[9, 20]], box)]
+    assert errors[0] < 0.6 * errors[1]

@@ -102,14 +102,8 @@ def cluster(
     if rule is not None:
         centers = model.from_sample(rows, rule(scene, model, rows, k, np.random.default_rng(seed)), k)
     if is_large:
-        centers = _iterated(
-            model,
-            centers,
-            rows,
-            max_iter,
-            lambda _, now, __: _pass(model, now, None, True, (), sample, None),
-            int(_SETTLED * len(sample)),
-        )[0]
+        over_sample = functools.partial(_over_sample, model, sample)
+        centers = _iterated(model, centers, rows, max_iter, over_sample, int(_SETTLED * len(sample)))[0]
     state_bytes = sum(part.nbytes for part in model.assign(centers, rows[:1], None)[2])
     over_scene = functools.partial(_over_scene, scene, model, state_bytes)
     centers, history = _iterated(model, centers, rows, _PASSES if is_large else max_iter, over_scene)
@@ -165,6 +159,10 @@ def _iterated(
         elif is_at_rest and changes <= slack:
             break
     return centers, history
+
+
+def _over_sample(model: ClassModel, sample: np.ndarray, _: int, centers: Centers, previous: Centers) -> State:
+    return _pass(model, centers, previous, True, (), sample, None)
 
 
 def _over_scene(

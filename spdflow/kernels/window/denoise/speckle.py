@@ -107,7 +107,7 @@ class SpeckleDenoiser:
         size, noise = self.rule.packing.size, self.noise
         source, target, free = DATA + size, DATA + 2 * size + 3, DATA + 3 * size + 6
         canvas = Canvas(block, core, self, free + 2)
-        model = _Model(noise.variance, float(noise.channels), float(noise.freedom))
+        model = _Model(noise.variance, float(noise.channels), float(noise.freedom), _hiding(noise.channels))
         canvas.planes.lay_out(block, mask, self.rule, _start, self.unit, model, source, target)
         contrast = _CONTRAST * (1 + float(np.sqrt(noise.variance / noise.channels)))
         canvas.run(_spare_targets, self.ring, [STATUS, target], canvas.around(self.ring), contrast, target)
@@ -128,10 +128,19 @@ class SpeckleDenoiser:
         return canvas, target
 
 
+def _hiding(channels: int) -> float:
+    """How fast the load hides degrees of freedom as the looks fall.
+
+    From ten channels on, so many stay in view that no neighbor would pass. The power is fitted to scenes of up to 24.
+    """
+    return 2.0 * channels * (1.0 if channels < 10 else (4 / channels) ** 1.3)
+
+
 class _Model(NamedTuple):
     variance: Value
     channels: Value
     freedom: Value
+    hiding: Value
 
 
 class _Estimate(NamedTuple):
@@ -205,7 +214,7 @@ def _average(site: Site, test: _Test, model: _Model, source: Position, target: P
             # Eight times the Bhattacharyya divergence. Over the variance, it is χ² if the two are equal.
             statistic = 8.0 * (both.logdet() - both.n * math.log(2)) - 4.0 * (own.logdet + other.logdet)
             # The load hides degrees of freedom, and 1 + (freedom − 1)/few are left.
-            few = 1.0 + (2.0 * model.channels * variance) * (2.0 * model.channels * variance)
+            few = 1.0 + (model.hiding * variance) * (model.hiding * variance)
             limit = ((_LIMIT + _LIMIT_PER_FREEDOM) * few + _LIMIT_PER_FREEDOM * (model.freedom - 1.0)) * variance
             share = 1.0 - abs(statistic) * few / (limit * where(own.logdet < other.logdet, mercy, 1.0))
             weight = where(share > 0.0, share * tap, 0.0) * neighbor[WEIGHT]
