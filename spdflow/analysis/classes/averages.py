@@ -55,14 +55,15 @@ def class_averages(
         is_few = bool(method.geometry) and counts.sum() * packing.size <= MOST_GATHERED
     if is_few:
         held = _Members(*sweep(_Members.gathered, combine=joined))
-        counts = job.count(held)
+        sets = job.sets(held)
+        counts = sets.sizes
     empty = counts == 0
     if empty.all() or (empty.any() and not may_be_empty):
         which = "The input" if classes is None else f"Class {classes[empty][0]}"
         raise SpdflowError(f"{which} has no valid pixel: each is missing, not positive definite, or has no weight.")
     medoids = _medoids(job, sweep, counts) if method.median else None
     if held:
-        return sums.averages_of(job.sets(held), medoids, packing, method, tol)
+        return sums.averages_of(sets, medoids, packing, method, tol)
 
     def totals_at(point: Large, _: object) -> Totals:
         return sums.unpack_totals(sweep(job.totals, point.pack(), combine=job.merge)[1], packing, method)
@@ -137,11 +138,9 @@ class _Job:
     def sets(self, members: _Members) -> Sets:
         return Sets.of(*members[:3], self.classes, self.rule.packing)
 
-    def count(self, members: _Members) -> np.ndarray:
-        return np.bincount(members.groups + 1, minlength=self.classes + 1)[1:]
-
     def totals(self, points: np.ndarray | None, members: _Members) -> State:
-        return self.count(members), sums.totals_of(self.sets(members), points, self.rule.packing, self.method, self.tol)
+        sets = self.sets(members)
+        return sets.sizes, sums.totals_of(sets, points, self.rule.packing, self.method, self.tol)
 
     def merge(self, a: State, b: State) -> State:
         return a[0] + b[0], sums.merge_totals(a[1], b[1], self.rule.packing)

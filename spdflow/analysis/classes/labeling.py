@@ -54,9 +54,7 @@ def result_of(found: Classes, classes: np.ndarray, context: bool, truth: MapLike
         positions = spatial_prior.positions(scene, model, centers)
     else:
         positions = map_pixels(functools.partial(_positions, model, centers), [scene.data, scene.mask], 1, np.int16)
-    if (
-        positions.size <= MOST_HELD
-    ):  # Otherwise the labels are worked out once to be counted, and again when they are used.
+    if positions.size <= MOST_HELD:  # More labels are worked out once to be counted, and again when they are used.
         positions = computed("Labeling", positions)
     known, truths = (None, None) if truth is None else as_labels(truth, scene.array, positions, "truth")
     shape = 1 + (0 if truths is None else len(truths)), 1 + len(classes)

@@ -77,14 +77,10 @@ class MatrixClasses:
         packed = block.reshape(-1, block.shape[-1])
         found = self._nearest(centers, packed, mask)
         labels = np.where(found.validity >= self.method.least_validity, found.labels, -1)
-        sets, points = (
-            Sets.of(packed, labels, None, len(centers), self.packing),
-            centers if self.method.geometry else None,
-        )
-        counts = np.bincount(labels + 1, minlength=len(centers) + 1)[1:]
-        rows = sums.totals_of(sets, points, self.packing, self.method, _TOL)
+        sets = Sets.of(packed, labels, None, len(centers), self.packing)
+        rows = sums.totals_of(sets, centers if self.method.geometry else None, self.packing, self.method, _TOL)
         costs = np.sqrt(np.maximum(found.costs, 0)) if self.method.median else found.costs
-        return found.labels, float(costs.sum(where=labels >= 0)), (counts, rows)
+        return found.labels, float(costs.sum(where=labels >= 0)), (sets.sizes, rows)
 
     def merge(self, a: State, b: State) -> State:
         return a[0] + b[0], sums.merge_totals(a[1], b[1], self.packing)

@@ -25,6 +25,7 @@ class Sets(NamedTuple):
     weights: Array
     starts: Array
     vectors: Array
+    sizes: Array  # How many members each set has.
 
     @classmethod
     def of(
@@ -40,7 +41,7 @@ class Sets(NamedTuple):
             own, start = members[ends[c] : ends[c + 1]], starts[c]
             order[start : start + len(own)], order[start + len(own) : start + width * vectors[c]] = own, own[0]
             shares[start : start + len(own)] = 1.0 if weights is None else weights[own]
-        return cls(packed, order, shares, starts, vectors)
+        return cls(packed, order, shares, starts, vectors, sizes[1:])
 
 
 class Members(Protocol):

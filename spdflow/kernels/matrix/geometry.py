@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from spdflow.kernels.backend.flow import Value, where
-from spdflow.kernels.backend.matrices import M, Matrix, Vectors, Whitener
+from spdflow.kernels.backend.matrices import M, Matrix, Whitener
 from spdflow.kernels.backend.vector.entries import Entry, dot
 
 
@@ -99,16 +99,10 @@ class Tyler(Geometry):
         yield -1.0 / self.sample.n, self.neg_gradient
 
 
-def positive_eigen(matrix: Matrix, vectors: bool = True) -> tuple[list[Value], Vectors]:
-    """The eigenvalues of a positive-definite matrix. One that rounding took below zero becomes tiny instead."""
-    values, columns = matrix.eigen(vectors)
-    tiny = math.ulp(1.0) * matrix.trace()
-    return [where(value <= 0.0, tiny, value) for value in values], columns
-
-
 def logarithm(matrix: M) -> M:
-    values, vectors = positive_eigen(matrix)
-    return matrix.compose([np.log(value) for value in values], vectors)
+    """Of a positive-definite matrix. An eigenvalue that rounding took below zero becomes tiny instead."""
+    (values, vectors), tiny = matrix.eigen(), math.ulp(1.0) * matrix.trace()
+    return matrix.compose([np.log(where(value <= 0.0, tiny, value)) for value in values], vectors)
 
 
 def exponential(matrix: M) -> M:
