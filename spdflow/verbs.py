@@ -12,7 +12,7 @@ from spdflow.catalog.options import Option
 from spdflow.catalog.verbs import VERBS
 from spdflow.io import files
 from spdflow.io.formats import tables
-from spdflow.io.sources import reading
+from spdflow.io.read_errors import reading
 from spdflow.model import provenance
 
 P = ParamSpec("P")

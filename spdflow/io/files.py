@@ -21,7 +21,8 @@ from spdflow.io.dates import date_in
 from spdflow.io.formats import tables
 from spdflow.io.formats.packed import Spill
 from spdflow.io.powers import SCALES, powers_in
-from spdflow.io.sources import Request, check_unchanged, is_remote, reading, sources_of, states_of
+from spdflow.io.read_errors import reading
+from spdflow.io.sources import Request, check_unchanged, is_remote, sources_of, states_of
 from spdflow.io.staging import Stage
 from spdflow.io.writing import Writer
 from spdflow.model.conventions import in_convention, in_plain_axes

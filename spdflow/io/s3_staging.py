@@ -18,7 +18,8 @@ from spdflow.blocks.disk import record
 from spdflow.errors import OutputExistsError, SpdflowError
 from spdflow.io.formats import zarr_store
 from spdflow.io.formats.zarr_store import POINTER, ROOT
-from spdflow.io.sources import file_system, reading
+from spdflow.io.read_errors import reading
+from spdflow.io.sources import file_system
 from spdflow.io.staging import Stage
 from spdflow.model.types import Location
 

@@ -4,8 +4,7 @@ import hashlib
 import math
 import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +16,8 @@ from numpy.typing import DTypeLike
 
 from spdflow.blocks.budget import machine_memory
 from spdflow.blocks.recipes import Recipe, Region, carrying
-from spdflow.errors import MissingFileError, SpdflowError
+from spdflow.errors import SpdflowError
+from spdflow.io.read_errors import reading
 from spdflow.model.grids import chunks_for
 from spdflow.model.provenance import files_of
 from spdflow.model.types import Chunks, FilePath, Labeled, Location
@@ -58,19 +58,6 @@ class Request:
 
 def is_remote(path: FilePath) -> bool:
     return "://" in str(path)
-
-
-@contextmanager
-def reading(path: FilePath) -> Iterator[None]:
-    """Libraries fail on a damaged file in many ways. Turn each into a refusal that names the file."""
-    try:
-        yield
-    except (SpdflowError, MemoryError):
-        raise
-    except Exception as error:
-        kind = MissingFileError if isinstance(error, FileNotFoundError) else SpdflowError
-        cause = " ".join(str(error.__cause__ or error).split())[:300] or type(error).__name__
-        raise kind(f"Cannot read {path}: {cause}") from error
 
 
 def file_system(location: Location, **options: bool) -> fsspec.AbstractFileSystem:

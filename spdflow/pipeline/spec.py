@@ -12,7 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError,
 from spdflow.catalog.options import PICTURES
 from spdflow.catalog.verbs import VERBS, Verb
 from spdflow.errors import SpdflowError
-from spdflow.io.sources import is_remote, reading
+from spdflow.io.read_errors import reading
+from spdflow.io.sources import is_remote
 from spdflow.model.types import FilePath
 
 INPUT = "input"

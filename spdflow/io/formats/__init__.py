@@ -10,7 +10,8 @@ from typing import Literal, NamedTuple, Protocol, cast
 
 from spdflow.catalog.forms import Form
 from spdflow.errors import MissingFileError, SpdflowError
-from spdflow.io.sources import STORE_ROOTS, Request, is_remote, reading
+from spdflow.io.read_errors import reading
+from spdflow.io.sources import STORE_ROOTS, Request, is_remote
 from spdflow.io.writing import Writer
 from spdflow.model.types import FilePath, Labeled, Location
 

@@ -12,7 +12,8 @@ from spectral.io import envi
 
 from spdflow.errors import OutputExistsError, SpdflowError
 from spdflow.io.formats.raw import RawFile
-from spdflow.io.sources import check_sizes, reading
+from spdflow.io.read_errors import reading
+from spdflow.io.sources import check_sizes
 from spdflow.model.placement import crs_of, gcps_of, transform_of
 
 TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 6: "c8", 9: "c16", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}

@@ -23,7 +23,8 @@ from spdflow.blocks.reduction import joined, reduce
 from spdflow.errors import SpdflowError
 from spdflow.io.formats.datasets import UNDECODED, as_dataset, from_groups
 from spdflow.io.formats.unnamed import chosen
-from spdflow.io.sources import Request, file_system, is_remote, reading
+from spdflow.io.read_errors import reading
+from spdflow.io.sources import Request, file_system, is_remote
 from spdflow.io.writing import Writer, check_version
 from spdflow.model.types import Labeled, Location
 
