@@ -8,48 +8,63 @@ import numpy as np
 import xarray as xr
 
 from spdflow.blocks.recipes import Read, Region
-from spdflow.io.formats.hdf5 import read_box, text
-from spdflow.io.formats.planes import read_scaled
+from spdflow.io.formats import hdf5
+from spdflow.io.formats.spectrometers import BandFacts, Calibration, StoredCube, with_stated
 from spdflow.io.formats.unnamed import chosen
-from spdflow.io.sources import Request, lazy_array
+from spdflow.io.sources import Request
 from spdflow.model.placement import on_map
 
-_BAND_COORDS = {"wavelengths": "wavelength", "fwhm": "fwhm"}
+_FILL = -9999.0  # What EMIT's products declare.
+_SWATH_DIMS = ("downtrack", "crosstrack", "band")
 
 
 def read(path: Path, request: Request) -> xr.DataArray:
-    """On the map or, with the variable `swath`, on the sensor's own grid."""
-    is_swath = str(request.variable).lower() == "swath" and request.take_variable()
+    """Open the cube on the map or, with the variable `swath`, on the sensor's own grid."""
+    is_swath = str(request.variable).lower() == "swath"
+    if is_swath:
+        request.take_variable()
     with h5py.File(path) as file:
-        cubes = {name: item.shape for name, item in file.items() if getattr(item, "ndim", 0) == 3}
-        data, facts = file[chosen(cubes, path, request)], file.get("sensor_band_parameters", {})
-        nodata, ones = request.missing(float(text(data.attrs.get("_FillValue", -9999)))), np.ones(data.shape[2], "f4")
-        swath = functools.partial(read_scaled, functools.partial(read_box, path, data.name), ones, 0 * ones, nodata)
+        dataset = file[chosen(hdf5.cubes_in(file), path, request)]
+        fill = request.missing(hdf5.number_attribute(dataset, "_FillValue", default=_FILL))
+        swath = hdf5.stored_cube(path, dataset).calibrated(Calibration(fill=fill))
         if is_swath:
-            sizes = dict(zip(("downtrack", "crosstrack", "band"), data.shape, strict=True))
-            array = lazy_array(swath, sizes, np.float32, [path], request.chunks, data.chunks)
-            array = array.assign_coords({key: (array.dims[:2], file["location"][key][()]) for key in ("lat", "lon")})
+            cube = swath.opened(path, request, dims=_SWATH_DIMS)
+            lat = hdf5.member(file, "location/lat")
+            lon = hdf5.member(file, "location/lon")
+            cube = hdf5.on_swath(cube, path, lat=lat, lon=lon)
         else:
-            sizes = dict(zip(("y", "x", "band"), (*file["location/glt_x"].shape, data.shape[2]), strict=True))
-            array = lazy_array(functools.partial(_mapped, path, swath), sizes, np.float32, [path], request.chunks)
-            c, a, b, f, d, e = (file.attrs["geotransform"] + 0.0).tolist()
-            array = on_map(array, {"transform": [a, b, c, d, e, f], "crs": text(file.attrs["spatial_ref"])})
-            request.applied.add("the lookup table onto the map")
-        for key, values in facts.items():
-            if values.shape != data.shape[2:]:
-                continue
-            if key in _BAND_COORDS:
-                array.coords[_BAND_COORDS[key]] = ("band", values[()].astype(float), {"units": "nm"})
-            elif key == "good_wavelengths":
-                array.coords["bbl"] = ("band", values[()] != 0)
-            elif key.endswith("_bands"):
-                array.coords["band"] = list(map(text, values[()]))
-        return array.assign_attrs({"units": text(data.attrs["units"])} if "units" in data.attrs else {})
+            cube = _on_map(swath, path, file, request)
+        cube = cube.assign_coords(_band_coords(path, file, cube.sizes["band"]))
+        return with_stated(cube, units=hdf5.text_attribute(dataset, "units"))
 
 
-def _mapped(path: Path, swath: Read, region: Region) -> np.ndarray:
-    """The table counts from 1, and has 0 outside the swath."""
-    rows, columns = (read_box(path, f"location/glt_{axis}", region[:2]).astype(int) - 1 for axis in "yx")
+def _on_map(swath: StoredCube, path: Path, file: h5py.File, request: Request) -> xr.DataArray:
+    mapped = StoredCube(
+        read=functools.partial(_read_mapped, path, swath.read),
+        shape=(*file["location/glt_x"].shape, swath.shape[2]),
+        stored=None,
+    )
+    request.applied.add("the lookup table onto the map")
+    c, a, b, f, d, e = (file.attrs["geotransform"] + 0.0).tolist()  # The sum turns -0.0 into 0.0.
+    crs = hdf5.text(hdf5.attribute(file, "spatial_ref"))
+    return on_map(mapped.opened(path, request), {"transform": [a, b, c, d, e, f], "crs": crs})
+
+
+def _band_coords(path: Path, file: h5py.File, count: int) -> dict[str, xr.Variable]:
+    """Return the facts that have one value for each of this cube's bands."""
+    group = file.get("sensor_band_parameters", {})
+    lists = {name: item[()] for name, item in group.items() if item.shape == (count,)}
+    facts = BandFacts(wavelength=lists.get("wavelengths"), fwhm=lists.get("fwhm"), good=lists.get("good_wavelengths"))
+    coords = facts.coords(count, path)
+    for name, values in lists.items():
+        if name.endswith("_bands"):
+            coords["band"] = xr.Variable("band", [hdf5.text(value) for value in values])
+    return coords
+
+
+def _read_mapped(path: Path, swath: Read, region: Region) -> np.ndarray:
+    """Read a box of the map. The table counts from 1, and has 0 outside the swath."""
+    rows, columns = (hdf5.read_box(path, f"location/glt_{axis}", region[:2]).astype(int) - 1 for axis in "yx")
     block = np.full((*rows.shape, region[2].stop - region[2].start), np.nan, np.float32)
     if (inside := (rows >= 0) & (columns >= 0)).any():
         rows, columns = rows[inside], columns[inside]
