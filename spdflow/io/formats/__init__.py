@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, Protocol, cast
 
 from spdflow.catalog.forms import Form
 from spdflow.errors import MissingFileError, SpdflowError
+from spdflow.io.formats import enmap_files
 from spdflow.io.read_errors import reading
 from spdflow.io.sources import STORE_ROOTS, Request, is_remote
 from spdflow.io.writing import Writer
@@ -74,6 +75,10 @@ FORMATS = (
     Format("NISAR", "nisar", (), None),
     Format("EMIT", "emit", (), None),
     Format("NEON", "neon", (), None),
+    Format("Tanager", "tanager", (), None),
+    Format("PRISMA", "prisma", (), None),
+    Format("PACE OCI", "pace", (), None),
+    ENMAP := Format("EnMAP", "enmap", (), None),
     Format("MATLAB", "matlab", (".mat",), None),
     SNAP := Format("SNAP DIMAP", "snap", (".dim",), None),
     CSV := Format("CSV", "tables", (".csv", ".tsv", ".txt", ".asc", ".sed")),
@@ -120,6 +125,9 @@ def to_read(location: Location) -> Format:
     advice = next((text for suffixes, text in _CONVERSIONS.items() if path.name.lower().endswith(suffixes)), "")
     if path.is_dir() and not advice:
         return SNAP if path.suffix.lower() == ".data" and path.with_suffix(".dim").is_file() else POLSARPRO
+    with reading(path):
+        if enmap_files.metadata_of(path):
+            return ENMAP
     found = _by_suffix(path)
     if found and found.module_name == "netcdf":
         from spdflow.io.formats.hdf5 import product_in

@@ -12,7 +12,13 @@ import xarray as xr
 from spdflow.blocks.recipes import Region
 from spdflow.errors import SpdflowError
 from spdflow.io.formats.spectrometers import CUBE_DIMS, StoredCube
+from spdflow.io.formats.unnamed import chosen
 from spdflow.io.sources import Request, lazy_array
+
+# The groups by which a product is known.
+TANAGER_GRID = "HDFEOS/GRIDS/HYP"
+TANAGER_SWATH = "HDFEOS/SWATHS/HYP"
+PRISMA_SWATHS = {level: f"HDFEOS/SWATHS/PRS_{level}_HCO" for level in ("L1", "L2B", "L2C", "L2D")}
 
 # Longitudes may run from 0 to 360. Anything beyond these is a fill value, whether or not the file declares it.
 _MOST_DEGREES = {"lat": 90.0, "lon": 360.0}
@@ -30,7 +36,26 @@ def product_in(path: Path) -> str | None:
             return "EMIT"
         if any(f"{site}/Reflectance/Reflectance_Data" in file for site in file):
             return "NEON"
+        if TANAGER_GRID in file or TANAGER_SWATH in file:
+            return "Tanager"
+        if any(group in file for group in PRISMA_SWATHS.values()):
+            return "PRISMA"
+        if _has_oci_cube(file):
+            return "PACE OCI"
     return None
+
+
+def _has_oci_cube(file: h5py.File) -> bool:
+    """Return whether it is a swath of spectra. Maps, and other sensors' swaths, are left to the general reader."""
+    if "observation_data/rhot_blue" in file or "observation_data/rhot_red" in file:
+        return True
+    fields = file.get("geophysical_data")
+    if not isinstance(fields, h5py.Group) or not cubes_in(fields):
+        return False
+    instrument = text_attribute(file, "instrument")
+    if instrument is None:
+        return "sensor_band_parameters" in file and "navigation_data" in file
+    return instrument.upper() == "OCI"
 
 
 def member(group: h5py.Group, name: str) -> h5py.Dataset | h5py.Group:
@@ -74,6 +99,18 @@ def cubes_in(group: h5py.Group) -> dict[str, tuple[int, ...]]:
     return {name: item.shape for name, item in group.items() if isinstance(item, h5py.Dataset) and item.ndim == 3}
 
 
+def chosen_cube(group: h5py.Group, path: Path, request: Request, *, uncertainty: str) -> str:
+    """Return the name of the cube to open. One whose name ends in `uncertainty` is opened only if it is asked for."""
+    cubes = cubes_in(group)
+    if request.variable is None:
+        cubes = {name: shape for name, shape in cubes.items() if not name.endswith(uncertainty)}
+    else:
+        request.variable = request.variable.strip("/").removeprefix(f"{group.name[1:]}/")  # It may be a whole path.
+    if not cubes:
+        raise SpdflowError(f"{path} lacks a cube of radiance or reflectance in {group.name}.")
+    return chosen(cubes, path, request)
+
+
 def read_box(path: Path, name: str, region: Region) -> np.ndarray:
     with h5py.File(path) as file:
         values = file[name][region]
@@ -103,7 +140,7 @@ def on_swath(cube: xr.DataArray, path: Path, *, lat: h5py.Dataset, lon: h5py.Dat
     """Return the cube with each pixel's `lat` and `lon`, which are lazy and on the cube's own chunks."""
     dims = cube.dims[:2]
     sizes = {dim: cube.sizes[dim] for dim in dims}
-    chunks = {dim: cube.chunksizes[dim] for dim in dims}
+    chunks = [cube.chunksizes[dim] for dim in dims]
     for name, dataset in {"lat": lat, "lon": lon}.items():
         check_covers(dataset, cube.shape[:2])
         read = functools.partial(_read_degrees, path, dataset.name, _MOST_DEGREES[name])
