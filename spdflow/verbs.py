@@ -1,30 +1,38 @@
-"""What every verb does round its own work: check the options, open those that are files, and sign the result."""
+"""What every verb does round its own work: let its input and its options enter, and sign the result."""
 
 import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar, cast
 
 import xarray as xr
 
+from spdflow.catalog.forms import Form
 from spdflow.catalog.options import Option
-from spdflow.catalog.verbs import VERBS
-from spdflow.io import files
+from spdflow.catalog.verbs import VERBS, Verb
+from spdflow.io import entry
 from spdflow.io.formats import tables
 from spdflow.io.read_errors import reading
+from spdflow.io.sources import Request
 from spdflow.model import provenance
+from spdflow.model.dims import roles_of
+from spdflow.model.placement.maps import placed
+from spdflow.model.schema import notes_of
+from spdflow.model.types import Labeled, Result
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 def opened(option: Option, value: object) -> object:
-    """An option's value as its verb wants it."""
+    """Return an option's value as its verb wants it."""
+    if isinstance(value, Labeled):
+        return entry.admitted(value, takes=[Form.FIELD] if option.is_field else tuple(Form)).obj
     if not option.names_a_file(value):
         return None if value is None else option.check(value, option.name)
     if option.file == "image":
-        return files.open(value)
+        return entry.opened(value, Request(may_be_radar=option.is_field)).obj
     with reading(value):
         return tables.read_numbers(Path(value))
 
@@ -36,7 +44,12 @@ def verb(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         bound = signature.bind(*args, **kwargs)
-        (_, data), *given = bound.arguments.items()
+        (first, data), *given = bound.arguments.items()
+        notes: list[str] = []
+        if isinstance(data, Labeled):
+            data, notes, *_ = entry.admitted(data, takes=row.takes)
+            notes += _dim_notes(row, data, dict(given))
+            bound.arguments[first] = data
         for name, value in given:
             if value is not None or signature.parameters[name].default is not None:
                 bound.arguments[name] = opened(row.option(name), value)
@@ -45,9 +58,27 @@ def verb(function: Callable[P, R]) -> Callable[P, R]:
         step = (
             {"verb": row.name} | {name: value for name, value in given if row.option(name).help} if row.gives else None
         )
-        for part in result if isinstance(result, tuple) else [result]:
-            if isinstance(part, xr.DataArray | xr.Dataset) and part is not data:
-                provenance.sign(part, list(bound.arguments.values()), step, row.work == "windows")
-        return result
+        parts = [
+            _finished(part, list(bound.arguments.values()), step, notes)
+            for part in (result if isinstance(result, tuple) else [result])
+        ]
+        return cast(R, tuple(parts) if isinstance(result, tuple) else parts[0])
 
     return call
+
+
+def _dim_notes(row: Verb, data: Labeled, given: dict[str, object]) -> list[str]:
+    """Say which dims a window leaves alone only because nothing marks them as directions in space."""
+    if row.work != "windows" or given.get("dims") is not None or isinstance(data, xr.Dataset):
+        return []
+    return [f"Took each {dim} alone. If it is a direction in space, give dims." for dim in roles_of(data).unknown]
+
+
+def _finished(result: object, inputs: list[object], step: dict[str, object] | None, notes: list[str]) -> object:
+    """Give a result its place, its provenance, and the notes of its input's entry before its own."""
+    if isinstance(result, Labeled):
+        result = placed(result).copy(deep=False)
+        provenance.sign(result, inputs, step)
+    if isinstance(result, Result) and notes:
+        result.attrs["notes"] = list(dict.fromkeys(notes + notes_of(result)))
+    return result

@@ -1,3 +1,4 @@
+import contextlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 from spdflow.cli import main
+from spdflow.io import sources
 
 matplotlib.use("Agg")
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=20, database=None)
@@ -39,11 +41,34 @@ def client():
 
 
 @pytest.fixture
-def no_compute():
+def reads(monkeypatch):
+    """A list that gains the count of values of each box that this process reads from a file."""
+    found, read = [], sources._Source._box
+
+    def counting(source, box):
+        block = read(source, box)
+        found.extend([block.size] if source.stamps else [])  # Not a mosaic, which reads through its files.
+        return block
+
+    monkeypatch.setattr(sources._Source, "_box", counting)
+    return found
+
+
+@pytest.fixture
+def no_compute(reads):
+    """A block in which nothing is computed, and at most so many values are read."""
+
     def refuse(*_, **__):
         raise AssertionError("This was meant to stay lazy.")
 
-    return lambda: dask.config.set(scheduler=refuse)
+    @contextlib.contextmanager
+    def block(values=0):
+        reads.clear()
+        with dask.config.set(scheduler=refuse):
+            yield
+        assert sum(reads) <= values, "This was meant to read less."
+
+    return block
 
 
 @dataclass

@@ -5,10 +5,13 @@ import time
 from pathlib import Path
 
 import numpy as np
+import xarray as xr
 from hypothesis import strategies as st
 
 import spdflow as spd
 from spdflow.kernels.matrix.averages import AVERAGES
+from spdflow.model.provenance import INPUTS
+from spdflow.model.schema import parts_of
 
 METHODS = list(AVERAGES)
 ROOT = Path(__file__).parents[1]
@@ -48,3 +51,15 @@ def wait_for(condition):
         assert time.monotonic() < deadline
         time.sleep(0.02)
     return found
+
+
+def unsigned(obj):
+    """Without the fingerprints of its inputs, which differ between two files of the same content."""
+    obj = obj.copy(deep=False)
+    for part in parts_of(obj):
+        part.attrs.pop(INPUTS, None)
+    return obj
+
+
+def assert_identical(a, b):
+    xr.testing.assert_identical(unsigned(a), unsigned(b))

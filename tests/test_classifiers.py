@@ -7,7 +7,7 @@ import pytest
 import rasterio
 import scipy
 import xarray as xr
-from helpers import METHODS, matrices, ragged, seeds
+from helpers import METHODS, assert_identical, matrices, ragged, seeds
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import cohen_kappa_score, confusion_matrix
@@ -224,7 +224,7 @@ def test_a_scene_too_large_to_hold_its_labels_gives_the_same(monkeypatch, scene)
     held = spd.cluster(field, 5, max_iter=4).compute()
     for module in "spdflow.analysis.cluster", "spdflow.analysis.classes.labeling":
         monkeypatch.setattr(sys.modules[module], "MOST_HELD", 0)
-    xr.testing.assert_identical(spd.cluster(field, 5, max_iter=4).compute(), held)
+    assert_identical(spd.cluster(field, 5, max_iter=4).compute(), held)
     assert held["changes"][1] > 0
 
 

@@ -2,8 +2,7 @@ import dask.array as da
 import numpy as np
 import oracles
 import pytest
-import xarray as xr
-from helpers import matrices, seeds
+from helpers import assert_identical, matrices, seeds
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -38,7 +37,7 @@ def test_dask_input_stays_lazy(rng, no_compute):
 def test_elements_in_any_order_and_position_mean_the_same(rng):
     field = spd.from_matrices(oracles.wishart(rng, (4, 5), 3, 5, True))
     shuffled = field.isel(element=rng.permutation(9)).transpose("element", ...)
-    xr.testing.assert_identical(spd.to_matrices(shuffled), spd.to_matrices(field))
+    assert_identical(spd.to_matrices(shuffled), spd.to_matrices(field))
 
 
 def test_a_nan_below_the_diagonal_is_not_lost():

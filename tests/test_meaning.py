@@ -12,7 +12,7 @@ import numpy as np
 import oracles
 import pytest
 import xarray as xr
-from helpers import matrices, same_bits, seeds
+from helpers import assert_identical, matrices, same_bits, seeds, unsigned
 from hypothesis import given
 from hypothesis import strategies as st
 from test_stores import examples
@@ -140,10 +140,10 @@ def test_two_averages_whose_maps_are_lambdas_each_run_their_own(monkeypatch):
 def test_results_go_through_plain_xarray(tmp_path, objects, name, way):
     obj, path = objects[name], tmp_path / f"a{way}"
     if way == "pickle":
-        xr.testing.assert_identical(pickle.loads(pickle.dumps(obj)), obj)
+        assert_identical(pickle.loads(pickle.dumps(obj)), obj)
         return
     obj.to_netcdf(path) if way == ".nc" else obj.to_zarr(path)
-    xr.testing.assert_identical(spd.open(path), obj)
+    assert_identical(spd.open(path), obj)
     for part in [obj, *getattr(obj, "data_vars", {}).values()]:  # As the netCDF4 library asks.
         assert all(np.ndim(value) <= 1 and not isinstance(value, dict) for value in part.attrs.values())
 
@@ -172,7 +172,7 @@ def test_our_file_saved_again_by_xarray(tmp_path, objects, suffix, change, name)
     found = spd.open(tmp_path / f"b{suffix}")
     found = found.rename(other=first) if change == "rename" and name == "maps" else found
     xr.testing.assert_allclose(found, original, atol=1e-7)
-    assert found.attrs == original.attrs
+    assert unsigned(found).attrs == unsigned(original).attrs
 
 
 def test_a_format_that_states_no_axes_holds_those_that_its_reader_assumes(tmp_path, objects):
@@ -226,7 +226,7 @@ def test_the_backend_opens_what_open_does(tmp_path, name, chunks):
     found = xr.open_dataarray(path, engine="spdflow", chunks=chunks)
     verb = spd.detect if name == "a.bil" else spd.smooth
     np.testing.assert_allclose(verb(found), verb(spd.open(path)), rtol=1e-5)
-    xr.testing.assert_identical(found[1::2, -1], spd.open(path)[1::2, -1])
+    assert_identical(found[1::2, -1], spd.open(path)[1::2, -1])
     with pytest.raises(FileExistsError, match="input"):
         spd.save(verb(found).compute(), path, overwrite=True)
 

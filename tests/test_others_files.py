@@ -19,8 +19,7 @@ from rasterio.enums import ColorInterp
 
 import spdflow as spd
 from spdflow.model.cubes import nanometers
-from spdflow.model.placement import on_map
-from spdflow.model.schema import nodata_of
+from spdflow.model.placement.maps import on_map
 
 CUBE = np.arange(1, 61, dtype=np.int16).reshape(3, 4, 5)
 GRID = rasterio.Affine(30, 0, 500_000, 0, -20, 4_000_000)
@@ -237,8 +236,6 @@ def test_arrays_that_name_no_axes(tmp_path):
     zarr.open_group(tmp_path / "group.zarr").create_array("scene/cube", data=CUBE)
     with h5py.File(tmp_path / "new.mat", "w", userblock_size=512) as file:
         file.create_dataset("cube", data=CUBE.T).attrs["MATLAB_class"] = np.bytes_("int16")
-    with h5py.File(tmp_path / "plain.h5", "w") as file:
-        file["cube"] = CUBE
     for path in tmp_path.iterdir():
         xr.testing.assert_equal(spd.open(path, chunks=2), xr.DataArray(CUBE, dims=("y", "x", "band")))
 
@@ -411,8 +408,8 @@ def test_what_is_saved_opens_the_same_or_was_refused(tmp_path_factory, suffix, d
     expected = np.where(array.values == nodata, np.nan, array.values)
     if suffix == ".nii" and form != "diffusion":
         np.testing.assert_array_equal(np.squeeze(nib.load(path).dataobj), np.squeeze(expected))
-    np.testing.assert_array_equal(np.squeeze(np.where(back == nodata_of(back), np.nan, back)), np.squeeze(expected))
-    if suffix in (".zarr", ".nc", ".tif") and dtype != "f2":
+    np.testing.assert_array_equal(np.squeeze(back), np.squeeze(expected))
+    if suffix in (".zarr", ".nc", ".tif") and dtype != "f2" and nodata is None:
         assert back.dtype == np.dtype(dtype).newbyteorder("=")
     if suffix not in (".npy", ".nii"):
         assert back.attrs.get("kind") == array.attrs.get("kind")

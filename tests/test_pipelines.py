@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 import xarray as xr
-from helpers import ROOT, same_bits
+from helpers import ROOT, assert_identical, same_bits
 from sklearn.metrics import roc_auc_score
 
 import spdflow as spd
@@ -69,7 +69,7 @@ def test_overrides_and_python(cli, project):
         project / "p.toml", input="other.nii", output_dir="b", settings={"classes.k": 3, "smooth.window": (3, 5, 1)}
     )
     assert spd.open("a.zarr").sizes["class"] == 3
-    xr.testing.assert_identical(spd.open("a.zarr"), spd.open(report.outputs[0]))
+    assert_identical(spd.open("a.zarr"), spd.open(report.outputs[0]))
 
 
 def test_a_dry_run_writes_nothing(cli, project):

@@ -36,7 +36,7 @@ def pair(rng):
         ("a_{}.tif", np.sqrt, {"unit": "amplitude"}),
         ("a_{}.tif", np.sqrt, {"UNITS": "Amplitude"}),
         ("S1A_IW_20200101T000000_DVP_RTC30_G_gauned_AB12_{}.tif", np.sqrt, {}),
-        ("s1a-iw-grd-{}-20200101t000000-001.tiff", np.sqrt, {}),
+        ("s1a-iw-grd-{}-20200101t000000-001_OrthoReady.tiff", lambda p: p, {}),
     ],
 )
 def test_a_pair_opens_as_powers_in_any_unit_and_order(tmp_path, pair, name, stored, options):
@@ -116,7 +116,7 @@ def test_a_stack_is_lazy_sorted_and_aligned(tmp_path, rng, no_compute):
         for channel, values in zip(["VV", "VH"], part, strict=True):
             tiff(tmp_path / f"{9 - date}_{channel}_{days[date]}_20250101.tif", values, grid)
     for chunks in "auto", 3, {"time": 1, "y": 5}:
-        with no_compute():
+        with no_compute(values=6 * 10 * 11):  # Files so small are their own sample.
             stack = spd.open(tmp_path / "*.tif", dim="time", chunks=chunks)
         assert same_bits(stack, np.moveaxis(expected, 1, -1))
     assert stack["time"].dt.day.values.tolist() == [5, 17, 29]
@@ -138,7 +138,7 @@ def test_dates_come_from_tags_or_folders(tmp_path, pair):
         ("20240113_VV.tif", {"transform": GRID * rasterio.Affine.scale(2)}, "differ in size"),
         ("20240113_VV.tif", {"transform": GRID * rasterio.Affine.translation(4000, 0)}, "does not overlap"),
         ("20240113_VV.tif", {"crs": "EPSG:32634"}, "another CRS"),
-        ("20240113_VH.tif", {}, "channels VH do not compare with VV"),
+        ("20240113_VH.tif", {}, "no scene has all of the channels VV VH"),
         ("20240113_mask.tif", {}, "not named for a polarization"),
         ("20240101_again_VV.tif", {}, "of one date"),
         ("undated_VV.tif", {}, "has no date"),
@@ -151,10 +151,8 @@ def test_a_file_that_does_not_fit_is_named(tmp_path, pair, name, options, cause)
     assert name in str(refusal.value)
 
 
-def test_dates_need_a_dim_and_no_input_is_replaced(cli, tmp_path, pair):
+def test_no_input_is_replaced(cli, tmp_path, pair):
     names = [tiff(tmp_path / f"2024010{day}_VV.tif", pair[0] * day).name for day in (1, 2, 3)]
-    with pytest.raises(spd.SpdflowError, match="give dim"):
-        spd.open(tmp_path / "*.tif")
     assert "one more input" in cli.refuses("change", *names, "--overwrite")
     assert "input" in cli.refuses("change", "*.tif", names[1], "--overwrite")
     for _ in range(2):

@@ -11,8 +11,8 @@ import pytest
 import rasterio
 
 import spdflow as spd
+from spdflow.blocks.recipes import files_read_by
 from spdflow.errors import SpdflowError, SpdflowWarning
-from spdflow.io.sources import sources_of
 
 ROWS, COLUMNS, BANDS = 24, 31, 10
 ANOMALY = (7, 19)
@@ -441,7 +441,7 @@ def test_enmap_opens_by_any_of_its_files_in_any_letter_case(tmp_path):
     for path in product.path, product.path.with_suffix(".hdr"), metadata:
         cube = spd.open(path)
         assert_values(cube, product.values)
-        assert {str(metadata), str(product.path)} <= sources_of(cube)
+        assert {str(metadata), str(product.path)} <= files_read_by(cube)
         assert cube["bbl"].values.tolist() == [band != 8 for band in range(BANDS)]
     metadata.write_text(metadata.read_text() + "\n")
     with pytest.raises(SpdflowError, match="Metadata.xml has changed"):

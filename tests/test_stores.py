@@ -9,7 +9,7 @@ import numpy as np
 import oracles
 import pytest
 import xarray as xr
-from helpers import ROOT, matrices, ragged
+from helpers import ROOT, assert_identical, matrices, ragged, unsigned
 
 import spdflow as spd
 
@@ -48,13 +48,13 @@ def objects():
 def test_what_was_saved_comes_back(tmp_path, objects, name, suffix):
     spd.save(objects[name], tmp_path / f"a{suffix}")
     spd.save(spd.open(tmp_path / f"a{suffix}", chunks=4), tmp_path / f"b{suffix}")
-    xr.testing.assert_identical(spd.open(tmp_path / f"b{suffix}"), objects[name])
+    assert_identical(spd.open(tmp_path / f"b{suffix}"), objects[name])
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "tests/stores").iterdir()), ids=lambda path: path.name)
 def test_stores_of_every_format_open_whole(tmp_path, objects, path):
     """Each was written by the release that had its format, and must never be written again."""
-    stored, expected = spd.open(path), objects[path.stem.partition("-")[2]]
+    stored, expected = unsigned(spd.open(path)), objects[path.stem.partition("-")[2]]
     if "target" in expected.attrs:  # It was the default then, so the store's record does not name it.
         expected = expected.assign_attrs(
             provenance=re.sub(r'"target": ?"standardized", ?', "", expected.attrs["provenance"])

@@ -15,10 +15,10 @@ from spdflow.kernels.matrix.descent import Solution
 from spdflow.kernels.matrix.sums import averages_of
 from spdflow.kernels.series.average import SeriesAverage
 from spdflow.model.fields import plain_matrices
-from spdflow.model.maps import aligned, as_labels
+from spdflow.model.maps import as_labels, per_pixel
 from spdflow.model.scene import Scene
 from spdflow.model.schema import MATRIX_ATTRS, picked
-from spdflow.model.stacks import Stack
+from spdflow.model.stacks import Stack, check_stacks
 from spdflow.model.types import FieldLike, MapLike
 from spdflow.verbs import verb
 
@@ -106,6 +106,7 @@ def average(
         result: np.ndarray | xr.DataArray = packing.unpack(solution.point.pack().astype(packed.dtype))[0]
     else:
         scene = Scene.of(matrices, mask)
+        check_stacks(scene.array)
         solution, result = _of_scene(
             scene if chosen.takes_unusable else scene.with_enough_looks(), chosen, weights, by, tol
         )
@@ -118,7 +119,7 @@ def average(
 def _of_scene(
     scene: Scene, method: Average, weights: MapLike | None, by: MapLike | None, tol: float
 ) -> tuple[Solution, xr.DataArray]:
-    weighting = None if weights is None else aligned(weights, scene.array, scene.data, "weights", np.nan)
+    weighting = None if weights is None else per_pixel(weights, scene.array, scene.data, "weights", np.nan)
     labels, classes = (None, None) if by is None else as_labels(by, scene.array, scene.data, "label map")
     solution = class_averages(scene, method, tol, labels, classes, weighting, may_be_empty=by is not None)
     found = scene.packing.unpack(solution.point.pack().astype(scene.data.dtype))
@@ -133,6 +134,7 @@ def _along(stack: Stack, method: Average, weights: MapLike | None, tol: float) -
     shares = np.ones(members) if weights is None else np.asarray(weights, float)
     if shares.shape != (members,) or not np.all((shares >= 0) & (shares < np.inf)) or not shares.any():
         raise SpdflowError(f"weights must be {members} finite numbers, one for each {stack.dim}, and none negative.")
+    stack.checked_sample()
     function = SeriesAverage(method, scene.rule, tol, shares, 0.0 if scene.kind.family == "diffusion" else np.nan)
     grid = stack.grid.drop_vars("confidence", errors="ignore")
     return replace(scene, array=grid).wrap(replace(stack, scene=scene).map(function, scene.packing.size))

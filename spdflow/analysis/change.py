@@ -12,10 +12,11 @@ from spdflow.kernels.matrix.validity import Rule
 from spdflow.kernels.series import omnibus
 from spdflow.kernels.series.looks import measure_looks
 from spdflow.kernels.series.null import PValues, Wishart, tail
-from spdflow.model.grids import as_view_of, labels_along, on_grid
+from spdflow.model.dims import labels_along
+from spdflow.model.grids import as_view_of, on_grid
 from spdflow.model.scene import Scene
 from spdflow.model.schema import GRID_ATTRS, POWER, is_a, picked
-from spdflow.model.stacks import Stack, sampled_series
+from spdflow.model.stacks import Stack, in_date_order, sampled_series
 from spdflow.model.types import FieldLike, MapLike
 from spdflow.verbs import verb
 
@@ -72,18 +73,22 @@ def change(
     """
     if is_a(stack, Form.MAP):
         stack = as_view_of(stack, stack.expand_dims(element=["11"], axis=-1)).assign_attrs(kind=POWER.name)
+    if isinstance(stack, xr.DataArray):
+        stack = in_date_order(stack, dim)
     series = Stack.of(stack, dim, mask)
     scene, dates = series.scene, series.members
     if scene.kind.family != "radar" and scene.packing.n > 1:
         raise SpdflowError(f"change is for a radar's complex matrices or powers, and these are {scene.packing}.")
     if not 2 <= dates <= MOST_DATES:
         raise SpdflowError(f"change takes from 2 to {MOST_DATES:,} dates, and there are {dates:,} along {dim}.")
+    sample = series.checked_sample()
     n = scene.packing.n
     model = Wishart(looks or 0.0, 1, n) if scene.packing.is_diagonal else Wishart(looks or 0.0, n)
     if model.side > 1 and (looks or 0) <= n - 1:
         scene = scene.with_enough_looks()
     if looks is None or scene.looked_over > 1:
-        scene, model = _measured(scene, series.axis, model)
+        sample = sample if scene.looked_over == 1 else sampled_series(scene, series.axis)
+        scene, model = _measured(scene, sample, model)
     elif looks <= model.side - 1:
         raise SpdflowError(f"{scene.packing} matrices of full rank have more than {n - 1} looks, not {looks:g}.")
 
@@ -97,11 +102,7 @@ def change(
     return xr.Dataset(maps, attrs=picked(scene.array, GRID_ATTRS) | scene.note_attrs | attrs)
 
 
-def _measured(scene: Scene, axis: int, model: Wishart) -> tuple[Scene, Wishart]:
-    series = sampled_series(scene, axis)
-    powers = np.concatenate([each[..., 0].ravel()[::7] for each in series])
-    if np.count_nonzero((powers < 0) & (powers != scene.rule.nodata)) > np.count_nonzero(powers > 0):
-        raise SpdflowError("Most of the powers are negative. If they are in dB, open them with kind (--kind) radar-db.")
+def _measured(scene: Scene, series: list[np.ndarray], model: Wishart) -> tuple[Scene, Wishart]:
     if (found := measure_looks(series, scene.rule, model)) is None:
         raise SpdflowError("No pixel has data on two dates in a row, so the looks cannot be found. Give looks.")
     varying = f" They vary by {found.spread:.0%} from pixel to pixel, and the test allows for that." * bool(

@@ -21,8 +21,9 @@ from spdflow.kernels.spectra.local_covariance import centered_covariances
 from spdflow.kernels.window.average import Filter, filter_block
 from spdflow.kernels.window.taps import make_taps
 from spdflow.model.cubes import Bands, Cube
-from spdflow.model.grids import on_grid, per_dim
-from spdflow.model.placement import coarsened
+from spdflow.model.dims import per_dim
+from spdflow.model.grids import on_grid
+from spdflow.model.placement.grids import coarsened
 from spdflow.model.schema import element_names
 from spdflow.model.types import CubeLike, Dims, MapLike, PerDim
 from spdflow.verbs import verb

@@ -18,10 +18,13 @@ from spdflow.blocks.reduction import reduce
 from spdflow.blocks.tree import State
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
-from spdflow.model.grids import default_dims, lazy, spatial_dims
+from spdflow.model.dims import default_dims, spatial_dims
+from spdflow.model.grids import lazy
 from spdflow.model.maps import as_mask
-from spdflow.model.placement import crs_of, index_to_world
-from spdflow.model.schema import form_of, is_a, nodata_of
+from spdflow.model.placement.georeference import crs_of, georeference_of, parsed_crs
+from spdflow.model.placement.grids import grid_of
+from spdflow.model.placement.maps import MapGrid, map_dims
+from spdflow.model.schema import form_of, is_a
 from spdflow.model.types import ArrayLike, MapLike
 from spdflow.verbs import verb
 
@@ -68,28 +71,28 @@ def detections(scores: ArrayLike, *, false_alarm: float = 1e-3, mask: MapLike | 
     if not is_a(scores, Form.MAP) or not scores.ndim or scores.dtype.kind not in "biuf":
         raise SpdflowError(f"detections takes a map of scores, and this is {form_of(scores).value}. Run detect first.")
     data = with_last_axis(lazy(scores))
-    arrays, rule = [data, as_mask(mask, scores, data)], (scores.shape, nodata_of(scores))
-    (count,), highest, _, sample = reduce("Ranking scores", functools.partial(_ranked, *rule), arrays, _merged)
+    arrays = [data, as_mask(mask, scores, data)]
+    (count,), highest, _, sample = reduce("Ranking scores", functools.partial(_ranked, scores.shape), arrays, _merged)
     if not count:
         raise SpdflowError("There is no score: every pixel is missing.")
     threshold, over = _threshold(int(count), np.sort(highest)[::-1], np.sort(sample)[::-1], false_alarm)
     if over > MOST_PIXELS:
         raise SpdflowError(f"{over:,} pixels would be listed, and the limit is {MOST_PIXELS:,}. Lower false_alarm.")
-    places, values = reduce("Finding objects", functools.partial(_over, *rule, threshold), arrays, _joined)
+    places, values = reduce("Finding objects", functools.partial(_over, scores.shape, threshold), arrays, _joined)
     table = _table(scores, places[order := np.argsort(places)], values[order])
     note = f"{len(places):,} of {int(count):,} pixels score over {threshold:.4g}, in {len(table):,} objects."
     table.attrs = {"threshold": threshold, "notes": [note]}
     return table
 
 
-def _present(nodata: float, block: np.ndarray, mask: Mask) -> np.ndarray:
-    present = ~np.isnan(block) & (block != nodata)
+def _present(block: np.ndarray, mask: Mask) -> np.ndarray:
+    present = ~np.isnan(block)
     return (present if mask is None else present & mask).ravel()
 
 
-def _ranked(shape: Sequence[int], nodata: float, region: Region, block: np.ndarray, mask: Mask) -> State:
+def _ranked(shape: Sequence[int], region: Region, block: np.ndarray, mask: Mask) -> State:
     """The count of scores, the highest, and a sample."""
-    present = _present(nodata, block, mask)
+    present = _present(block, mask)
     values, keys = block.ravel()[present].astype(float), sampling.uniform(shape, region, 0)[present]
     return np.array([len(values)]), _highest(values), *_drawn(keys, values)
 
@@ -130,10 +133,8 @@ def _threshold(count: int, highest: np.ndarray, sample: np.ndarray, false_alarm:
     return float(highest[over] if over < len(highest) else sample[over * len(sample) // count]), over
 
 
-def _over(
-    shape: Sequence[int], nodata: float, threshold: float, region: Region, block: np.ndarray, mask: Mask
-) -> State:
-    at = np.flatnonzero(_present(nodata, block, mask) & (block.ravel() > np.float64(threshold)))
+def _over(shape: Sequence[int], threshold: float, region: Region, block: np.ndarray, mask: Mask) -> State:
+    at = np.flatnonzero(_present(block, mask) & (block.ravel() > np.float64(threshold)))
     indices = [index + part.start for index, part in zip(np.unravel_index(at, block.shape[:-1]), region, strict=True)]
     return np.ravel_multi_index(indices, shape), block.ravel()[at].astype(float)
 
@@ -158,15 +159,14 @@ def _table(scores: xr.DataArray, places: np.ndarray, values: np.ndarray) -> pd.D
     order = np.argsort(-values, kind="stable")
     peaks = order[np.sort(np.unique(objects[order], return_index=True)[1])]
     at = dict(zip(scores.dims, np.unravel_index(places[peaks], scores.shape), strict=True))
-    rows_and_columns = ("y", "x") if {"y", "x"} == set(space) else space if len(space) == 2 else ()
-    table = {name: at[dim] for name, dim in zip(("row", "column"), rows_and_columns, strict=False)}
+    rows_and_columns = map_dims(scores) if len(space) == 2 else None
+    table = {name: at[dim] for name, dim in zip(("row", "column"), rows_and_columns or (), strict=False)}
     table |= {str(dim): scores[dim].values[index] for dim, index in at.items()}
-    if (placed := index_to_world(scores)) and placed[0] == "xy":
-        table["x"], table["y"], _ = placed[1] @ [at["x"], at["y"], np.ones(len(peaks))]
-    if (crs := crs_of(scores)) and {"x", "y"} <= table.keys():
-        import pyproj
-
-        if pyproj.CRS(crs).geodetic_crs:
-            to_degrees = pyproj.Transformer.from_crs(crs, "EPSG:4326", always_xy=True)
-            table["longitude"], table["latitude"] = to_degrees.transform(table["x"].tolist(), table["y"].tolist())
+    if isinstance(grid := grid_of(scores), MapGrid):
+        table["x"], table["y"], _ = grid.to_world @ [*(at[dim] for dim in grid.dims), np.ones(len(peaks))]
+    if (crs := crs_of(scores)) and {"x", "y"} <= table.keys() and not georeference_of(scores).gcps:
+        own = parsed_crs(crs)
+        if own.proj.geodetic_crs:
+            to_degrees = own.transformer_to_crs(parsed_crs("EPSG:4326"))
+            table["longitude"], table["latitude"] = to_degrees(table["x"].tolist(), table["y"].tolist())
     return pd.DataFrame(table | {"pixels": np.bincount(objects)[objects[peaks]], "peak": values[peaks]})

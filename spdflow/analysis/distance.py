@@ -12,12 +12,14 @@ from spdflow.errors import SpdflowError
 from spdflow.kernels.matrix.metrics import METRICS, Metric, distances
 from spdflow.kernels.matrix.validity import MISSING, USABLE, Rule, clip_eigenvalues, validity_of
 from spdflow.model.conventions import change_of_axes
+from spdflow.model.dims import pixel_dims
 from spdflow.model.fields import as_field, mixed, plain_matrices
-from spdflow.model.grids import as_view_of, pixel_dims, spread
-from spdflow.model.maps import reoriented
-from spdflow.model.placement import is_elsewhere
+from spdflow.model.grids import as_view_of, spread
+from spdflow.model.placement.grids import aligned
+from spdflow.model.placement.volumes import affine_of
 from spdflow.model.scene import Scene
 from spdflow.model.schema import GRID_ATTRS, picked
+from spdflow.model.stacks import check_stacks
 from spdflow.model.types import ArrayLike, FieldLike, MapLike
 from spdflow.verbs import verb
 
@@ -79,6 +81,8 @@ def distance(a: FieldLike, b: FieldLike, metric: str = "bhattacharyya", *, mask:
     scenes = [Scene.of(field, mask if i == lead else None) for i, field in enumerate(fields)]
     if scenes[0].packing.n != scenes[1].packing.n:
         raise SpdflowError(f"Cannot compare {scenes[0].packing} matrices with {scenes[1].packing} ones.")
+    for field in fields:
+        check_stacks(field)
     first, second = (
         s.with_enough_looks() if needs else s for s, needs in zip(scenes, chosen.needs_definite, strict=True)
     )
@@ -105,13 +109,15 @@ def _operand(scene: Scene, lead: xr.DataArray, name: str) -> xr.DataArray:
     data, own = scene.data, scene.array
     data = data if scene.mask is None else map_pixels(_masked, [data, scene.mask], data.shape[-1], data.dtype)
     if (change := change_of_axes(own, lead)) is not None:
-        data = mixed(data, scene.packing.linear_map(change), scene.basic_rule.nodata)
+        data = mixed(data, scene.packing.linear_map(change))
     coords = {key: coord for key, coord in own.coords.items() if "element" not in coord.dims}
-    operand = xr.DataArray(data, coords, (*pixel_dims(own), f"packed_{name}"), attrs=picked(own, GRID_ATTRS))
-    # On one grid, the coordinates say which pixels go together. Another file may store its axes flipped or swapped.
-    return (
-        reoriented(operand, lead, "second field") if {"x", "y"} & set(own.dims) and is_elsewhere(own, lead) else operand
-    )
+    operand = xr.DataArray(data, coords, own.dims, attrs=picked(own, GRID_ATTRS))
+    # Slices of one volume may be compared with each other, and there the coordinates say which voxels go together.
+    is_one_volume = "affine" in own.attrs and np.array_equal(affine_of(own, ()), affine_of(lead, ()))
+    if own is not lead and not is_one_volume and own.ndim > 2:
+        operand = aligned(operand, lead, "The second field")
+        operand = as_view_of(operand, operand.transpose(..., "element"))
+    return operand.rename(element=f"packed_{name}")
 
 
 def _masked(block: np.ndarray, mask: np.ndarray) -> np.ndarray:

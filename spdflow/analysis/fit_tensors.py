@@ -16,7 +16,7 @@ from spdflow.model.conventions import frame_found, frame_named, frame_words
 from spdflow.model.cubes import Bands, Cube
 from spdflow.model.gradients import COORDS, Gradients, as_table
 from spdflow.model.grids import on_grid
-from spdflow.model.placement import affine_of
+from spdflow.model.placement.volumes import affine_of, volume_dims
 from spdflow.model.schema import DIFFUSION, QUARTIC, element_names, matrix_of, notes_of
 from spdflow.model.types import ArrayLike, CubeLike, FilePath, MapLike
 from spdflow.verbs import verb
@@ -113,7 +113,8 @@ def _frame(scene: Cube, usual: str, fit: "_Fit") -> tuple[Cube, np.ndarray]:
     if "frame" in scene.array.attrs:
         return scene, matrix_of(scene.array, "frame", np.eye(3))
     as_read, found = affine_of(scene.array, ()), usual
-    if scene.array.dims[:-1] == ("x", "y", "z") and np.allclose(affine_of(scene.array)[:3, :3], as_read[:3, :3]):
+    dims = volume_dims(scene.array)
+    if scene.array.dims[:-1] == dims and np.allclose(affine_of(scene.array, dims)[:3, :3], as_read[:3, :3]):
         patches = sampling.patches(scene.data, scene.mask, range(3), _has_signal, depth=6)
         found = frame_found([fit(*patch) for patch in patches], as_read, usual)
     if found != usual:
@@ -157,7 +158,6 @@ class _Fit:
         rows = block.reshape(-1, block.shape[-1])
         rows = rows if len(self.bands.used) == rows.shape[1] else rows.take(self.bands.used, axis=1)
         counted = np.True_ if mask is None else mask.ravel()
-        counted = counted if np.isnan(self.bands.nodata) else counted & (rows != self.bands.nodata).all(axis=1)
         at = slice(None) if counted.all() else np.flatnonzero(counted)
         out = np.zeros((len(rows), self.design.shape[1] - 1), self.dtype)
         out[at] = fitted(rows[at].astype(self.dtype, copy=False), self.design, self.is_low, self.unit)

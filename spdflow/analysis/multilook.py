@@ -13,11 +13,12 @@ from spdflow.errors import SpdflowError
 from spdflow.kernels.matrix.validity import Rule
 from spdflow.kernels.window.block_mean import block_means
 from spdflow.model.cubes import Cube
-from spdflow.model.grids import on_grid, per_dim
+from spdflow.model.dims import per_dim
+from spdflow.model.grids import on_grid
 from spdflow.model.images import Image
-from spdflow.model.placement import coarsened
+from spdflow.model.placement.grids import coarsened
 from spdflow.model.scene import Scene
-from spdflow.model.schema import GRID_ATTRS, NODATA_ATTRS, QUARTIC, element_names, float_type, is_a
+from spdflow.model.schema import GRID_ATTRS, QUARTIC, element_names, float_type, is_a
 from spdflow.model.types import CubeLike, Dims, FieldLike, MapLike, PerDim
 from spdflow.verbs import verb
 
@@ -61,7 +62,7 @@ def multilook(
         if scene.kind == QUARTIC:
             raise SpdflowError("multilook does not take fourth-order tensors.")
         single, rule, names = None, scene.basic_rule, scene.array["element"].values.tolist()
-        attrs = {k: v for k, v in scene.array.attrs.items() if k not in (*GRID_ATTRS, *NODATA_ATTRS, "notes")}
+        attrs = {k: v for k, v in scene.array.attrs.items() if k not in (*GRID_ATTRS, "notes")}
     sides = dict(zip(image.dims, per_dim(looks, image.dims, "looks", 1), strict=True))
     if short := [dim for dim, side in sides.items() if side > image.array.sizes[dim]]:
         raise SpdflowError(

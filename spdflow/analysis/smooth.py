@@ -17,31 +17,33 @@ from spdflow.kernels.window.average import Filter, filter_block
 from spdflow.kernels.window.denoise import passes
 from spdflow.kernels.window.status import Status
 from spdflow.kernels.window.taps import gaussian_radius, make_taps
-from spdflow.model.grids import on_grid, per_dim
-from spdflow.model.placement import even_step
+from spdflow.model.dims import per_dim
+from spdflow.model.grids import on_grid
+from spdflow.model.placement.grids import pixel_sizes
 from spdflow.model.scene import Scene
 from spdflow.model.types import Dims, FieldLike, MapLike, PerDim
 from spdflow.verbs import verb
 
+_PAPERS_WINDOW = 3  # The side that Charfi et al. filter with.
 _FWHM = math.sqrt(8 * math.log(2))  # In standard deviations.
 
 
 @overload
 def smooth(
-    field: FieldLike, method: str = ..., *, window: PerDim[int] | None = ..., sigma: PerDim[float] | None = ...,
+    field: FieldLike, method: str | None = ..., *, window: PerDim[int] | None = ..., sigma: PerDim[float] | None = ...,
     fwhm: PerDim[float] | None = ..., dims: Dims | None = ..., mask: MapLike | None = ...,
     keep_power: bool | Literal["auto"] = ..., tol: float = ..., return_status: Literal[False] = ...,
 ) -> xr.DataArray: ...  # fmt: skip
 @overload
 def smooth(
-    field: FieldLike, method: str = ..., *, window: PerDim[int] | None = ..., sigma: PerDim[float] | None = ...,
+    field: FieldLike, method: str | None = ..., *, window: PerDim[int] | None = ..., sigma: PerDim[float] | None = ...,
     fwhm: PerDim[float] | None = ..., dims: Dims | None = ..., mask: MapLike | None = ...,
     keep_power: bool | Literal["auto"] = ..., tol: float = ..., return_status: Literal[True],
 ) -> tuple[xr.DataArray, xr.DataArray]: ...  # fmt: skip
 @verb
 def smooth(
     field: FieldLike,
-    method: str = "bhattacharyya-mean",
+    method: str | None = None,
     *,
     window: PerDim[int] | None = None,
     sigma: PerDim[float] | None = None,
@@ -54,7 +56,7 @@ def smooth(
 ) -> xr.DataArray | tuple[xr.DataArray, xr.DataArray]:
     """Filter a field, lazily: remove its noise, or replace each matrix by the `average` of a window round it.
 
-    With no `window`, `sigma` or `fwhm`, it measures the noise in the data and removes only what that explains. The
+    With no `method`, `window`, `sigma` or `fwhm`, it measures the noise and removes only what that explains. The
     result's `notes` say what it found. Tensors get a Wiener filter that tells noise from anatomy. Radar and other
     sample covariances get the mean of the neighbors that pass a Wishart test, which keeps power, edges and targets.
 
@@ -63,7 +65,8 @@ def smooth(
     field
         A field (..., element), or matrices (..., n, n).
     method
-        As for `average`. Like `keep_power` and `tol`, it is for a `window`, `sigma` or `fwhm`.
+        As for `average`. With a `window`, `sigma` or `fwhm` it is `bhattacharyya-mean` by default. Given with none of
+        those, it gets a window of 3.
     window
         An odd side, or one for each dim: a box of equal weights. At a border it is cut.
     sigma, fwhm
@@ -101,11 +104,14 @@ def smooth(
     >>> smooth(edge, "bhattacharyya-median", window=3).values.ravel()
     array([  1.,   1.,   1., 100., 100.])
     """
-    average, scene = AVERAGES[method], Scene.of(field, mask, dims)
-    sigmas, radii = _sigmas(scene, sigma, fwhm), scene.radii(window or 1)
+    scene = Scene.of(field, mask, dims)
+    average = AVERAGES[method or "bhattacharyya-mean"]
+    sigmas = _sigmas(scene, sigma, fwhm)
+    if method is not None and window is None and sigmas is None:
+        window = _PAPERS_WINDOW
+        scene = scene.noted(f"{method} was given no window, sigma or fwhm, so its window is {window} pixels wide.")
+    radii = scene.radii(window or 1)
     if window is None and sigmas is None:
-        if method != "bhattacharyya-mean":
-            scene = scene.noted(f"{method} needs window, sigma or fwhm, so the default filter was used.", warn=True)
         denoiser, note = noise.default_filter(scene)
         function = functools.partial(passes.denoise_block, denoiser=denoiser, with_status=return_status)
         scene, depth = scene.noted(note), passes.depth(denoiser)
@@ -141,7 +147,7 @@ def _sigmas(scene: Scene, sigma: PerDim[float] | None, fwhm: PerDim[float] | Non
 def _spacing(scene: Scene, dim: Hashable) -> float:
     if scene.array.sizes[dim] == 1:
         return math.inf
-    step = even_step(scene.array[dim].values) if dim in scene.array.coords else None
-    if step is None:
+    sizes = pixel_sizes(scene.array, [dim])
+    if sizes is None:
         raise SpdflowError(f"fwhm needs evenly spaced coordinates, and {dim} has none. Give sigma, in pixels.")
-    return abs(step)
+    return sizes[0]

@@ -15,9 +15,11 @@ from spdflow.blocks.reduction import reduce
 from spdflow.blocks.tree import State
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
-from spdflow.model.grids import default_dims, labels_along, lazy, pixel_dims, spatial_dims, transposed
+from spdflow.model.dims import default_dims, labels_along, pixel_dims, spatial_dims
+from spdflow.model.grids import lazy, transposed
 from spdflow.model.maps import as_labels, as_mask
-from spdflow.model.schema import form_of, is_a, nodata_of, notes_of
+from spdflow.model.schema import form_of, is_a, notes_of
+from spdflow.model.stacks import check_stacks
 from spdflow.model.types import ArrayLike, MapLike
 from spdflow.verbs import verb
 
@@ -63,8 +65,7 @@ def statistics(data: ArrayLike, *, by: MapLike, mask: MapLike | None = None) -> 
     labels, classes = as_labels(by, first, arrays[0], "label map")
     stacked = {axis: dim for axis, dim in enumerate(dims) if dim not in spatial_dims(first)}
     shape = (*(first.sizes[dim] for dim in stacked.values()), len(classes))
-    rules = [(nodata_of(array), "background" in array.attrs) for array in maps.values()]
-    chunk = functools.partial(_moments, list(stacked), shape, rules)
+    chunk = functools.partial(_moments, list(stacked), shape)
     count, mean, squares = reduce("Summing regions", chunk, [labels, as_mask(mask, first, arrays[0]), *arrays], _merged)
 
     keys = {str(dim): first[dim].values for dim in stacked.values()} | {"label": classes, "map": names}
@@ -81,6 +82,8 @@ def _maps_in(data: ArrayLike) -> dict[str, xr.DataArray]:
         data = xr.DataArray(values, dims=default_dims(np.ndim(values))).rename(None)  # type: ignore[arg-type]
     if not is_a(data, Form.FIELD, Form.MAPS, Form.MAP, Form.CUBE):
         raise SpdflowError(f"statistics takes maps, a cube or a field, and this is {form_of(data).value}.")
+    if is_a(data, Form.FIELD):
+        check_stacks(data)
     found = features(data) if is_a(data, Form.FIELD) else data
     if isinstance(found, xr.DataArray):
         return {str(found.name or ""): found}
@@ -93,7 +96,6 @@ def _maps_in(data: ArrayLike) -> dict[str, xr.DataArray]:
 def _moments(
     stacked: list[int],
     shape: tuple[int, ...],
-    rules: list[tuple[float, bool]],
     region: Region,
     labels: np.ndarray,
     mask: np.ndarray | None,
@@ -103,10 +105,10 @@ def _moments(
     inside = labels[..., 0] >= 0 if mask is None else (labels >= 0)[..., 0] & mask[..., 0]
     places = [np.broadcast_to(np.ogrid[region][axis], inside.shape)[inside] for axis in stacked]
     cells, size, found = np.ravel_multi_index([*places, labels[..., 0][inside]], shape), math.prod(shape), []
-    for block, (nodata, is_on_zero) in zip(blocks, rules, strict=True):
+    for block in blocks:
         for plane in np.moveaxis(block, -1, 0):
             values = plane[inside].astype(float)
-            present = np.isfinite(values) & (values != nodata) & ~(is_on_zero & (values == 0) & ~np.signbit(values))
+            present = np.isfinite(values)
             own, values = cells[present], values[present]
             count = np.bincount(own, minlength=size)
             mean = np.bincount(own, values, size) / np.maximum(count, 1)

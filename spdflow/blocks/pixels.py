@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike
 
-from spdflow.blocks.recipes import Opaque, Recipe, Region, carrying, read_all, recipe_of, recipes_of
+from spdflow.blocks.recipes import Opaque, Recipe, Region, carrying, from_recipe, read_all, recipe_of, recipes_of
 
 Mask = np.ndarray | None  # A block's, or its labels or weights.
 Step = Callable[..., np.ndarray]
@@ -100,6 +100,38 @@ def _read_columns(
     recipe: Recipe, span: slice, which: int | slice | np.ndarray, dtype: DTypeLike, region: Region
 ) -> np.ndarray:
     return _take(which, dtype, recipe((*region[: len(recipe.shape) - 1], span)))
+
+
+def shifted(array: da.Array, corner: Sequence[int], shape: Sequence[int]) -> da.Array:
+    """Put an array's first value at `corner` of a new one of this shape, which is NaN wherever it does not reach."""
+    dtype = np.result_type(array.dtype, np.float32)
+    recipe = recipe_of(array)
+    if recipe is not None and not recipe.is_in_memory:
+        read = functools.partial(_read_shifted, recipe, corner, dtype)
+        chunks = da.core.normalize_chunks(array.chunksize, tuple(shape))
+        return from_recipe(Recipe.after([recipe], read, shape), chunks, dtype)
+    own, inside = overlap(tuple(slice(0, n) for n in shape), corner, array.shape)
+    margins = [(part.start, n - part.stop) for part, n in zip(inside, shape, strict=True)]
+    return da.pad(array[own].astype(dtype), margins, constant_values=np.nan)
+
+
+def overlap(region: Region, corner: Sequence[int], shape: Sequence[int]) -> tuple[Region, Region]:
+    """Return what a region shares with a box of `shape` at `corner`: in the box's indices, and in the region's own."""
+    in_box, in_region = [], []
+    for part, first, length in zip(region, corner, shape, strict=False):
+        start = max(part.start, first)
+        stop = max(min(part.stop, first + length), start)
+        in_box.append(slice(start - first, stop - first))
+        in_region.append(slice(start - part.start, stop - part.start))
+    return tuple(in_box), tuple(in_region)
+
+
+def _read_shifted(recipe: Recipe, corner: Sequence[int], dtype: np.dtype, region: Region) -> np.ndarray:
+    block = np.full([part.stop - part.start for part in region], np.nan, dtype)
+    own, inside = overlap(region, corner, recipe.shape)
+    if block[inside].size:
+        block[inside] = recipe(own)
+    return block
 
 
 def as_view(result: da.Array, of: da.Array, axes: Sequence[int | None], flipped: Collection[int] = ()) -> da.Array:

@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 
 import dask.array as da
 import numpy as np
+from dask.base import is_dask_collection
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from numpy.typing import DTypeLike
 
 Region = tuple[slice, ...]
@@ -28,7 +30,7 @@ class Recipe:
     shape: tuple[int, ...]
     inputs: tuple["Recipe", ...] = ()
     whole: int = 0  # How many of the last axes `read` gives in full.
-    sources: frozenset[str] = field(default_factory=frozenset)  # The names of the arrays that were opened.
+    sources: frozenset[str] = field(default_factory=frozenset)  # The files and folders that it reads.
     is_in_memory: bool = False  # Then it must not be sent to a cluster.
     decoded: int = 0  # Bytes of a file's own chunk, which is decoded whole for any part of it.
     resident: int = 0  # Bytes that each process keeps of a file that can only be read whole.
@@ -43,6 +45,10 @@ class Recipe:
         decoded, resident = max(r.decoded for r in given), max(r.resident for r in given)
         extra = max(extra, *(r.extra for r in given))
         return cls(read, tuple(shape), given, whole, sources, is_in_memory, decoded, resident, extra)
+
+    @property
+    def has_window(self) -> bool:
+        return self.extra > 0
 
     def __call__(self, region: Region) -> np.ndarray:
         """`region` may leave out the last axes."""
@@ -126,10 +132,39 @@ def in_memory(values: np.ndarray, chunks: Sequence[Sequence[int]]) -> da.Array:
 
 
 def from_recipe(recipe: Recipe, chunks: Sequence[Sequence[int]], dtype: DTypeLike) -> da.Array:
-    """Its name starts with those of its sources, since a name is all that outlives arithmetic."""
     block = Opaque(functools.partial(_block, recipe, edges_of(chunks)))
-    name, meta = "+".join([*sorted(recipe.sources), f"tile-{uuid.uuid4().hex}"]), np.empty((0,) * len(chunks), dtype)
-    return carrying(da.map_blocks(block, chunks=tuple(chunks), dtype=dtype, meta=meta, name=name), recipe)
+    meta = np.empty((0,) * len(chunks), dtype)
+    array = da.map_blocks(block, chunks=tuple(chunks), dtype=dtype, meta=meta, name=f"tile-{uuid.uuid4().hex}")
+    return from_files(array, recipe)
+
+
+class _Files(MaterializedLayer):
+    """A layer with no tasks. It stays in the graph of whatever a user derives from an array, until that is computed."""
+
+    def __init__(self, paths: frozenset[str]) -> None:
+        super().__init__({})
+        self.paths = paths
+
+
+def from_files(array: da.Array, recipe: Recipe) -> da.Array:
+    """Give an array that reads files its recipe, and record those files in its graph."""
+    key = f"files-{array.name}"
+    layers = {**array.dask.layers, key: _Files(recipe.sources)}
+    graph = HighLevelGraph(layers, {**array.dask.dependencies, key: set()})
+    return carrying(da.Array(graph, array.name, array.chunks, dtype=array.dtype), recipe)
+
+
+def files_read_by(collection: object) -> set[str]:
+    """Return the files and folders that computing a Dask or xarray object would read through our readers."""
+    graph = collection.__dask_graph__() if is_dask_collection(collection) else None  # type: ignore[attr-defined]
+    layers = getattr(graph, "layers", {}).values()
+    return {path for layer in layers if isinstance(layer, _Files) for path in layer.paths}
+
+
+def is_costly(array: da.Array) -> bool:
+    """Say whether each pass over an array may filter again. One with no recipe may do anything."""
+    recipe = recipe_of(array)
+    return recipe is None or recipe.has_window
 
 
 def edges_of(chunks: Sequence[Sequence[int]]) -> list[list[int]]:

@@ -32,15 +32,18 @@ def patches(
     present: Callable[[np.ndarray], np.ndarray],
     whole: int | None = None,
     depth: int | None = None,
+    places: int | None = None,
 ) -> list[Patch]:
     """Patches that extend along `axes`, spread over the scene, or over its `present` pixels if those are sparse.
 
-    They take all of the axis `whole`, and are smaller the more values, or `depth`, a pixel has.
+    They take all of the axis `whole`, and are smaller the more values, or `depth`, a pixel has. There are
+    `places` of them along each axis, or by default a number that suits the count of axes.
     """
     shape = data.shape[:-1]
     depth = (depth or data.shape[-1]) * (1 if whole is None else 8 * shape[whole])
     long = [axis for axis in axes if shape[axis] > 1]
     count, side = _LATTICE[min(max(len(long), 1), 4)]
+    count = places or count
     side = min(side, max(8, int((_PATCH_BYTES / depth / 4) ** (1 / max(len(long), 1)))))
     lattice = [(count, side) if axis in long else (1, n) if axis == whole else (2, 1) for axis, n in enumerate(shape)]
     spans = [_spans(n, *rule) for n, rule in zip(shape, lattice, strict=True)]

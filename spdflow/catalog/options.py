@@ -40,6 +40,7 @@ class Option:
     parse: Callable[[str], object] = parsed
     file: Literal["image", "numbers"] | None = None  # What it holds, if the value may be a path.
     is_word: Callable[[str], bool] = lambda _: False  # Whether text is something else than a path.
+    is_field: bool = False  # Whether its image is a field, where most are maps or results.
     is_per_dim: bool = False
     bare: str | None = None  # What it means on a command line with no value.
 

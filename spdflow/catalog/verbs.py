@@ -104,7 +104,7 @@ _CLASSIFIER = (
 
 _ROWS = (
     Verb(
-        "smooth", "Filter a field of matrices.\n\nWith no --window, --sigma or --fwhm, it removes what noise explains.",
+        "smooth", "Filter a field of matrices.\n\nWith no method or window, it removes what noise explains.",
         _FIELD, Form.FIELD, work="windows",
         options=(
             _METHOD,
@@ -235,7 +235,7 @@ _ROWS = (
         "distance", "Map how far each matrix lies from another field's.", _FIELD, Form.MAP, values=lambda *_: 1,
         stacks_along="subject", last_input="b",
         options=(
-            _file("b", "The other field. By default, the last input."),
+            _file("b", "The other field. By default, the last input.", is_field=True),
             Option("metric", "NAME", "bhattacharyya (the default), riemann, wishart, logeuclid or euclid.", _METRIC),
             _MASK,
         ),

@@ -19,9 +19,10 @@ OPENING = [
         "--order", "NAME", "A NIfTI tensor file's component order: fsl, ants or mrtrix. By default the data decides."
     ),
     option("--dim", "NAME", "Stack several inputs along it, such as time or subject."),
-    option("--kind", "NAME", "What the input holds, such as radar-coherency, radar-amplitude or radar-db."),
+    option("--kind", "NAME", "What the input holds, such as radar-db, radar-amplitude, radar-coherency, map or cube."),
     option("--frame", "NAME", "The axes of the input's tensors: voxel, fsl or world."),
-    option("--variable", "NAME", "One of several images in the input, or a NISAR frequency."),
+    option("--variable", "NAME", "One of several images or named bands in the input, or a NISAR frequency."),
+    option("--axes", "NAMES", "The axes of an array that names none, such as band,y,x."),
     option("--nodata", "VALUE", "The stored value that marks a missing pixel.", type=float),
     option("--wavelengths", "LEAST,MOST", "Use only the bands between these, in nm.", type=parsed),
     option(

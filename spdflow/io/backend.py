@@ -39,6 +39,7 @@ class SpdflowBackend(xr.backends.BackendEntrypoint):
         kind: str | None = None,
         frame: str | None = None,
         variable: str | None = None,
+        axes: str | Sequence[str] | None = None,
         nodata: float | None = None,
         wavelengths: Sequence[float] | None = None,
     ) -> xr.Dataset:
@@ -51,6 +52,7 @@ class SpdflowBackend(xr.backends.BackendEntrypoint):
             kind=kind,
             frame=frame,
             variable=variable,
+            axes=axes,
             nodata=nodata,
             wavelengths=wavelengths,
         )

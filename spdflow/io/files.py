@@ -1,40 +1,33 @@
 """`open` and `save`."""
 
-import functools
-import math
-import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from numbers import Real
+from collections.abc import Sequence
 from pathlib import Path
-from typing import cast
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
+from spdflow.blocks.recipes import files_read_by
 from spdflow.blocks.workers import check_workers
 from spdflow.catalog.forms import Form
-from spdflow.errors import SpdflowError, SpdflowWarning
-from spdflow.io import formats, stacks, stated
-from spdflow.io.dates import date_in
+from spdflow.errors import SpdflowError
+from spdflow.io import entry, formats
+from spdflow.io.entry.objects import with_plain_metadata
 from spdflow.io.formats import tables
-from spdflow.io.formats.packed import Spill
-from spdflow.io.powers import SCALES, powers_in
-from spdflow.io.read_errors import reading
-from spdflow.io.sources import Request, check_unchanged, is_remote, sources_of, states_of
+from spdflow.io.sources import Request, check_unchanged, is_remote, states_of
 from spdflow.io.staging import Stage
 from spdflow.io.writing import Writer
 from spdflow.model.conventions import in_convention, in_plain_axes
 from spdflow.model.fields import as_field
-from spdflow.model.grids import with_values
-from spdflow.model.provenance import sign
-from spdflow.model.schema import form_of, is_a, is_tensors, nodata_of
-from spdflow.model.types import Chunks, FilePath, Labeled, Location, Result
+from spdflow.model.grids import each_array
+from spdflow.model.missing import nodata_of, with_nans
+from spdflow.model.placement.maps import placed
+from spdflow.model.provenance import INPUTS, inputs_of
+from spdflow.model.schema import form_of, is_a, is_tensors, parts_of
+from spdflow.model.types import Chunks, FilePath, Input, Labeled, Location, Result
 
 
 def open(
-    path: FilePath | Sequence[FilePath],
+    source: Input,
     *,
     order: str | None = None,
     chunks: Chunks = "auto",
@@ -42,34 +35,38 @@ def open(
     kind: str | None = None,
     frame: str | None = None,
     variable: str | None = None,
+    axes: str | Sequence[str] | None = None,
     nodata: float | None = None,
     wavelengths: Sequence[float] | None = None,
 ) -> Labeled:
-    """Open a field, a cube, a map or a saved result, lazily.
+    """Open a field, a cube, a map or a saved result, lazily. What had to be inferred is in its attribute `notes`.
 
     Parameters
     ----------
-    path
-        A file, a Zarr store (also `s3://`), or a PolSARpro folder. Or a list or a pattern of them, such as `*.tif`.
+    source
+        A file, a Zarr store (also `s3://`), a PolSARpro folder or an xarray object. Or a list, or a pattern such as
+        `*.tif`: polarizations are joined, tiles and slices are mosaicked, and dates are stacked along `time`.
     order
         The component order of a NIfTI tensor file: `fsl`, `ants` or `mrtrix`. By default the data decides.
     chunks
         "auto", a side in pixels, one side for each spatial dim, or sides by dim name.
     dim
-        Stack the files along it, on one grid and in one frame. Along `time` they are sorted by their dates. Files that
-        are named for a polarization, such as `a_VV.tif` and `a_VH.tif`, join as one scene, with or without `dim`.
+        Stack the files along it, on one grid and in one frame. Along `time` they are sorted by their dates.
     kind, frame, nodata
-        State what the file does not, or overrule it: what its matrices are, the axes of tensors or gradients
+        State what the input does not, or overrule it: what its matrices are, the axes of tensors or gradients
         (`voxel`, `fsl` or `world`), and the stored value that marks a missing pixel. For backscatter, `kind` is
-        `radar-power`, `radar-amplitude` or `radar-db`.
+        `radar-power`, `radar-amplitude` or `radar-db`. `map` and `cube` say that an image is no radar's.
     variable
-        One of several in a NetCDF, HDF5, Zarr or MATLAB file, a scene of a SNAP stack, or a NISAR frequency.
+        One of several images or named bands, a scene of a SNAP stack, or a NISAR frequency.
+    axes
+        Names for the axes of an array that has none, such as "band,y,x".
     wavelengths
         Keep only the bands from the least to the most, in nm.
 
     Returns
     -------
     A DataArray for a field (..., element), a cube (..., band) or a map, and a Dataset for a result of several parts.
+    A missing value is NaN.
 
     Examples
     --------
@@ -79,51 +76,18 @@ def open(
     ...     open(f"{folder}/cube.npy", chunks=20).chunks
     ((20, 20), (20, 20, 20), (5,))
     """
-    if not isinstance(nodata, Real | None):
-        raise SpdflowError(f"nodata must be a number, not {nodata!r}.")
-    request, paths = Request(chunks, order, variable, nodata, frame), stacks.listed(path)
-    source = paths[0] if paths else formats.located(cast(FilePath, path))
-    each = replace(request, chunks="auto", spill=Spill()) if paths else request
-    read = [_read(file, replace(each), kind, wavelengths) for file in paths or [source]]
-    layers = [layer for _, own in read for layer in own]
-    if paths or any(layer.band for layer in layers) or (dim is not None and dim not in layers[0].image.dims):
-        if odd := next((layer for layer in layers if isinstance(layer.image, xr.Dataset)), None):
-            raise SpdflowError(f"{odd.path} holds several maps, which do not stack. Choose one with variable.")
-        is_dated = dim is None and not paths and len({date_in([layer.band]) for layer in layers}) > 1
-        obj = stacks.assembled(layers, "time" if is_dated else dim, chunks, read[0][0])
-    else:
-        obj = layers[0].image
-    for note in request.warnings:
-        warnings.warn(note, SpdflowWarning, stacklevel=2)
-    obj = obj.assign_attrs(notes=request.warnings) if request.warnings else obj
-    obj.encoding = {"inputs": [*map(str, paths or [source]), *sources_of(obj)]}
-    sign(obj, [obj], None)
-    obj.encoding |= {"source": str(source), "applied": sorted(request.applied), "warnings": request.warnings}
-    for name in obj.coords:  # xarray's arithmetic keeps their encoding, and drops the array's.
-        obj.coords[name].encoding["inputs"] = obj.encoding["inputs"]
-    return obj
-
-
-def _read(
-    path: Location, request: Request, kind: str | None, wavelengths: Sequence[float] | None
-) -> tuple[Sequence[int] | None, list[stacks.Layer]]:
-    """The shape of a file's own chunks, and its image or each of its radar powers."""
-    found = formats.to_read(path)
-    if request.order is not None and found.name != "NIfTI":
-        raise SpdflowError(f"order is for NIfTI tensor files. {found.name} states its own, so leave it out.")
-    with reading(path):
-        obj = found.module.read(path, request)
-    if request.variable is not None:
-        raise SpdflowError(f"variable chooses among several images, but {path} has one. Leave it out.")
-    stored, scale = obj.encoding.get("stored"), SCALES.get(str(kind).lower())
-    is_raw = found.holds_backscatter and not obj.encoding.get("is_ours") and kind is None
-    if is_a(obj, Form.MAP, Form.CUBE) and (scale or is_raw) and (powers := powers_in(obj, Path(path), request, scale)):
-        return stored, [stacks.Layer(one, str(path), name * is_a(obj, Form.CUBE)) for name, one in powers.items()]
-    obj = obj if kind is None else stated.with_kind(obj, kind)
-    obj = obj if request.frame is None else stated.with_frame(obj, request.frame)
-    obj = obj if request.nodata is None else stated.with_nodata(obj, float(request.nodata))
-    obj = obj if wavelengths is None else stated.within(obj, wavelengths)
-    return stored, [stacks.Layer(obj, str(path))]  # type: ignore[arg-type]
+    request = Request(
+        order=order,
+        chunks=chunks,
+        dim=dim,
+        kind=kind,
+        frame=frame,
+        variable=variable,
+        axes=axes,
+        nodata=nodata,
+        wavelengths=wavelengths,
+    )
+    return entry.opened(source, request).obj
 
 
 def save(obj: Result, path: FilePath, *, convention: str | None = None, overwrite: bool = False) -> None:
@@ -158,7 +122,8 @@ def save(obj: Result, path: FilePath, *, convention: str | None = None, overwrit
             f"save takes an xarray object or a table, not {type(obj).__name__}. For matrices, use from_matrices."
         )
     stage = stage_for(path, overwrite)
-    stage.inputs = sources_of(obj)
+    stage.inputs = files_read_by(obj)
+    stage.fingerprints = inputs_of(obj)
     with stage.claimed():
         check_workers([*stage.inputs, *stage.for_workers])
         states = states_of(stage.inputs)
@@ -187,9 +152,9 @@ def write(obj: Result, stage: Stage, convention: str | None, writer: Writer) -> 
         return [stage.place]
     if convention is not None and (found.name, convention.lower() == "nrrd") in (("NIfTI", True), ("NRRD", False)):
         raise SpdflowError(f"A {found.name} file cannot hold the convention {convention}. Change it, or the extension.")
-    obj = _each(obj, _in_native_order)
+    obj = each_array(_as_stored(obj), _in_native_order)
     if "nodata" in found.lacks:
-        obj = _each(obj, _with_nans)
+        obj = each_array(obj, _with_nans)
     if is_a(obj, Form.FIELD) and ("frame" if is_tensors(obj) else "basis") in found.lacks and convention is None:
         obj = in_plain_axes(as_field(obj))
     paths = found.module.outputs(obj, stage.path) if found.writes == "files" else []
@@ -200,10 +165,12 @@ def write(obj: Result, stage: Stage, convention: str | None, writer: Writer) -> 
     return [place for place, name in formats.places(found, stage.path, [p.name for p in paths]).items() if name]
 
 
-def _each(obj: Labeled, change: Callable[[xr.DataArray], xr.DataArray]) -> Labeled:
-    if isinstance(obj, xr.DataArray):
-        return change(obj)
-    return obj.assign({name: change(array).variable for name, array in obj.items()})
+def _as_stored(obj: Labeled) -> Labeled:
+    """Bring its place up to date. Leave out its inputs' fingerprints, so that a file is the same wherever made."""
+    obj = placed(with_plain_metadata(obj)).copy(deep=False)
+    for part in parts_of(obj):
+        part.attrs.pop(INPUTS, None)
+    return obj
 
 
 def _in_native_order(array: xr.DataArray) -> xr.DataArray:
@@ -211,9 +178,5 @@ def _in_native_order(array: xr.DataArray) -> xr.DataArray:
 
 
 def _with_nans(array: xr.DataArray) -> xr.DataArray:
-    blank = functools.partial(_without, nodata := nodata_of(array))
-    return array if math.isnan(nodata) else with_values(array, blank, blank(np.zeros(0, array.dtype)).dtype)
-
-
-def _without(nodata: float, values: np.ndarray) -> np.ndarray:
-    return np.where(values == nodata, np.float32(np.nan), values)
+    """A no-data value of 0 stays, since a pixel of zeros is missing anyway, and a label map has it for none."""
+    return array if nodata_of(array) == 0 else with_nans(array)

@@ -4,8 +4,11 @@ import hashlib
 import math
 import os
 import uuid
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import dask.array as da
@@ -15,12 +18,11 @@ import xarray as xr
 from numpy.typing import DTypeLike
 
 from spdflow.blocks.budget import machine_memory
-from spdflow.blocks.recipes import Recipe, Region, carrying
-from spdflow.errors import SpdflowError
+from spdflow.blocks.recipes import Recipe, Region, from_files
+from spdflow.errors import SpdflowError, SpdflowWarning
 from spdflow.io.read_errors import reading
 from spdflow.model.grids import chunks_for
-from spdflow.model.provenance import files_of
-from spdflow.model.types import Chunks, FilePath, Labeled, Location
+from spdflow.model.types import Chunks, FilePath, Location
 
 if TYPE_CHECKING:
     from spdflow.io.formats.packed import Spill
@@ -30,26 +32,47 @@ LONGEST_AXIS = 100_000_000
 
 STORE_ROOTS = ("zarr.json", ".zgroup", ".zarray")
 
-_PATHS_BY_LAYER: dict[str, list[str]] = {}
-
 
 @dataclass
 class Request:
-    """The options of `open` that a reader needs, and what it did with the file's values."""
+    """The options of `open`, and what is done with the input's values."""
 
     chunks: Chunks = "auto"
     order: str | None = None
-    variable: str | None = None
-    nodata: float | None = None
+    dim: str | None = None
+    kind: str | None = None
     frame: str | None = None
+    variable: str | None = None
+    axes: Sequence[str] | None = None
+    nodata: float | None = None
+    wavelengths: Sequence[float] | None = None
+    usual_dim: str | None = None  # A command's `dim` for files that are not one scene.
+    may_be_radar: bool = True  # A mask or a label map is none, whatever it is called.
     spill: "Spill | None" = None  # For one of several files.
-    applied: set[str] = field(default_factory=set)
-    warnings: list[str] = field(default_factory=list)
+    applied: set[str] = field(default_factory=set)  # What the input declared.
+    notes: list[str] = field(default_factory=list)  # What was inferred or left out.
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.nodata, Real | None):
+            raise SpdflowError(f"nodata must be a number, not {self.nodata!r}.")
+        if isinstance(self.axes, str):
+            self.axes = [name.strip() for name in self.axes.split(",")]
 
     def take_variable(self) -> str | None:
-        """One that no reader takes is refused."""
+        """Return the option, and clear it. What no reader takes is applied to the image that it gives."""
         name, self.variable = self.variable, None
         return name
+
+    def take_axes(self, count: int) -> Sequence[str]:
+        names, self.axes = self.axes or (), None
+        if len(names) != count or len(set(names)) != count:
+            raise SpdflowError(f"axes must give {count} different names, such as band,y,x, not {','.join(names)}.")
+        return names
+
+    def warn(self, note: str) -> None:
+        """Add a note that a program in Python should not miss."""
+        self.notes.append(note)
+        warnings.warn(note, SpdflowWarning, stacklevel=2)
 
     def missing(self, stated: float | None) -> float:
         """The stored value that marks a missing pixel: the user's, or else the file's."""
@@ -58,6 +81,11 @@ class Request:
 
 def is_remote(path: FilePath) -> bool:
     return "://" in str(path)
+
+
+def is_store(path: Location) -> bool:
+    marks = (Path(path, name).exists() for name in STORE_ROOTS)
+    return is_remote(path) or (Path(path).is_dir() and (str(path).lower().endswith(".zarr") or any(marks)))
 
 
 def file_system(location: Location, **options: bool) -> fsspec.AbstractFileSystem:
@@ -142,17 +170,20 @@ class _Source:
             range(n)[k] if isinstance(k, slice) else range(n)[k:][:1] for k, n in zip(key, self.shape, strict=True)
         ]
         box = tuple(slice(min(s[0], s[-1]), max(s[0], s[-1]) + 1) if s else slice(0, 1) for s in spans)
-        with reading(self.path):
-            try:
-                block = np.asarray(self.read(box), self.dtype, order="C")
-            finally:  # Afterwards, so that a change in mid-read counts.
-                if changed := [path for path, before in self.stamps.items() if stamp(path) != before]:
-                    raise SpdflowError(f"{changed[0]} has changed since it was opened. Open it again.")
+        block = self._box(box)
         inner = (
             slice(None if s else 0, None if s else 0, s.step) if isinstance(k, slice) else 0
             for k, s in zip(key, spans, strict=True)
         )
         return block[tuple(inner)]
+
+    def _box(self, box: Region) -> np.ndarray:
+        with reading(self.path):
+            try:
+                return np.asarray(self.read(box), self.dtype, order="C")
+            finally:  # Afterwards, so that a change in mid-read counts.
+                if changed := [path for path, before in self.stamps.items() if stamp(path) != before]:
+                    raise SpdflowError(f"{changed[0]} has changed since it was opened. Open it again.")
 
 
 def lazy_array(
@@ -170,29 +201,17 @@ def lazy_array(
     A change to a file is refused, unless `read` goes through other such arrays, which watch it themselves.
     `resident` is what a process keeps of a file that is read whole.
     """
-    check_sizes(paths[0], sizes)
+    title = str(paths[0]) if paths else "the array"
+    check_sizes(title, sizes)
     dtype, names = np.dtype(dtype).newbyteorder("="), [str(path) for path in paths]
     files = [f for name in names for f in ([name] if os.path.isfile(name) else [f"{name}/{r}" for r in STORE_ROOTS])]
     stamps: dict[str, object] = {file: found for file in files if is_watched and (found := stamp(file))}
-    source = _Source(read, tuple(sizes.values()), dtype, names[0], stamps)
-    layer = f"open-{uuid.uuid4().hex}"
-    _PATHS_BY_LAYER[layer] = names
+    source = _Source(read, tuple(sizes.values()), dtype, title, stamps)
     grid = chunks_for(sizes, dtype.itemsize, chunks, stored)
     meta = np.empty((0,) * len(sizes), dtype)
-    data = da.from_array(source, grid, layer, fancy=False, meta=meta, inline_array=True)
+    data = da.from_array(source, grid, f"open-{uuid.uuid4().hex}", fancy=False, meta=meta, inline_array=True)
     decoded = math.prod(stored) * dtype.itemsize if stored else 0
-    recipe = Recipe(source.__getitem__, source.shape, sources=frozenset([layer]), decoded=decoded, resident=resident)
-    array = xr.DataArray(carrying(data, recipe), dims=list(sizes))
+    recipe = Recipe(source.__getitem__, source.shape, sources=frozenset(names), decoded=decoded, resident=resident)
+    array = xr.DataArray(from_files(data, recipe), dims=list(sizes))
     array.name, array.encoding = None, {"stored": stored} if stored else {}
     return array
-
-
-def sources_of(obj: object) -> set[str]:
-    """The files and folders that an array or a dataset was read from.
-
-    A verb's result carries them. xarray's arithmetic drops that record, and keeps the graph.
-    """
-    if not isinstance(obj, Labeled):
-        return set()
-    layers = getattr(obj.__dask_graph__(), "layers", ())
-    return files_of(obj).union(*(_PATHS_BY_LAYER.get(name, ()) for layer in layers for name in str(layer).split("+")))

@@ -24,6 +24,7 @@ from spdflow.errors import OutputExistsError, SpdflowError
 from spdflow.io import formats, replacing
 from spdflow.io.formats import Format
 from spdflow.io.sources import is_remote
+from spdflow.model.provenance import fingerprint
 from spdflow.model.types import Location
 
 
@@ -37,6 +38,7 @@ class Stage:
         self.folder = self.root / (job or uuid.uuid4().hex)
         self.scratch = self.folder / "scratch"
         self.inputs: Collection[str] = ()
+        self.fingerprints: Collection[str] = ()  # Of inputs that were read already, whose paths are not kept.
 
     @property
     def path(self) -> Path:
@@ -131,7 +133,8 @@ class Stage:
         for path in formats.places(self._format, self.path, [Path(path).name for path in paths]):
             if replacing.is_users_link(path):
                 raise OutputExistsError(f"{path} is a link that cannot be written through. Choose another output.")
-            for source in sources:
+            remembered = [each for each in (path, *path.parents) if fingerprint(each) in self.fingerprints]
+            for source in sources + remembered:
                 # An earlier result may lie in the input's folder.
                 is_part = _is_within(path, source) and (path.exists() or (source / "zarr.json").exists())
                 if _is_within(source, path) or (is_part and self._extra(path) is None):

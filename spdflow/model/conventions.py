@@ -17,7 +17,8 @@ from spdflow.kernels.backend.packing import Packing
 from spdflow.model import quartic
 from spdflow.model.fields import as_field, mixed
 from spdflow.model.grids import lazy
-from spdflow.model.placement import affine_of
+from spdflow.model.missing import with_nans
+from spdflow.model.placement.volumes import affine_of, volume_dims
 from spdflow.model.schema import (
     BY_LETTER,
     COHERENCY,
@@ -30,7 +31,6 @@ from spdflow.model.schema import (
     is_tensors,
     kind_of,
     matrix_of,
-    nodata_of,
     packing_of,
 )
 from spdflow.model.tracts import frame_in
@@ -129,7 +129,7 @@ def in_convention(obj: Any, convention: str | None) -> Any:
         return result
     if not is_tensors(field):
         raise SpdflowError(f"The convention {target.name} is for diffusion tensors, not {packing} matrices.")
-    result = in_frame(field, target.frame(affine_of(field))).assign_attrs(convention=target.name)
+    result = in_frame(field, target.frame(affine_of(field, volume_dims(field)))).assign_attrs(convention=target.name)
     result.attrs.pop("layout", None)  # That was the old file's.
     return result
 
@@ -188,7 +188,8 @@ def _turned(field: xr.DataArray, change: np.ndarray) -> xr.DataArray:
     if _is_identity(change):
         return field
     linear_map = quartic.linear_map if kind_of(field) == QUARTIC else packing_of(field).linear_map
-    data = mixed(lazy(field), linear_map(change), nodata_of(field))
+    field = with_nans(field)
+    data = mixed(lazy(field), linear_map(change))
     if data.shape != field.shape:
         field = field.isel(element=slice(data.shape[-1])).assign_coords(element=element_names(Packing(3, True)))
     return field.copy(data=data, deep=False)

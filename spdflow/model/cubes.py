@@ -1,7 +1,6 @@
 """Cubes: a vector in each pixel, along the dim `band`. Every verb on a cube starts with `Cube`."""
 
 import functools
-import math
 import re
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,12 +16,12 @@ from spdflow.blocks.tree import State
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.kernels.spectra.fences import FLAT_BANDS, is_flat
+from spdflow.model.dims import default_dims, roles_of
 from spdflow.model.fields import LARGEST_MATRIX
-from spdflow.model.grids import default_dims, lazy, spatial_dims, transposed
+from spdflow.model.grids import lazy, transposed
 from spdflow.model.images import Image
 from spdflow.model.maps import as_mask
-from spdflow.model.provenance import is_costly
-from spdflow.model.schema import float_type, form_of, is_a, nodata_of
+from spdflow.model.schema import float_type, form_of, is_a
 from spdflow.model.types import CubeLike, Dims, MapLike
 
 # How a unit is written, and its length in nm. A frequency's is the wavelength at one of it.
@@ -72,7 +71,6 @@ class Bands:
     """The bands in use, and the bad-pixel rule for a cube: a pixel is missing if any of them is, or if all are zero."""
 
     used: np.ndarray
-    nodata: float = math.nan
     fill: float = 0.0  # A value that the file does not declare, and that marks a missing pixel as 0 does.
 
     def rows(self, block: np.ndarray, mask: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
@@ -91,8 +89,7 @@ class Bands:
 
     def absent(self, values: np.ndarray) -> np.ndarray:
         finite = np.isfinite(values) if values.dtype.kind in "fc" else np.True_
-        absent = np.False_ if finite.all() else ~finite
-        return np.asarray(absent if math.isnan(self.nodata) else absent | (values == self.nodata))
+        return np.asarray(np.False_ if finite.all() else ~finite)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -113,8 +110,7 @@ class Cube(Image):
         used, data = np.flatnonzero(array["bbl"].values) if "bbl" in array.coords else np.arange(count), lazy(array)
         if not used.size:
             raise SpdflowError("The list of bad bands, `bbl`, marks every band as bad.")
-        mask, bands = as_mask(mask, array, data), Bands(used, nodata_of(array))
-        return cls(array, data, mask, spatial_dims(array, dims), is_costly(cube), bands=bands)
+        return cls(array, data, as_mask(mask, array, data), roles_of(array, dims), bands=Bands(used))
 
     @property
     def dtype(self) -> np.dtype:
@@ -176,7 +172,7 @@ def _border_fill(bands: Bands, survey: np.ndarray) -> float:
         return 0.0
     edge = np.concatenate([survey[0], survey[-1], survey[:, 0], survey[:, -1]])[:, bands.used]
     values, counts = np.unique(
-        edge[is_flat(edge) & _has_data(Bands(np.arange(edge.shape[1]), bands.nodata), edge), 0], return_counts=True
+        edge[is_flat(edge) & _has_data(Bands(np.arange(edge.shape[1])), edge), 0], return_counts=True
     )
     if (
         counts.max(initial=0) < max(5, 0.04 * len(edge))

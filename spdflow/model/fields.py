@@ -1,7 +1,6 @@
 """Fields: a symmetric or Hermitian matrix in each pixel, packed along the dim `element`."""
 
 import functools
-import math
 from typing import Any
 
 import dask.array as da
@@ -16,30 +15,26 @@ from spdflow.kernels.backend.large import adjoint
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.matrix.validity import USABLE, Rule, validity_of
 from spdflow.model import quartic
-from spdflow.model.grids import default_dims, lazy, picking, transposed
-from spdflow.model.schema import (
-    POWER,
-    QUARTIC,
-    element_names,
-    float_type,
-    is_a,
-    kind_of,
-    nodata_of,
-    packing_of,
-    stated_kind,
-)
+from spdflow.model.dims import default_dims
+from spdflow.model.grids import lazy, picking, transposed
+from spdflow.model.missing import with_nans
+from spdflow.model.schema import POWER, QUARTIC, element_names, float_type, is_a, kind_of, packing_of, stated_kind
 from spdflow.model.types import ArrayLike, Chunks, Dims, FieldLike
 
 LARGEST_MATRIX = 2048
+_IF_RADAR = "If it is backscatter, open it with kind as radar-power, radar-amplitude or radar-db."
 
 
 def as_field(obj: FieldLike) -> xr.DataArray:
     """A field with its elements last and in order, from a field or from matrices (..., n, n)."""
     if isinstance(obj, xr.Dataset):
-        raise SpdflowError(f"Expected a field, not a dataset. Pick one of its variables: {', '.join(map(str, obj))}.")
+        raise SpdflowError(
+            f"Expected a field, not a dataset. Pick one of its variables: {', '.join(map(str, obj))}. {_IF_RADAR}"
+        )
     if is_a(obj, Form.CUBE):
         raise SpdflowError(
-            "This is a cube, with a vector in each pixel. Make a field of it with covariance or fit-tensors."
+            "This is a cube, with a vector in each pixel. Make a field of it with covariance or fit-tensors. "
+            + _IF_RADAR
         )
     if not is_a(obj, Form.FIELD):
         return from_matrices(obj)
@@ -134,7 +129,9 @@ def _check_shape(array: np.ndarray) -> Packing:
     if array.dtype.kind not in "fciub":
         raise SpdflowError(f"Expected matrices of numbers, not {array.dtype}. To read a file, use spdflow.open.")
     if array.ndim < 2 or array.shape[-1] != array.shape[-2] or not array.shape[-1]:
-        raise SpdflowError(f"Expected a field, or square matrices (..., n, n), but the shape is {array.shape}.")
+        raise SpdflowError(
+            f"Expected a field, or square matrices (..., n, n), but the shape is {array.shape}. {_IF_RADAR}"
+        )
     if array.shape[-1] > LARGEST_MATRIX:
         raise SpdflowError(f"The matrices are {array.shape[-1]}×{array.shape[-1]}, and the limit is {LARGEST_MATRIX}.")
     return Packing(array.shape[-1], array.dtype.kind == "c" and array.shape[-1] > 1)
@@ -156,7 +153,7 @@ def _pack(packing: Packing, dtype: np.dtype, is_lifted: bool, matrices: np.ndarr
                 )
             # A NaN in the lower triangle alone still makes the pixel missing.
             packed[~np.isfinite(size) & np.isfinite(packed).all(-1)] = np.nan
-    return mix(quartic.SYMMETRIZE, math.nan, packed) if is_lifted else packed
+    return mix(quartic.SYMMETRIZE, packed) if is_lifted else packed
 
 
 def to_matrices(field: xr.DataArray) -> xr.DataArray:
@@ -177,9 +174,9 @@ def to_matrices(field: xr.DataArray) -> xr.DataArray:
     array([[2., 1.],
            [1., 3.]])
     """
-    field = as_field(field)
+    field = with_nans(as_field(field))
     packing, data = packing_of(field), field.data
-    unpack = functools.partial(_unpack, packing, kind_of(field) == QUARTIC, nodata_of(field))
+    unpack = functools.partial(_unpack, packing, kind_of(field) == QUARTIC)
     if isinstance(data, da.Array):
         data = map_pixels(
             unpack, [lazy(field)], (packing.n, packing.n), unpack(np.zeros(data.shape[-1], data.dtype)).dtype
@@ -190,23 +187,21 @@ def to_matrices(field: xr.DataArray) -> xr.DataArray:
     return xr.DataArray(data, coords, (*field.dims[:-1], "i", "j"), field.name, field.attrs)
 
 
-def _unpack(packing: Packing, is_lifted: bool, nodata: float, packed: np.ndarray) -> np.ndarray:
+def _unpack(packing: Packing, is_lifted: bool, packed: np.ndarray) -> np.ndarray:
     packed = packed.astype(float_type(packed.dtype), copy=False)
-    return packing.unpack(mix(quartic.LIFT, nodata, packed) if is_lifted else packed)
+    return packing.unpack(mix(quartic.LIFT, packed) if is_lifted else packed)
 
 
-def mix(matrix: np.ndarray, nodata: float, block: np.ndarray) -> np.ndarray:
+def mix(matrix: np.ndarray, block: np.ndarray) -> np.ndarray:
     """`block @ matrix`, term by term: unlike BLAS, that gives a pixel the same bits in any block."""
     planes = np.moveaxis(block, -1, 0).astype(np.float64, order="C")
     out = np.zeros((*block.shape[:-1], matrix.shape[1]), float_type(block.dtype))
     with np.errstate(invalid="ignore", over="ignore"):
         for j, column in enumerate(matrix.T):
             out[..., j] = sum(planes[i] * column[i] for i in np.flatnonzero(np.abs(column) > 1e-14))
-    if not math.isnan(nodata):
-        out[(planes == nodata).any(axis=0)] = nodata
     return out
 
 
-def mixed(data: da.Array, matrix: np.ndarray, nodata: float) -> da.Array:
+def mixed(data: da.Array, matrix: np.ndarray) -> da.Array:
     """`mix`, lazily."""
-    return map_pixels(functools.partial(mix, matrix, nodata), [data], matrix.shape[1], float_type(data.dtype))
+    return map_pixels(functools.partial(mix, matrix), [data], matrix.shape[1], float_type(data.dtype))

@@ -1,4 +1,4 @@
-"""The grid of pixels under a field or a cube: its dims, its chunks, and new arrays on it."""
+"""Lazy arrays: their chunks, views of them that keep their recipe, and new arrays on the same pixels."""
 
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
@@ -14,74 +14,11 @@ from spdflow.blocks.budget import auto_chunks, current_budget, halved, regular
 from spdflow.blocks.pixels import as_view, columns, map_values
 from spdflow.blocks.recipes import in_memory, rechunked
 from spdflow.errors import SpdflowError
+from spdflow.model.dims import VALUE_DIMS, per_dim, pixel_dims
 from spdflow.model.schema import GRID_ATTRS, picked
-from spdflow.model.types import Chunks, Dims
+from spdflow.model.types import Chunks, Labeled
 
 Array = TypeVar("Array", xr.DataArray, xr.Variable)
-
-VALUE_DIMS = ("element", "band")
-
-_SPATIAL = {
-    *"xyzw", "row", "rows", "col", "cols", "column", "columns", "line", "lines", "sample", "samples", "slice",
-    "lat", "lon", "latitude", "longitude", "easting", "northing", "azimuth", "range", "height", "width", "depth",
-}  # fmt: skip
-_NOT_SPATIAL = {
-    "t", "time", "date", "year", "month", "day", "epoch", "frame", "subject", "session", "visit", "scan", "run",
-    "trial", "echo", "volume", "acquisition", "scene", "class", "member", "batch", "frequency",
-}  # fmt: skip
-
-
-def default_dims(count: int) -> tuple[str, ...]:
-    return (*(f"axis{i}" for i in range(count - 4)), *"wzyx"[max(4 - count, 0) :])
-
-
-def is_known_dim(dim: Hashable) -> bool:
-    """As a direction in space, or as a time, a subject or the like."""
-    return str(dim).lower() in _SPATIAL or str(dim).lower().removesuffix("s") in _NOT_SPATIAL
-
-
-def pixel_dims(array: xr.DataArray) -> tuple[Hashable, ...]:
-    return tuple(dim for dim in array.dims if dim not in VALUE_DIMS)
-
-
-def spatial_dims(array: xr.DataArray, named: Dims | None = None) -> tuple[Hashable, ...]:
-    """The dims that a window spans: those named, or else all that are not a time, a subject or the like."""
-    dims = pixel_dims(array)
-    if named is not None:
-        named = (named,) if isinstance(named, str) else tuple(named)
-        if not named or not set(named) <= set(dims) or len(set(named)) < len(named):
-            raise SpdflowError(f"dims must be among {', '.join(map(str, dims))}, each once, but got {named}.")
-        return named
-    has_known = sum(str(dim).lower() in _SPATIAL for dim in dims) >= 2
-
-    def is_spatial(dim: Hashable) -> bool:
-        name = str(dim).lower()
-        if name in _SPATIAL:
-            return True
-        is_labeled = dim in array.coords and array[dim].dtype.kind not in "fiu"
-        return not (is_labeled or name.removesuffix("s") in _NOT_SPATIAL or (has_known and len(name) > 1))
-
-    return tuple(filter(is_spatial, dims))
-
-
-def labels_along(array: xr.DataArray, dim: Hashable) -> list[str]:
-    """Dates are given to the day, unless two share one."""
-    if (values := array[dim].values).dtype.kind != "M":
-        return list(map(str, values))
-    days = np.datetime_as_string(values, "D")
-    return (days if len(set(days)) == len(days) else np.datetime_as_string(values, "s")).tolist()
-
-
-def per_dim(value: Any, dims: Sequence[Hashable], name: str, default: Any) -> list[Any]:
-    """An option given once, once for each dim, or by dim name."""
-    listed = ", ".join(map(str, dims))
-    if isinstance(value, Mapping):
-        if not set(value) <= set(dims):
-            raise SpdflowError(f"{name} names the dims {', '.join(map(str, value))}, but the window spans {listed}.")
-        return [value.get(dim, default) for dim in dims]
-    if np.ndim(value) and len(value) != len(dims):
-        raise SpdflowError(f"{name} has {len(value)} values. Give one, or one for each of the dims {listed}.")
-    return list(value) if np.ndim(value) else [value] * len(dims)
 
 
 def chunks_for(sizes: Mapping[Any, int], itemsize: int, chunks: Any, stored: Sequence[int] | None = None) -> Any:
@@ -147,6 +84,10 @@ def transposed(array: Array, *dims: Hashable) -> Array:
     return as_view_of(array, array.transpose(*dims))
 
 
+def flipped(array: xr.DataArray, dims: Sequence[Hashable]) -> xr.DataArray:
+    return as_view_of(array, array.isel(dict.fromkeys(dims, slice(None, None, -1))), dims) if dims else array
+
+
 def spread(array: xr.DataArray, chunks: Mapping[Hashable, tuple[int, ...]]) -> da.Array:
     """On the dims of `chunks`, repeated along those that it lacks. Its other dims follow, each in one chunk."""
     dims = [*chunks, *(dim for dim in array.dims if dim not in chunks)]
@@ -165,6 +106,18 @@ def with_values(array: xr.DataArray, function: Callable[[np.ndarray], np.ndarray
     return array.copy(
         data=function(array.values) if array.chunks is None else map_values(function, array.data, dtype), deep=False
     )
+
+
+def each_array(obj: Labeled, change: Callable[[xr.DataArray], xr.DataArray]) -> Labeled:
+    """Apply a change that keeps the coordinates to an array, or to each variable of a dataset."""
+    if isinstance(obj, xr.DataArray):
+        return change(obj)
+    return obj.assign({name: change(array).variable for name, array in obj.items()})
+
+
+def only_value(array: xr.DataArray, dim: str) -> xr.DataArray:
+    """Drop a dim of length 1."""
+    return as_view_of(array, array.squeeze(dim, drop=True))
 
 
 def picking(array: xr.DataArray, dim: str, at: np.ndarray) -> xr.DataArray:

@@ -10,9 +10,9 @@ import dask.array as da
 import xarray as xr
 
 from spdflow.blocks.budget import active_client, current_budget
-from spdflow.blocks.recipes import in_memory
+from spdflow.blocks.recipes import in_memory, is_costly
 from spdflow.errors import SpdflowError, SpdflowWarning
-from spdflow.model.grids import per_dim, pixel_dims
+from spdflow.model.dims import Roles, per_dim, pixel_dims
 from spdflow.model.types import PerDim
 
 T = TypeVar("T")
@@ -24,9 +24,13 @@ class Image:
     array: xr.DataArray
     data: da.Array  # With each pixel's values on the last axis.
     mask: da.Array | None
-    dims: Sequence[Hashable]  # The spatial ones.
-    is_costly: bool  # Whether a window lies upstream, so that every pass would filter again.
+    roles: Roles
     notes: tuple[str, ...] = ()
+
+    @property
+    def dims(self) -> Sequence[Hashable]:
+        """The spatial dims. Asking for them is refused if nothing settles which they are."""
+        return self.roles.settled()
 
     @property
     def axes(self) -> list[int]:
@@ -43,12 +47,12 @@ class Image:
 
     def persist_if_costly(self) -> Self:
         """For many passes: computed once, if that is costly and it is small."""
-        is_worth_it = self.is_costly and self.data.nbytes <= current_budget().memory / 4
+        is_worth_it = is_costly(self.data) and self.data.nbytes <= current_budget().memory / 4
         return self._held() if is_worth_it else self
 
     def _held(self) -> Self:
         data = self.data.persist() if active_client() else in_memory(self.data.compute(), self.data.chunks)
-        return replace(self, data=data, is_costly=False)
+        return replace(self, data=data)
 
     def spread(self, values: Sequence[T], elsewhere: T) -> list[T]:
         """One value for each spatial dim, as one for each pixel axis."""

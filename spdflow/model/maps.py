@@ -1,7 +1,7 @@
 """Masks, weights and label maps, brought onto the grid of the image that they go with."""
 
 import functools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import dask.array as da
@@ -13,29 +13,25 @@ from spdflow.blocks.recipes import Region
 from spdflow.blocks.reduction import reduce
 from spdflow.blocks.tree import State
 from spdflow.errors import SpdflowError
-from spdflow.model.grids import VALUE_DIMS, as_view_of, pixel_dims, spatial_dims, spread
-from spdflow.model.placement import index_to_world
-from spdflow.model.schema import nodata_of
+from spdflow.model.dims import UNNAMED_AXES, VALUE_DIMS, pixel_dims, spatial_dims
+from spdflow.model.grids import as_view_of, flipped, spread
+from spdflow.model.placement.grids import aligned
 from spdflow.model.types import MapLike
 
 MOST_CLASSES = 4096
 
 
-def aligned(values: Any, image: xr.DataArray, data: da.Array, what: str, fill: float = 0) -> da.Array:
-    """One value for each pixel of `image`, chunked as its `data`, on a last axis of 1. No-data becomes `fill`."""
-    dims, nodata = pixel_dims(image), np.nan
+def per_pixel(values: Any, image: xr.DataArray, data: da.Array, what: str, fill: float = 0) -> da.Array:
+    """Return one value for each pixel of `image`, chunked as its `data`, on a last axis of 1. NaN becomes `fill`."""
+    dims = pixel_dims(image)
     if isinstance(values, xr.Dataset) and "labels" in values:
         values = values["labels"]
     if isinstance(values, xr.DataArray):
-        # The dim names of a .npy file are only our own defaults.
-        is_npy = str(values.encoding.get("source")).lower().endswith(".npy") and not values.coords
-        values, nodata = (
-            as_view_of(values, values.squeeze([d for d in VALUE_DIMS if values.sizes.get(d) == 1], drop=True)),
-            nodata_of(values),
-        )
-        values = reoriented(values, image, what)
-        is_named = set(values.dims) <= set(dims) and not is_npy
-        values = values if is_named else values.data
+        lone = [dim for dim in VALUE_DIMS if values.sizes.get(dim) == 1]
+        values = aligned(as_view_of(values, values.squeeze(lone, drop=True)), image, f"The {what}")
+        has_own_names = values.coords or UNNAMED_AXES not in values.attrs
+        if not (has_own_names and set(values.dims) <= set(dims)):
+            values = values.data
     if not isinstance(values, xr.DataArray):
         values = values if isinstance(values, da.Array) else np.asarray(np.ma.filled(values, 0))
         own = dims if values.ndim == len(dims) else spatial_dims(image)
@@ -49,11 +45,11 @@ def aligned(values: Any, image: xr.DataArray, data: da.Array, what: str, fill: f
 
     array = spread(values, dict(zip(dims, data.chunks, strict=False)))
     dtype = np.result_type(array.dtype, fill)
-    return map_pixels(functools.partial(_filled, nodata, fill), [array], 1, dtype, array.ndim)
+    return map_pixels(functools.partial(_filled, fill), [array], 1, dtype, array.ndim)
 
 
-def _filled(nodata: float, fill: float, block: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(block) | (block == nodata), fill, block)[..., None]
+def _filled(fill: float, block: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(block), fill, block)[..., None]
 
 
 def _refuse_shape(what: str, values: xr.DataArray | np.ndarray, image: xr.DataArray) -> None:
@@ -63,55 +59,24 @@ def _refuse_shape(what: str, values: xr.DataArray | np.ndarray, image: xr.DataAr
     )
 
 
-def reoriented(values: xr.DataArray, image: xr.DataArray, what: str) -> xr.DataArray:
-    """Where both arrays are placed in the world, follow that: a file may store its axes flipped or swapped."""
-    own, other = index_to_world(values), index_to_world(image)
-    if own is None or other is None or own[0] != other[0] or (own[0] == "xy" and not {"x", "y"} <= set(image.dims)):
-        return values
-    dims, change = own[0], np.linalg.solve(own[1], other[1])
-    values = values.drop_vars(list(dims), errors="ignore")
-    values = as_view_of(values, values.expand_dims([dim for dim in dims if dim not in values.dims]))
-    # `change` takes the image's indices to the map's. It must be a flip and swap of whole axes.
-    turn, sizes = change[:-1, :-1].round(), np.array([image.sizes.get(dim, 1) for dim in dims])
-    source = np.abs(turn).argmax(axis=0)
-    shift = np.where(turn.sum(axis=1) < 0, np.abs(turn) @ (sizes - 1), 0)
-    error = np.abs(change[:-1, :-1] - turn) @ (sizes - 1) + np.abs(change[:-1, -1] - shift)
-    if [values.sizes[dims[axis]] for axis in source] != sizes.tolist():
-        _refuse_shape(what, values, image)
-    if error.max() > 0.05 or not np.array_equal(turn @ turn.T, np.eye(len(dims))):
-        name = "affine" if dims == "xyz" else "georeference"
-        raise SpdflowError(
-            f"The {what} lies on another grid: its {name} differs from the image's by up to {error.max():.2g} pixels. "
-            "Resample it to the image's grid."
-        )
-    values = _flipped(values, [dims[axis] for axis in np.flatnonzero(turn.sum(axis=1) < 0)])
-    swap: dict[Hashable, Hashable] = {dims[old]: new for old, new in zip(source, dims, strict=True)}
-    values = xr.DataArray(values.data, dims=[swap.get(dim, dim) for dim in values.dims])
-    return as_view_of(values, values.squeeze([dim for dim in dims if dim not in image.dims]))
-
-
-def _flipped(values: xr.DataArray, dims: Sequence[Hashable]) -> xr.DataArray:
-    return as_view_of(values, values.isel(dict.fromkeys(dims, slice(None, None, -1))), dims)
-
-
 def _along(values: xr.DataArray, dim: Hashable, wanted: np.ndarray, what: str) -> xr.DataArray:
     for flips, own in ([], values[dim].values), ([dim], values[dim].values[::-1]):
         if own.dtype.kind in "fiu" and wanted.dtype.kind in "fiu":
             slack = 0.05 * np.abs(np.diff(wanted.astype(float))).min(initial=np.inf)
             if np.allclose(own, wanted, rtol=0, atol=min(slack, 1e300)):
-                return _flipped(values, flips)
+                return flipped(values, flips)
         elif np.array_equal(own, wanted):
-            return _flipped(values, flips)
+            return flipped(values, flips)
     raise SpdflowError(f"The {what} lies on another grid: its coordinates along {dim} differ from the image's.")
 
 
 def as_mask(mask: MapLike | None, image: xr.DataArray, data: da.Array) -> da.Array | None:
-    return None if mask is None else as_type(aligned(mask, image, data, "mask"), bool)
+    return None if mask is None else as_type(per_pixel(mask, image, data, "mask"), bool)
 
 
 def as_labels(labels: MapLike, image: xr.DataArray, data: da.Array, what: str) -> tuple[da.Array, np.ndarray]:
     """A label map as each pixel's position in the list of classes, or −1 for none; and that list."""
-    array = aligned(labels, image, data, what)
+    array = per_pixel(labels, image, data, what)
     (found,) = reduce(
         "Listing the classes", functools.partial(_classes_in, what), [array], functools.partial(_union, what)
     )

@@ -1,6 +1,6 @@
-"""Where a result came from. The attribute `provenance` has its steps, and its `encoding` what must not be saved:
-the files that it was made from, and whether it is costly to compute again."""
+"""Where a result came from: its steps, in the attribute `provenance`, and the files that must not be saved over."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -11,26 +11,33 @@ import numpy as np
 import xarray as xr
 
 from spdflow.model.schema import parts_of, record_of, settle
-from spdflow.model.types import Labeled
+from spdflow.model.types import Labeled, Location
 
 VERSION = version("spdflow")
+INPUTS = "spdflow_inputs"  # The attribute that holds the fingerprints. `save` leaves it out.
 
 
-def files_of(obj: object) -> set[str]:
-    """xarray's own readers give a `source`."""
-    encodings = [holder.encoding for part in parts_of(obj) for holder in (part, *part.coords.variables.values())]
-    return {name for own in encodings for name in (own.get("source"), *own.get("inputs", ())) if isinstance(name, str)}
+def fingerprint(path: Location) -> str:
+    """Return a short digest of a file's real path. It identifies the file, and tells nobody where that lies."""
+    real = str(path) if "://" in str(path) else os.path.normcase(os.path.realpath(path))
+    return hashlib.sha256(os.fsencode(real)).hexdigest()[:12]
 
 
-def is_costly(obj: object) -> bool:
-    return any(part.encoding.get("is_costly") for part in parts_of(obj))
+def inputs_of(obj: object) -> set[str]:
+    """Return the fingerprints of the files that an object was made from. xarray's own readers declare a `source`."""
+    found = set()
+    for part in parts_of(obj):
+        found.update(str(part.attrs.get(INPUTS, "")).split())
+        if isinstance(source := part.encoding.get("source"), str):
+            found.add(fingerprint(source))
+    return found
 
 
 def summary_of(obj: Labeled) -> str:
     return record_of(obj, "provenance").get("summary", "")
 
 
-def sign(result: Labeled, inputs: Sequence[object], step: dict[str, object] | None, costly: bool = False) -> None:
+def sign(result: Labeled, inputs: Sequence[object], step: dict[str, object] | None) -> None:
     """Give a new result the steps of the first of its inputs and one more, and the files of them all."""
     if step is not None:
         earlier = record_of(inputs[0], "provenance") if isinstance(inputs[0], Labeled) else {}
@@ -39,9 +46,10 @@ def sign(result: Labeled, inputs: Sequence[object], step: dict[str, object] | No
         words = (" ".join(v if k == "verb" else f"{k}={v}" for k, v in step.items()) for step in steps[::-1])
         summary = " ".join(f"spdflow {VERSION}: {' after '.join(words)}".split())
         result.attrs = result.attrs | {"provenance": {"version": VERSION, "steps": steps, "summary": summary}}
-    origin = {"inputs": sorted(set().union(*map(files_of, inputs))), "is_costly": costly or is_costly(inputs[0])}
+    fingerprints = set().union(*map(inputs_of, inputs))
     for part in parts_of(result):
-        part.encoding = dict(origin)
+        part.attrs = part.attrs | ({INPUTS: " ".join(sorted(fingerprints))} if fingerprints else {})
+        part.encoding = {}  # An input's packing into integers would round the result.
         # A last chunk that took in a sliver is the largest. `to_zarr` allows that only if it is told the others' size.
         if isinstance(part, xr.DataArray) and any(sizes[-1] > sizes[0] for sizes in part.chunks or ()):
             part.encoding["chunks"] = tuple(sizes[0] for sizes in part.chunks or ())

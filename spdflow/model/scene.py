@@ -21,14 +21,16 @@ from spdflow.kernels.matrix.validity import MISSING, USABLE, Rule, validity_of
 from spdflow.kernels.window.average import Filter, filter_block
 from spdflow.kernels.window.taps import make_taps
 from spdflow.model import quartic
+from spdflow.model.dims import roles_of
 from spdflow.model.fields import as_field, mixed
-from spdflow.model.grids import lazy, spatial_dims, with_values
+from spdflow.model.grids import lazy, with_values
 from spdflow.model.images import Image
 from spdflow.model.maps import as_mask
-from spdflow.model.provenance import is_costly
-from spdflow.model.schema import QUARTIC, Kind, float_type, kind_of, nodata_of, packing_of
+from spdflow.model.schema import POWER, QUARTIC, Kind, float_type, kind_of, packing_of
 from spdflow.model.types import Dims, FieldLike, MapLike
+from spdflow.model.units import check_not_decibels
 
+_CONFIDENT = 0.5  # The threshold that Teem uses.
 _NEARLY_NONE, _NEARLY_ALL = 0.25, 0.9  # Shares of the present pixels that are usable.
 
 
@@ -46,15 +48,17 @@ class Scene(Image):
         array = as_field(field)
         if not array.size:
             raise SpdflowError(f"There are no matrices: the shape is {array.shape[:-1]}.")
-        kind, dims, data = kind_of(array), spatial_dims(array, dims), as_type(lazy(array), float_type(array.dtype))
+        kind = kind_of(array)
+        roles = roles_of(array, dims)
+        data = as_type(lazy(array), float_type(array.dtype))
         if mask is None and "confidence" in array.coords:  # NRRD's own mask.
-            mask = with_values(array["confidence"].drop_vars("confidence"), functools.partial(np.less_equal, 0.5), bool)
+            mask = is_confident(array)
         mask = as_mask(mask, array, data)
-        rule = Rule.of(packing_of(array), data.dtype, float(data.dtype.type(nodata_of(array))))
-        data = mixed(data, quartic.LIFT, rule.nodata) if kind == QUARTIC else data
-        axes, present = list(map(array.dims.index, dims)), functools.partial(is_present, rule)
-        sample = functools.cache(lambda: sampling.patches(data, mask, axes, present))
-        return cls(array, data, mask, dims, is_costly(field), kind=kind, basic_rule=rule, sample=sample)
+        rule = Rule.of(packing_of(array), data.dtype)
+        data = mixed(data, quartic.LIFT) if kind == QUARTIC else data
+        axes = list(map(array.dims.index, roles.spatial))
+        sample = functools.cache(functools.partial(_sample, data, mask, axes, rule, kind))
+        return cls(array, data, mask, roles, kind=kind, basic_rule=rule, sample=sample)
 
     @property
     def packing(self) -> Packing:
@@ -76,7 +80,7 @@ class Scene(Image):
 
     def with_enough_looks(self) -> "Scene":
         """A radar scene of too few looks is averaged over the smallest window that gives full rank."""
-        if self.kind.family != "radar" or not self.axes or self._usable_share(self.sample()) >= _NEARLY_NONE:
+        if self.kind.family != "radar" or not self.roles.spatial or self._usable_share(self.sample()) >= _NEARLY_NONE:
             return self
         for side in 3, 5, 7, 9:
             taps = make_taps(self.spread([side // 2] * len(self.axes), 0))
@@ -85,7 +89,7 @@ class Scene(Image):
             if self._usable_share(sample) >= _NEARLY_ALL:
                 data, window = self.filtered(function, taps.depth), "×".join([str(side)] * len(self.axes))
                 mask = None if self.mask is None else rechunked(self.mask, (*data.chunks[:-1], 1))
-                scene = replace(self, data=data, mask=mask, sample=sample.copy, looked_over=side, is_costly=True)
+                scene = replace(self, data=data, mask=mask, sample=sample.copy, looked_over=side)
                 note = f"Too few looks for full rank, so the matrices were first averaged over {window} pixels."
                 return scene.noted(note, warn=True)
         note = "Nearly every matrix is singular, even when averaged. Is a channel empty, or a copy of another?"
@@ -101,10 +105,23 @@ class Scene(Image):
 
     def wrap(self, data: da.Array) -> xr.DataArray:
         """Packed matrices as a field like this one, with this step's notes."""
-        data = mixed(data, quartic.SYMMETRIZE, self.basic_rule.nodata) if self.kind == QUARTIC else data
+        data = mixed(data, quartic.SYMMETRIZE) if self.kind == QUARTIC else data
         result = self.array.copy(data=data, deep=False)
         result.attrs = {key: value for key, value in result.attrs.items() if key != "notes"} | self.note_attrs
         return result
+
+
+def is_confident(field: xr.DataArray) -> xr.DataArray:
+    """Return the mask that NRRD's confidence stands for."""
+    confidence = field["confidence"].drop_vars("confidence")
+    return with_values(confidence, functools.partial(np.less_equal, _CONFIDENT), bool)
+
+
+def _sample(data: da.Array, mask: da.Array | None, axes: list[int], rule: Rule, kind: Kind) -> list[sampling.Patch]:
+    patches = sampling.patches(data, mask, axes, functools.partial(is_present, rule))
+    if kind == POWER:
+        check_not_decibels([block for block, _ in patches])
+    return patches
 
 
 def validities(rule: Rule, block: np.ndarray, mask: np.ndarray | None) -> np.ndarray:

@@ -51,7 +51,6 @@ MOST_POWERS = 8
 
 GRID_ATTRS = ("affine", "nifti", "crs", "transform", "gcps", "gcp_crs")  # They place the pixels, whatever those hold.
 MATRIX_ATTRS = ("kind", "units", "frame", "channels")  # They hold for any average of a field's matrices too.
-NODATA_ATTRS = ("nodata", "_FillValue", "missing_value")
 _MATRICES = {"affine": 4, "frame": 3}
 _RECORDS = ("provenance", "nifti", "layout", "nrrd")
 
@@ -127,17 +126,6 @@ def is_tensors(array: xr.DataArray) -> bool:
     if form_of(array) != Form.FIELD:
         return False
     return kind_of(array).family == "diffusion" or (kind_of(array) == PLAIN and packing_of(array) == Packing(3))
-
-
-def nodata_of(array: xr.DataArray) -> float:
-    """The value that marks a missing pixel, as the array's dtype holds it. NaN if there is none.
-
-    A no-data value of 0 marks only a pixel that is zero throughout, which is missing anyway.
-    """
-    given = (array.attrs.get(name) for name in NODATA_ATTRS)
-    value = float(next((value for value in given if value), math.nan))
-    with np.errstate(over="ignore"):
-        return value if array.dtype.kind in "biu" else float(float_type(array.dtype).type(value))
 
 
 def matrix_of(obj: Labeled, name: Literal["affine", "frame"], default: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A field with a dim of dates or subjects, made ready for a kernel that sees each pixel's whole series."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
 import dask.array as da
@@ -12,10 +12,13 @@ from spdflow.blocks import sampling
 from spdflow.blocks.pixels import Mask, map_pixels
 from spdflow.blocks.recipes import rechunked
 from spdflow.errors import SpdflowError
+from spdflow.model.dims import Roles, labels_along, pixel_dims, roles_of
 from spdflow.model.fields import as_field
-from spdflow.model.grids import lazy, pixel_dims, spatial_dims, whole_along
+from spdflow.model.grids import lazy, whole_along
 from spdflow.model.scene import Scene, is_present
+from spdflow.model.schema import POWER, kind_of
 from spdflow.model.types import FieldLike, MapLike
+from spdflow.model.units import check_not_decibels, check_one_unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +42,8 @@ class Stack:
             array = array.copy(
                 data=lazy(array, chunks) if array.chunks is None else rechunked(array.data, chunks), deep=False
             )
-        others = [name for name in spatial_dims(array) if name != dim]
-        return cls(replace(Scene.of(array, mask, others or None), dims=others), dim)
+        others = roles_of(array.isel({dim: 0}, drop=True)).spatial
+        return cls(replace(Scene.of(array, mask, others or None), roles=Roles(others)), dim)
 
     @property
     def axis(self) -> int:
@@ -55,10 +58,33 @@ class Stack:
         """The field with one member's shape."""
         return self.scene.array.isel({self.dim: 0}, drop=True)
 
+    def checked_sample(self) -> list[np.ndarray]:
+        """Return the `sampled_series`, or refuse a stack whose members are plainly not in one unit."""
+        series = sampled_series(self.scene, self.axis)
+        diagonals = np.concatenate(series, axis=1)[..., self.scene.packing.diagonal]
+        names = [f"{self.dim} {label}" for label in labels_along(self.scene.array, self.dim)]
+        if self.scene.kind == POWER:
+            for name, powers in zip(names, diagonals, strict=True):
+                check_not_decibels([powers], f" of {name}")
+        check_one_unit(dict(zip(names, diagonals.sum(axis=-1), strict=True)), self.scene.kind)
+        return series
+
     def map(self, function: Callable[[np.ndarray], np.ndarray], width: int) -> da.Array:
         """`function(series)` gives (pixels, `width`)."""
         block, scene = functools.partial(_block, function, self.axis), self.scene
         return map_pixels(block, [scene.data, scene.mask], width, scene.data.dtype, across=self.axis)
+
+
+def in_date_order(stack: xr.DataArray, dim: Hashable) -> xr.DataArray:
+    has_dates = dim in stack.indexes and stack[dim].dtype.kind == "M"
+    return stack.sortby(dim) if has_dates and not stack.indexes[dim].is_monotonic_increasing else stack
+
+
+def check_stacks(field: xr.DataArray) -> None:
+    """Refuse tensors of several subjects that are plainly not in one unit."""
+    if kind_of(field).family == "diffusion":
+        for dim in set(pixel_dims(field)) - set(roles_of(field).spatial):
+            Stack.of(field, str(dim)).checked_sample()
 
 
 def _series(axis: int, block: np.ndarray, mask: Mask) -> np.ndarray:

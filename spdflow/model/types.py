@@ -15,6 +15,7 @@ T = TypeVar("T")
 FilePath = str | os.PathLike[str]
 Location = Path | str  # A local path, or a URL on S3.
 Labeled = xr.DataArray | xr.Dataset
+Input = FilePath | Labeled | Sequence[FilePath | Labeled]
 Result = Labeled | pd.DataFrame
 ArrayLike: TypeAlias = Labeled | np.ndarray | da.Array | Sequence[object]  # `open` may give a Dataset.
 FieldLike: TypeAlias = ArrayLike  # A field, or matrices (..., n, n).

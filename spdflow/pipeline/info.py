@@ -9,10 +9,12 @@ from dask.utils import format_bytes
 
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowWarning
-from spdflow.io import files, formats
+from spdflow.io import entry
+from spdflow.io.sources import Request
 from spdflow.model.cubes import Cube, nanometers
-from spdflow.model.grids import labels_along, pixel_dims
-from spdflow.model.placement import affine_of, crs_of, length_unit
+from spdflow.model.dims import labels_along, pixel_dims
+from spdflow.model.placement.georeference import crs_of
+from spdflow.model.placement.volumes import affine_of, length_unit
 from spdflow.model.provenance import summary_of
 from spdflow.model.scene import Scene
 from spdflow.model.schema import channels_of, is_a
@@ -22,10 +24,11 @@ from spdflow.pipeline.summary import VALIDITY_NAMES, counted, facts
 
 def info(path: str | list[str], **options: Any) -> list[str]:
     with warnings.catch_warnings(action="ignore", category=SpdflowWarning):  # They are among the lines.
-        obj = files.open(path, **options)
+        opened = entry.opened(path, Request(**options))
+    obj = opened.obj
     sizes = ", ".join(f"{dim} {size:,}" for dim, size in obj.sizes.items())
     lines = [
-        f"Format: {formats.to_read(formats.located(obj.encoding['source'])).name}",
+        f"Format: {opened.format}",
         f"Sizes: {sizes} ({format_bytes(obj.nbytes)})",
     ]
     if isinstance(obj, xr.Dataset):
@@ -56,8 +59,7 @@ def info(path: str | list[str], **options: Any) -> list[str]:
     else:
         lines.append(f"Holds: a map, {obj.dtype}")
     lines += _stacked(obj) if isinstance(obj, xr.DataArray) and obj.ndim > 2 else []
-    applied = obj.encoding["applied"] + ([f"the no-data value {obj.attrs['nodata']}"] if "nodata" in obj.attrs else [])
-    lines += [f"Applied: {'; '.join(applied)}"] if applied else []
+    lines += [f"Applied: {'; '.join(opened.applied)}"] if opened.applied else []
     made = [f"Made by: {summary}"] if (summary := summary_of(obj)) else []
     return lines + _placement(obj) + made + facts(obj)
 

@@ -14,7 +14,7 @@ from spdflow.blocks.reduction import need_of
 from spdflow.catalog.forms import Form, Sketch
 from spdflow.errors import SpdflowError
 from spdflow.io import files, formats
-from spdflow.model.grids import per_dim, pixel_dims, spatial_dims
+from spdflow.model.dims import per_dim, pixel_dims, spatial_dims
 from spdflow.model.schema import float_type, form_of
 from spdflow.model.types import Labeled
 from spdflow.pipeline.spec import INPUT, Pipeline, Step, naming

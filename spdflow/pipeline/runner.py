@@ -11,11 +11,12 @@ from typing import Any
 
 from spdflow import simulate
 from spdflow.blocks.journal import Journal
+from spdflow.blocks.recipes import files_read_by
 from spdflow.blocks.run import running
 from spdflow.blocks.workers import check_workers, computing_on
 from spdflow.errors import SpdflowWarning
-from spdflow.io import files, formats, stacks
-from spdflow.io.sources import check_unchanged, is_remote, sources_of, states_of
+from spdflow.io import entry, files, formats
+from spdflow.io.sources import Request, check_unchanged, is_remote, states_of
 from spdflow.io.staging import Stage
 from spdflow.io.writing import Writer
 from spdflow.model.provenance import sign
@@ -77,21 +78,19 @@ def run(
     started, checked = time.monotonic(), spec.load(pipeline)
     spec.override(checked, input, output_dir, settings or {})
     checks.check_options(checked)
-    if checked.input.dim is None and checked.input.path and stacks.listed(checked.input.path):
-        dims = (step.options.get("dim", step.row.stacks_along) for step in checked.steps)
-        checked.input.dim = next(filter(None, dims), None)
     # The summary repeats each warning.
     with warnings.catch_warnings(action="ignore", category=SpdflowWarning), contextlib.ExitStack() as stack:
         if workers is not None or scheduler is not None:  # Starting a cluster takes seconds, so refuse bad input first.
-            plan.sketches(checked, _opened(checked.input))
+            plan.sketches(checked, _opened(checked).obj)
         stack.enter_context(computing_on(workers, memory_limit, scheduler))
-        source = _opened(checked.input)  # The workers' memory decides the chunks.
+        source, notes, *_ = _opened(checked)  # The workers' memory decides the chunks.
         sketches = plan.sketches(checked, source)
         inputs = states_of(_inputs(checked, source))
         stages = _stages(checked, overwrite, resume.job_name(checked, source, inputs), set(inputs))
         if dry_run:
-            return Report(lines=plan.describe(checked, source, sketches))
+            return Report(lines=notes + plan.describe(checked, source, sketches))
         report = _staged(checked, source, stages, inputs)
+    report.lines = notes + [line for line in report.lines if line not in notes]
     report.lines.append(f"Wrote {', '.join(map(_shown, report.outputs))} in {time.monotonic() - started:.1f} s.")
     return report
 
@@ -100,25 +99,28 @@ def _shown(path: str) -> str:
     return path if is_remote(path) else min(path, os.path.relpath(path), key=len)
 
 
-def _opened(given: spec.Input) -> Labeled:
-    if given.path is not None:
-        source = files.open(given.path, **given.options)
-    else:
-        source = getattr(simulate, str(given.simulate))(*[given.shape] if given.shape else [], chunks=given.chunks)
-    step = {"verb": "open", "path": given.path} if given.path else {"verb": "simulate", "scene": given.simulate}
-    found = source.encoding.get("warnings", [])
-    sign(source, [source], {**step})
-    source.encoding["warnings"] = found
-    return source
+def _opened(pipeline: spec.Pipeline) -> entry.Entry:
+    """Open the input, in the form that the first step takes."""
+    given = pipeline.input
+    if given.path is None:
+        scene = getattr(simulate, str(given.simulate))(*[given.shape] if given.shape else [], chunks=given.chunks)
+        sign(scene, [scene], {"verb": "simulate", "scene": given.simulate})
+        return entry.Entry(scene, notes=[], applied=[])
+    named = next(filter(None, (step.options.get("dim") for step in pipeline.steps)), None)
+    usual = next(filter(None, (step.row.stacks_along for step in pipeline.steps)), None)
+    found = entry.opened(given.path, Request(**given.options, usual_dim=named or usual))
+    source, notes, *_ = entry.admitted(found.obj, takes=pipeline.steps[0].row.takes)
+    sign(source, [found.obj], {"verb": "open", "path": given.path})
+    return found._replace(obj=source, notes=found.notes + notes)
 
 
 def _inputs(pipeline: spec.Pipeline, source: Labeled) -> set[str]:
     """Every file that the run reads. Opening each also checks it."""
-    inputs = sources_of(source)
+    inputs = files_read_by(source)
     for step in pipeline.steps:
         for key, path in step.files.items():
             with spec.naming(pipeline, step, key):
-                inputs |= {str(formats.located(path)), *sources_of(opened(step.row.option(key), path))}
+                inputs |= {str(formats.located(path)), *files_read_by(opened(step.row.option(key), path))}
     return inputs
 
 
@@ -154,7 +156,6 @@ def _staged(pipeline: spec.Pipeline, source: Labeled, stages: Sequence[Stage], i
 def _work(pipeline: spec.Pipeline, source: Labeled, stages: Sequence[Stage], spare: Stage, report: Report) -> None:
     results, said = {spec.INPUT: source}, {}
     writer = Writer(spare.scratch)
-    report.lines += source.encoding.get("warnings", [])
     for number, step in enumerate([None, *pipeline.steps]):
         name = step.name if step else spec.INPUT
         with running(journal=Journal(stages[0].folder / "journal" / f"{number}-{name}")):

@@ -37,6 +37,7 @@ class Input(_Strict):
     kind: str | None = None
     frame: str | None = None
     variable: str | None = None
+    axes: str | list[str] | None = None
     nodata: float | None = None
     wavelengths: list[float] | None = None
 

@@ -91,7 +91,7 @@ def _diffusion_sums(before: np.ndarray, after: np.ndarray, status: np.ndarray) -
     fine, out = status[..., 0] == Status.FINE, np.zeros((5, *status.shape[:-1]))
     out[0] = fine
     for at, block in (1, before[fine]), (3, after[fine]):
-        planes = (block if block.shape[-1] == 6 else mix(quartic.SECOND_ORDER, np.nan, block)).T.astype(float)
+        planes = (block if block.shape[-1] == 6 else mix(quartic.SECOND_ORDER, block)).T.astype(float)
         mean, square = sum(planes[Packing(3).diagonal]) / 3, np.einsum("e,ek,ek->k", [1, 2, 2, 1, 2, 1], planes, planes)
         out[at, fine], out[at + 1, fine] = fractional_anisotropy(square - 3 * mean**2, square), np.log(mean)
     return np.moveaxis(out, 0, -1)

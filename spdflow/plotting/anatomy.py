@@ -6,8 +6,8 @@ from nibabel.orientations import inv_ornt_aff, io_orientation
 
 from spdflow.errors import SpdflowError
 from spdflow.model.conventions import frame_named
-from spdflow.model.grids import pixel_dims
-from spdflow.model.placement import affine_of, length_unit, volume_coords
+from spdflow.model.dims import pixel_dims
+from spdflow.model.placement.volumes import affine_of, length_unit, volume_coords
 from spdflow.model.schema import matrix_of
 
 # For the dim that a plane cuts: its name, its rows and columns, and the sides at its left and right.

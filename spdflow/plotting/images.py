@@ -23,9 +23,11 @@ from spdflow.kernels.matrix.features import FEATURES
 from spdflow.model.colors import class_colors
 from spdflow.model.conventions import in_convention, in_frame
 from spdflow.model.cubes import nanometers
+from spdflow.model.dims import labels_along, pixel_dims, roles_of
 from spdflow.model.fields import as_field
-from spdflow.model.grids import labels_along, lazy, pixel_dims, spatial_dims
-from spdflow.model.schema import KINDS, PLAIN, POWER, channels_of, is_tensors, nodata_of, packing_of
+from spdflow.model.grids import lazy
+from spdflow.model.placement.maps import map_dims
+from spdflow.model.schema import KINDS, PLAIN, POWER, channels_of, is_tensors, packing_of
 from spdflow.plotting import anatomy
 
 MOST_PIXELS = 1000  # Along a side.
@@ -50,7 +52,7 @@ def plane_of(
     if anatomy.is_volume(array):
         array, index = anatomy.planes(array, index)[0], None
     dims = pixel_dims(array)
-    shown: list[Hashable] = ["y", "x"] if {"y", "x"} <= set(dims) else list(spatial_dims(array) or dims)[-2:]
+    shown: list[Hashable] = list(map_dims(array) or (roles_of(array).spatial or dims)[-2:])
     others = [dim for dim in dims if dim not in shown]
     picks: dict[Hashable, Any] = {dim: array.sizes[dim] // 2 for dim in others}
     if index is not None:
@@ -62,7 +64,7 @@ def plane_of(
     plane = array.isel(picks | {dim: slice(None, None, step) for dim in shown})
     if keeps_peaks and step > 1 and len(shown) == 2:
         whole = array.isel(picks) if picks else array
-        chunk = functools.partial(_peaks, plane.shape, step, nodata_of(array))
+        chunk = functools.partial(_peaks, plane.shape, step)
         plane = plane.copy(data=reduce("Drawing", chunk, [lazy(whole)], _higher, whole.ndim)[0], deep=False)
     plane = plane.compute()
     plane = plane.expand_dims({dim: [0] for dim in ("row", "column")[: 2 - len(shown)]})
@@ -71,8 +73,7 @@ def plane_of(
     return plane.transpose(*[dim for dim in ("row", "column") if dim in plane.dims and dim not in shown], *shown, ...)
 
 
-def _peaks(shape: tuple[int, ...], step: int, nodata: float, region: Region, block: np.ndarray) -> State:
-    block = np.where(block == nodata, np.nan, block)
+def _peaks(shape: tuple[int, ...], step: int, region: Region, block: np.ndarray) -> State:
     for axis, part in enumerate(region):
         block = np.fmax.reduceat(
             block, np.flatnonzero(np.diff(np.arange(part.start, part.stop) // step, prepend=-1)), axis
@@ -121,10 +122,6 @@ def _stretched(channels: np.ndarray) -> np.ndarray:
     return np.dstack([colors, present])
 
 
-def _values(plane: xr.DataArray) -> np.ndarray:
-    return np.where(plane.values == nodata_of(plane), np.nan, plane.values)
-
-
 def _decibels(power: np.ndarray) -> np.ndarray:
     floor = 1e-6 * np.nanmax(power, axis=-1, keepdims=True, initial=0)
     with np.errstate(divide="ignore"):
@@ -143,7 +140,7 @@ def draw_field(ax: Axes, plane: xr.DataArray) -> None:
         return
     if packing.complex and packing.n in (3, 4):
         plane = in_convention(plane, f"T{packing.n}")
-    power = _values(plane)[..., packing.diagonal]
+    power = plane.values[..., packing.diagonal]
     if not (packing.complex or packing.is_diagonal) or packing.n > 4:
         total = plane.isel(element=0, drop=True).copy(data=power.sum(axis=-1))
         draw_map(ax, total.rename("trace")) if plane.attrs.get("kind") != POWER.name else _draw_power(ax, total)
@@ -218,12 +215,12 @@ def draw_cube(ax: Axes, cube: xr.DataArray, index: int | None) -> None:
         if wavelengths is None
         else ", ".join(f"{w:.0f}" for w in wavelengths[bands]) + " nm"
     )
-    values = _decibels(np.abs(plane.values) ** 2) if plane.dtype.kind == "c" else _values(plane)
+    values = _decibels(np.abs(plane.values) ** 2) if plane.dtype.kind == "c" else plane.values
     ax.imshow(_stretched(values), **frame(ax, plane, f"{title} as RGB"))
 
 
 def draw_map(ax: Axes, plane: xr.DataArray) -> None:
-    values, name = np.abs(plane.values) if plane.dtype.kind == "c" else _values(plane), str(plane.name or "")
+    values, name = np.abs(plane.values) if plane.dtype.kind == "c" else plane.values, str(plane.name or "")
     long_name, finite = plane.attrs.get("long_name", name), values[np.isfinite(values)]
     title, top = _OTHER_MAPS.get(name, (long_name[:1].upper() + long_name[1:], None))
     title = long_name.capitalize() if "long_name" in plane.attrs and name in _OTHER_MAPS else title

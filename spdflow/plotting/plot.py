@@ -13,13 +13,16 @@ from matplotlib.figure import Figure
 
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
+from spdflow.io.entry import admitted
 from spdflow.kernels.matrix.features import FEATURES, GROUPS
-from spdflow.model.grids import pixel_dims
+from spdflow.model.dims import pixel_dims
+from spdflow.model.placement.volumes import on_xyz
 from spdflow.model.schema import form_of, is_a, is_tensors
 from spdflow.model.types import ArrayLike
 from spdflow.plotting import anatomy, charts, images
 from spdflow.plotting.glyphs import MOST_GLYPHS, draw_glyphs
 
+_MOST_LABELS = 64  # A map of larger numbers is a measure.
 Panel = Callable[[Axes], None]
 
 
@@ -80,6 +83,8 @@ def _panels(obj: object, index: int | None, glyphs: bool) -> list[Panel]:
         if array.ndim != 2 or array.dtype.kind not in "biufc":
             raise SpdflowError("plot takes a field, a cube, a result, or a 2-D array. For matrices, use from_matrices.")
         obj = xr.DataArray(array, dims=("y", "x"))
+    obj = admitted(obj, takes=[Form.FIELD]).obj
+    obj = on_xyz(obj) if isinstance(obj, xr.DataArray) else obj
     if (
         isinstance(obj, xr.DataArray)
         and anatomy.is_volume(obj)
@@ -141,5 +146,15 @@ def _draw(array: xr.DataArray, index: int | None, glyphs: bool, ax: Axes) -> Non
         are_scores = array.dtype.kind == "f" and array.name not in FEATURES
         most = int(0.75 * min(ax.bbox.width, ax.bbox.height)) if are_scores else images.MOST_PIXELS
         plane = images.plane_of(array, index, most, are_scores)
-        is_labels = plane.dtype.kind in "biu" and (array.name == "labels" or 0 <= plane.min() <= plane.max() < 64)
-        (images.draw_labels if is_labels else images.draw_map)(ax, plane)
+        if _is_labels(plane):
+            images.draw_labels(ax, plane.fillna(0))
+        else:
+            images.draw_map(ax, plane)
+
+
+def _is_labels(plane: xr.DataArray) -> bool:
+    """A label map with a no-data value has become floats."""
+    if plane.name in FEATURES or plane.dtype.kind == "c" or (plane.dtype.kind == "f" and not plane.isnull().any()):
+        return False
+    values = plane.values[plane.notnull().values]
+    return plane.name == "labels" or bool(values.size and np.isin(values, range(_MOST_LABELS)).all())

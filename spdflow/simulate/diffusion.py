@@ -11,7 +11,7 @@ from spdflow.blocks.recipes import Region
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model import quartic
 from spdflow.model.grids import chunks_for
-from spdflow.model.placement import volume_coords
+from spdflow.model.placement.volumes import volume_coords
 from spdflow.model.schema import element_names
 from spdflow.model.types import Chunks
 from spdflow.simulate.layout import lazy_scene, normal, quadrant_of

@@ -27,6 +27,7 @@ from spdflow.model.conventions import change_of_axes
 from spdflow.model.fields import as_field, to_matrices
 from spdflow.model.scene import Scene, validities
 from spdflow.model.schema import MATRIX_ATTRS, QUARTIC, form_of, is_a, packing_of, picked
+from spdflow.model.units import check_unit_of_model
 
 _TOL = 1e-5
 
@@ -136,6 +137,10 @@ class MatrixClasses:
         centers = self.packing.pack(centers).astype(float)
         if not np.all(validity_of(centers, Rule.of(self.packing)) == USABLE):
             raise SpdflowError("A center is not positive definite.")
+        if is_a(given, Form.MATRICES):
+            diagonal = self.packing.diagonal
+            traces = np.concatenate([block[..., diagonal].sum(axis=-1).ravel() for block, _ in scene.sample()])
+            check_unit_of_model(centers[:, diagonal].sum(axis=-1), traces, scene.kind, "earlier result")
         return Classes(scene, self, centers)
 
     def described(self, scene: Scene, centers: np.ndarray) -> xr.Dataset:

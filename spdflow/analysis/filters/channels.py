@@ -1,6 +1,5 @@
 """A radar's complex channels as matrices of one look."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,7 +36,7 @@ class SingleLooks:
         looks = np.empty((len(rows), packing.size))
         with np.errstate(invalid="ignore"):
             for part in cached_parts(rows):
-                re, im = (mix(vector, math.nan, each.astype(float)).T for each in (rows[part].real, rows[part].imag))
+                re, im = (mix(vector, each.astype(float)).T for each in (rows[part].real, rows[part].imag))
                 for e, (i, j, imaginary) in enumerate(packing.entries):
                     looks[part, e] = im[i] * re[j] - re[i] * im[j] if imaginary else re[i] * re[j] + im[i] * im[j]
         spoilt = np.flatnonzero(~valid)

@@ -14,7 +14,7 @@ from spdflow.kernels.window.denoise.looks import measure_speckle
 from spdflow.kernels.window.denoise.passes import Denoiser
 from spdflow.kernels.window.denoise.speckle import SpeckleDenoiser
 from spdflow.kernels.window.denoise.tensors import TensorDenoiser
-from spdflow.model.placement import pixel_sizes
+from spdflow.model.placement.grids import pixel_sizes
 from spdflow.model.scene import Scene, validities
 from spdflow.model.stacks import sampled_series
 

@@ -14,6 +14,7 @@ from spdflow.kernels.backend.threads import one_blas_thread
 from spdflow.kernels.spectra.shrinkage import correlation, is_invertible
 from spdflow.model.cubes import Cube, nanometers
 from spdflow.model.schema import form_of, is_a
+from spdflow.model.units import check_unit_of_model
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,12 @@ def on_bands_of(cube: Cube, model: object, what: str) -> tuple[Cube, xr.Dataset]
     model = model.isel(band=shared, i=shared, j=shared)
     if not all(is_invertible(s) for s in model["covariance"].values):
         raise SpdflowError(f"A covariance in the {what} is not positive definite.")
-    return cube.keeping(np.isin(cube.bands.used, positions)), model
+    cube = cube.keeping(np.isin(cube.bands.used, positions))
+    if cube.survey is not None:
+        squares = model["location"].values ** 2 + np.einsum("cii->ci", model["covariance"].values)
+        spectra = cube.survey[:, cube.bands.used].astype(float)
+        check_unit_of_model(np.sqrt(squares.mean(axis=1)), np.sqrt(np.mean(spectra**2, axis=1)), None, what)
+    return cube, model
 
 
 def _positions(cube: Cube, model: xr.Dataset, what: str) -> np.ndarray:

@@ -27,7 +27,7 @@ from spdflow.kernels.spectra.fences import Fences
 from spdflow.kernels.spectra.moments import Moments
 from spdflow.kernels.spectra.shrinkage import TARGETS, shrink
 from spdflow.model.cubes import Bands, Cube
-from spdflow.model.grids import pixel_dims
+from spdflow.model.dims import pixel_dims
 
 _TRIED = 3  # Columns on which `auto` chooses for all.
 _PLUME = 4.0  # Standard deviations.

@@ -10,7 +10,7 @@ import xarray as xr
 
 from spdflow.errors import SpdflowError
 from spdflow.model.cubes import Cube, nanometers
-from spdflow.model.schema import nodata_of
+from spdflow.model.missing import nodata_of
 
 
 def signature_on(cube: Cube, signature: Any, name: str | None, is_narrow: bool) -> tuple[Cube, np.ndarray]:

@@ -12,7 +12,7 @@ from spdflow.catalog.forms import Form
 from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.io.formats import enmap_files
 from spdflow.io.read_errors import reading
-from spdflow.io.sources import STORE_ROOTS, Request, is_remote
+from spdflow.io.sources import Request, is_remote, is_store
 from spdflow.io.writing import Writer
 from spdflow.model.types import FilePath, Labeled, Location
 
@@ -110,11 +110,6 @@ def located(path: FilePath) -> Location:
 
 def _by_suffix(path: Location) -> Format | None:
     return next((f for f in FORMATS if str(path).lower().endswith(f.suffixes)), None)
-
-
-def is_store(path: Location) -> bool:
-    marks = (Path(path, name).exists() for name in STORE_ROOTS)
-    return is_remote(path) or (Path(path).is_dir() and (str(path).lower().endswith(".zarr") or any(marks)))
 
 
 def to_read(location: Location) -> Format:

@@ -2,20 +2,20 @@
 
 import json
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from spdflow.errors import SpdflowError
-from spdflow.model.grids import pixel_dims, transposed
-from spdflow.model.placement import crs_of, even_step, transform_of
-from spdflow.model.schema import nodata_of
+from spdflow.model.dims import pixel_dims
+from spdflow.model.grids import transposed
+from spdflow.model.missing import nodata_of
+from spdflow.model.placement.georeference import MAPPING, Georeference, mapping_for
+from spdflow.model.placement.grids import grid_of
+from spdflow.model.placement.maps import MapGrid
 
-if TYPE_CHECKING:
-    import pyproj
-
-FILL = "spdflow_fill"  # A copy of the fill value that we gave, which is not to be decoded.
+_FILL = "spdflow_fill"  # A copy of the fill value that we gave, which is not to be decoded.
 _MAPPING = "spdflow_grid"
 
 
@@ -26,40 +26,42 @@ def for_gis(dataset: xr.Dataset) -> xr.Dataset:
     for name in images:
         dtype, fill = dataset[name].dtype, 0 if name == "labels" else nodata_of(dataset[name])
         if dtype.kind == "f" or (dtype.kind in "iu" and np.iinfo(dtype).min <= fill <= np.iinfo(dtype).max):
-            dataset.variables[name].attrs |= dict.fromkeys(["_FillValue", FILL], dtype.type(fill))
-    if not images:
+            dataset.variables[name].attrs |= dict.fromkeys(["_FillValue", _FILL], dtype.type(fill))
+    grid = grid_of(dataset[images[0]].assign_attrs(dataset.attrs | dataset[images[0]].attrs)) if images else None
+    if not isinstance(grid, MapGrid):
         return dataset
-    like = dataset[images[0]].assign_attrs(dataset.attrs | dataset[images[0]].attrs)
-    y, x = ("y", "x") if {"y", "x"} <= set(like.dims) else pixel_dims(like)[-2:]
-    is_even = like.size and all(like.sizes[dim] == 1 or even_step(like[dim].values) for dim in (y, x))
-    if not is_even or not (transform := transform_of(like, y, x)):
-        return dataset
-    import pyproj
-
-    crs = pyproj.CRS(crs_of(like)) if crs_of(like) else None
-    a, b, c, d, e, f = transform
+    place = Georeference(crs=grid.crs, transform=grid.transform)
+    dataset = dataset.drop_vars(MAPPING, errors="ignore")
     undo: dict[str, dict[Hashable, Any]] = {"dims": {name: dataset[name].dims for name in images}, "coords": {}}
-    for dim, axis in (x, "x"), (y, "y"):
-        if dim in dataset.coords:
-            undo["coords"][dim] = [dataset[dim].values.tolist() if b or d else None, dict(dataset[dim].attrs)]
-            dataset[dim].attrs |= _axis_attrs(axis, crs)
-    if b or d:  # On a rotated grid the coordinates are no place on the map, and GDAL would believe them.
-        dataset = dataset.drop_vars([y, x], errors="ignore")
-    for name in (name for name in images if {y, x} <= set(dataset[name].dims)):
-        dataset = dataset.assign(
-            {name: transposed(dataset[name], ..., y, x).assign_attrs(grid_mapping=_MAPPING).variable}
-        )
-    mapping = crs.to_cf() | {"spatial_ref": crs.to_wkt()} if crs else {}
-    mapping |= {"GeoTransform": " ".join(map(str, (c, a, b, f, d, e))), "undo": json.dumps(undo)}
-    return dataset.assign_coords({_MAPPING: ((), 0, mapping)}).assign_attrs(Conventions="CF-1.8")
+    for dim, axis in zip(grid.dims, "yx", strict=True):
+        undo["coords"][dim] = [dataset[dim].values.tolist() if place.is_rotated else None, dict(dataset[dim].attrs)]
+        dataset[dim].attrs |= _axis_attrs(axis, grid)
+    if place.is_rotated:  # Then the coordinates are no place on the map, and GDAL would believe them.
+        dataset = dataset.drop_vars(grid.dims)
+    for name in (name for name in images if set(grid.dims) <= set(dataset[name].dims)):
+        upright = transposed(dataset[name], ..., *grid.dims).assign_attrs(grid_mapping=_MAPPING)
+        dataset = dataset.assign({name: upright.variable})
+    mapping = mapping_for(place)
+    mapping.attrs["undo"] = json.dumps(undo)
+    return dataset.assign_coords({_MAPPING: mapping}).assign_attrs(Conventions="CF-1.8")
 
 
-def _axis_attrs(axis: str, crs: "pyproj.CRS | None") -> dict[str, str]:
-    if crs and crs.is_geographic:
+def _axis_attrs(axis: str, grid: MapGrid) -> dict[str, str]:
+    crs = grid.geobox.crs
+    if crs and crs.geographic:
         name, unit = ("longitude", "degrees_east") if axis == "x" else ("latitude", "degrees_north")
     else:
-        name, unit = f"projection_{axis}_coordinate", crs.axis_info[0].unit_name.replace("metre", "m") if crs else "1"
+        name, unit = f"projection_{axis}_coordinate", crs.units[0].replace("metre", "m") if crs else "1"
     return {"axis": axis.upper(), "standard_name": name, "units": unit}
+
+
+def without_our_fills(dataset: xr.Dataset) -> xr.Dataset:
+    """Take away the fill values that `for_gis` gave, unless another program has packed the values since."""
+    for variable in dataset.variables.values():
+        attrs = variable.attrs
+        if attrs.pop(_FILL, np.nan) == attrs.get("_FillValue") and not {"scale_factor", "add_offset"} & attrs.keys():
+            del attrs["_FillValue"]
+    return dataset
 
 
 def without_gis(dataset: xr.Dataset) -> xr.Dataset:

@@ -12,10 +12,11 @@ import xarray as xr
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError, lookup
 from spdflow.io.formats import cf
-from spdflow.io.formats.cf_grid import without_gis
+from spdflow.io.formats.cf_grid import without_gis, without_our_fills
 from spdflow.io.sources import Request, lazy_array
 from spdflow.io.writing import FORMAT_VERSION, check_version, plain
-from spdflow.model.grids import VALUE_DIMS, lazy
+from spdflow.model.dims import VALUE_DIMS
+from spdflow.model.grids import lazy
 from spdflow.model.schema import GRID_ATTRS, form_of, parts_of, picked, record_of
 from spdflow.model.types import Labeled, Location
 
@@ -69,16 +70,18 @@ def as_dataset(obj: Labeled) -> tuple[xr.Dataset, dict[str, Any]]:
 
 def from_groups(groups: Mapping[str, xr.Dataset], path: Location, request: Request) -> Labeled:
     """Open groups, not yet decoded, made lazy. Another program may have written them, or saved ours with changes."""
-    groups = {key: cf.decoded(group, request) for key, group in groups.items()}
-    dataset = groups["/"] = without_gis(groups["/"])
+    root = groups["/"]
+    is_ours = record_of(root, "spdflow") or form_of(root) != Form.MAPS
+    if not is_ours and not any(record_of(part, "provenance") for part in parts_of(root)):
+        for group in groups.values():
+            cf.declare_default_fills(group, path)
+        return cf.image_in({key: cf.decoded(group, request) for key, group in groups.items()}, path, request)
+    dataset = without_gis(cf.decoded(without_our_fills(root), request))
     record = record_of(dataset, "spdflow")
     check_version(path, record)
     dataset.attrs.pop("spdflow", None)
     for holder in holders(dataset):
         holder.attrs.update(json.loads(holder.attrs.pop(PACKED, "{}")))
-    is_ours = any(record_of(part, "provenance") for part in parts_of(dataset)) or form_of(dataset) != Form.MAPS
-    if not record and not is_ours:
-        return cf.image_in(groups, path, request)
     if request.variable is not None or (list(dataset) != [record.get("variable")] and record.get("type") != "Dataset"):
         only = next(iter(dataset)) if len(dataset) == 1 and not record_of(dataset, "provenance") else None
         name = request.take_variable() or only
@@ -101,8 +104,9 @@ def from_groups(groups: Mapping[str, xr.Dataset], path: Location, request: Reque
         if not isinstance(variable._data, da.Array):
             variable.load()
         variable.encoding = {}
-    dataset.encoding = {}
-    return dataset[record["variable"]].rename(record["name"]) if "variable" in record else dataset
+    obj = dataset[record["variable"]].rename(record["name"]) if "variable" in record else dataset
+    obj.encoding = {"is_ours": True}
+    return obj
 
 
 def holders(dataset: xr.Dataset) -> list[xr.Dataset | xr.Variable]:

@@ -12,7 +12,7 @@ from spdflow.io.formats import hdf5
 from spdflow.io.formats.spectrometers import BandFacts, Calibration, StoredCube, with_stated
 from spdflow.io.formats.unnamed import chosen
 from spdflow.io.sources import Request
-from spdflow.model.placement import on_map
+from spdflow.model.placement.maps import on_map
 
 _FILL = -9999.0  # What EMIT's products declare.
 _SWATH_DIMS = ("downtrack", "crosstrack", "band")

@@ -9,13 +9,13 @@ import numpy as np
 import rasterio
 import xarray as xr
 
-from spdflow.blocks.recipes import reader_of
+from spdflow.blocks.recipes import files_read_by, reader_of
 from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.io.formats import enmap_files, envi, envi_header, geotiff
 from spdflow.io.formats.spectrometers import CUBE_DIMS, BandFacts, Calibration, with_stated
 from spdflow.io.formats.unnamed import chosen
 from spdflow.io.read_errors import reading
-from spdflow.io.sources import Request, lazy_array, sources_of
+from spdflow.io.sources import Request, lazy_array
 from spdflow.model.types import Labeled
 
 _TIFF_SUFFIXES = (".tif", ".tiff", ".geotiff")
@@ -56,7 +56,7 @@ def read(path: Path, request: Request) -> xr.DataArray:
         calibration = Calibration(fill=0.0 if fill == 0 else math.nan)
     elif declared.dtype.kind == "f":
         calibration = Calibration(fill=fill)
-        request.warnings.append(f"{image_path.name} holds floats, not counts, so EnMAP's gains were not applied.")
+        request.warn(f"{image_path.name} holds floats, not counts, so EnMAP's gains were not applied.")
     else:
         gains = _required(metadata, bands, "GainOfBand")
         offsets = _required(metadata, bands, "OffsetOfBand")
@@ -117,7 +117,7 @@ def _calibrated(image: xr.DataArray, calibration: Calibration, metadata: Path, r
         calibration.applied_to(reader_of(image.data)),
         image.sizes,
         np.float32,
-        paths=[*sorted(sources_of(image)), metadata],
+        paths=[*sorted(files_read_by(image)), metadata],
         chunks=request.chunks,
         stored=image.encoding.get("stored"),
     )

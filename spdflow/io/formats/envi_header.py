@@ -14,7 +14,8 @@ from spdflow.errors import OutputExistsError, SpdflowError
 from spdflow.io.formats.raw import RawFile
 from spdflow.io.read_errors import reading
 from spdflow.io.sources import check_sizes
-from spdflow.model.placement import crs_of, gcps_of, transform_of
+from spdflow.model.placement.georeference import crs_of
+from spdflow.model.placement.maps import gcps_of, transform_of
 
 TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 6: "c8", 9: "c16", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}
 INTERLEAVES = {"bsq": (2, 0, 1), "bil": (0, 2, 1), "bip": (0, 1, 2)}
@@ -135,9 +136,9 @@ def _is_placeholder(info: list[str]) -> bool:
 
 
 def georeference_fields(array: xr.DataArray, y: Hashable, x: Hashable) -> dict[str, Any]:
-    transform, crs = transform_of(array, y, x), crs_of(array)
+    transform, crs = transform_of(array), crs_of(array)
     if transform is None:
-        points, crs = gcps_of(array, y, x)
+        points, crs = gcps_of(array)
         if not points.size or crs is None:
             return {}
         import pyproj

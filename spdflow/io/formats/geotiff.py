@@ -27,7 +27,8 @@ from spdflow.io.writing import FORMAT_VERSION, PLACE_AND_NODATA, Writer, check_v
 from spdflow.model.colors import class_colors
 from spdflow.model.grids import lazy
 from spdflow.model.maps import MOST_CLASSES
-from spdflow.model.placement import crs_of, gcps_of, on_map, transform_of
+from spdflow.model.placement.georeference import crs_of
+from spdflow.model.placement.maps import gcps_of, on_map, transform_of
 from spdflow.model.types import Labeled
 
 _TILE = 256
@@ -135,7 +136,7 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
     """A TIFF takes one writer, so the workers fill a raw file, which is then copied a tile at a time."""
     array, marks = to_layers(obj, "GeoTIFF")
     rows, columns = image_axes(array, "GeoTIFF")
-    transform = transform_of(array, array.dims[rows], array.dims[columns])
+    transform = transform_of(array)
     data = lazy(array)
     dtype = np.dtype(np.uint8 if data.dtype == bool else data.dtype)
     raw = RawFile(writer.scratch / "image.raw", data.shape, dtype, 0, (rows, columns, 2))
@@ -152,7 +153,7 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
         "tiled": True, "blockxsize": _TILE, "blockysize": _TILE, "interleave": "band", "bigtiff": "if_safer",
         "compress": "deflate", "zlevel": 1, "photometric": "palette" if is_labels else "minisblack",
     }  # fmt: skip
-    points, crs = gcps_of(array, array.dims[rows], array.dims[columns])
+    points, crs = gcps_of(array)
     if points.size and transform is None:
         gcps = [GroundControlPoint(*point, id=str(i)) for i, point in enumerate(points.tolist(), 1)]
         profile |= {"gcps": gcps, "crs": crs or rasterio.CRS()}

@@ -12,7 +12,7 @@ from spdflow.io.formats import envi_header, hdf5
 from spdflow.io.formats.spectrometers import BandFacts, Calibration
 from spdflow.io.formats.unnamed import chosen
 from spdflow.io.sources import Request
-from spdflow.model.placement import on_map
+from spdflow.model.placement.maps import on_map
 
 
 def read(path: Path, request: Request) -> xr.DataArray:

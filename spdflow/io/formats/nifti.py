@@ -27,8 +27,10 @@ from spdflow.io.writing import Sink, Writer
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model import quartic
 from spdflow.model.conventions import TENSOR_CONVENTIONS, frame_found, frame_named, frame_words, in_frame
-from spdflow.model.grids import as_view_of, lazy, pixel_dims
-from spdflow.model.placement import affine_of, length_unit, volume_coords
+from spdflow.model.dims import pixel_dims
+from spdflow.model.grids import as_view_of, lazy
+from spdflow.model.missing import ON_ZERO
+from spdflow.model.placement.volumes import affine_of, length_unit, volume_coords
 from spdflow.model.provenance import summary_of
 from spdflow.model.schema import DIFFUSION, QUARTIC, element_names, float_type, is_a, kind_of, packing_of, record_of
 from spdflow.model.types import Labeled
@@ -36,7 +38,7 @@ from spdflow.model.types import Labeled
 _SYMMETRIC = 1005  # The intent code of a symmetric matrix: its lower triangle, row by row, on the fifth axis.
 _UNITS = {"m": 1, "mm": 2, "µm": 3}
 _OURS, _QUARTIC = "spdflow ", "spdflow4 "  # Intent names, followed by the convention.
-_ON_ZERO = "spdflow map"  # One whose missing voxels are 0.
+_ZERO_BACKGROUND = "spdflow map"  # One whose missing voxels are 0.
 _FRAME = "frame "  # In `aux_file`, before a frame that is not the convention's.
 
 
@@ -90,7 +92,7 @@ def read(path: Path, request: Request) -> xr.DataArray:
         elif request.frame is None and not is_series:
             axes = frame_found([patch[..., convention.order] for patch in patches()], affine, axes)
             if axes != convention.axes:
-                request.warnings.append(
+                request.warn(
                     f"The tracts show that the tensors of {path.name} are on {frame_words(axes)}, not on "
                     f"{frame_words(convention.axes)}. Give frame to overrule that."
                 )
@@ -111,7 +113,7 @@ def read(path: Path, request: Request) -> xr.DataArray:
         array = stack(range(count), "band")
         array = array if count > 1 else xr.DataArray(columns(array.data, 0), dims=list(sizes)).rename(None)
         array = gradient_files.with_tables(array, tables) if tables else array
-        array.attrs |= {"background": 0} if intent == _ON_ZERO else {}
+        array.attrs |= {ON_ZERO: 0} if intent == _ZERO_BACKGROUND else {}
     unit = {code: unit for unit, code in _UNITS.items()}.get(int(header["xyzt_units"]) % 8, "mm")
     array = array.assign_coords(volume_coords(affine, shape, unit)).assign_attrs(affine=affine, nifti=_kept(header))
     array.encoding["stored"] = [*shape[:2], *[1] * (array.ndim - 2)]  # A stack reads whole slices.
@@ -186,7 +188,7 @@ def _begin(array: xr.DataArray, path: Path) -> tuple[da.Array, Sink]:
 def _arranged(array: xr.DataArray, affine: np.ndarray) -> tuple[xr.DataArray, Sequence[int], int, tuple[int, int, str]]:
     """The array in the file's frame, where each value goes, the file's number of axes, and its intent."""
     if not is_a(array, Form.FIELD):
-        return array, range(array.sizes.get("band", 1)), 4, (0, 0, _ON_ZERO * ("background" in array.attrs))
+        return array, range(array.sizes.get("band", 1)), 4, (0, 0, _ZERO_BACKGROUND * (ON_ZERO in array.attrs))
     n = packing_of(array).n
     if n != 3 and kind_of(array) != QUARTIC:
         return array, _lower_order(n), 5, (_SYMMETRIC, n, "")

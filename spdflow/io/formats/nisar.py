@@ -17,7 +17,7 @@ from spdflow.io.formats.planes import Plane, read_masked, read_planes
 from spdflow.io.sources import Request, lazy_array
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model.channels import CHANNELS, channel_attrs, gains, in_matrix_order
-from spdflow.model.placement import on_map
+from spdflow.model.placement.maps import on_map
 from spdflow.model.schema import COVARIANCE, POWER, element_names
 
 _PRODUCTS = [

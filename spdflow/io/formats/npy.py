@@ -11,6 +11,7 @@ from spdflow.io.formats.raw import RawFile
 from spdflow.io.formats.unnamed import by_shape
 from spdflow.io.sources import Request
 from spdflow.io.writing import Writer, one_array
+from spdflow.model.dims import UNNAMED_AXES
 from spdflow.model.fields import to_matrices
 from spdflow.model.grids import lazy
 from spdflow.model.schema import is_a
@@ -21,7 +22,9 @@ def read(path: Path, request: Request) -> xr.DataArray:
     stored = np.lib.format.open_memmap(path, "r")
     axes = None if stored.flags.c_contiguous else tuple(range(stored.ndim))[::-1]
     file = RawFile(path, stored.shape, stored.dtype, stored.offset, axes)
-    return by_shape(file.read_copy, stored.shape, stored.dtype, path, request)
+    is_named = request.axes is not None
+    array = by_shape(file.read_copy, stored.shape, stored.dtype, path, request)
+    return array.assign_attrs({UNNAMED_AXES: 1}) if is_a(array, Form.MAP) and not is_named else array
 
 
 def write(obj: Labeled, path: Path, writer: Writer) -> None:

@@ -25,11 +25,12 @@ from spdflow.io.writing import Writer
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model.conventions import nearest_rotation
 from spdflow.model.cubes import LENGTHS
+from spdflow.model.dims import pixel_dims
 from spdflow.model.fields import from_matrices, mixed
-from spdflow.model.grids import lazy, pixel_dims, transposed
-from spdflow.model.placement import affine_of, length_unit, volume_coords
+from spdflow.model.grids import lazy, transposed
+from spdflow.model.placement.volumes import affine_of, length_unit, volume_coords
 from spdflow.model.provenance import summary_of
-from spdflow.model.schema import DIFFUSION, element_names, float_type, is_a, matrix_of, nodata_of, packing_of, record_of
+from spdflow.model.schema import DIFFUSION, element_names, float_type, is_a, matrix_of, packing_of, record_of
 from spdflow.model.types import Labeled
 
 # For each kind, where xx, xy, xz, yy, yz and zz lie. The masked kinds start with a confidence.
@@ -188,7 +189,7 @@ def _draft(array: xr.DataArray, path: Path) -> tuple[da.Array, RawFile, dict[str
 def _components(field: xr.DataArray, data: da.Array, kind: str) -> da.Array:
     data = as_type(data, float_type(data.dtype))
     if "symmetric" not in kind:
-        data = mixed(data, Packing(3).unpack(np.eye(6)).reshape(6, 9), nodata_of(field))
+        data = mixed(data, Packing(3).unpack(np.eye(6)).reshape(6, 9))
     if "masked" not in kind:
         return data
     confidence = map_pixels(_is_present, [data], (), bool)

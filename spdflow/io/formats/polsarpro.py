@@ -22,7 +22,7 @@ from spdflow.io.sources import Request, check_sizes, lazy_array
 from spdflow.io.writing import FORMAT_VERSION, PLACE_AND_NODATA, Writer, check_version, image_axes, plain
 from spdflow.model.fields import as_field
 from spdflow.model.grids import lazy
-from spdflow.model.placement import on_map
+from spdflow.model.placement.maps import on_map
 from spdflow.model.schema import BY_LETTER, is_a, kind_of, packing_of
 from spdflow.model.types import Labeled
 

@@ -17,7 +17,7 @@ from spdflow.errors import SpdflowError, lookup
 from spdflow.io.formats import hdf5, netcdf
 from spdflow.io.formats.spectrometers import BandFacts, Calibration, Detector, joined, with_stated
 from spdflow.io.sources import Request
-from spdflow.model.placement import on_map
+from spdflow.model.placement.maps import on_map
 from spdflow.model.types import Labeled
 
 _STORED_DIMS = ("y", "band", "x")
@@ -103,7 +103,7 @@ def _place(path: Path, file: h5py.File, cube: xr.DataArray, request: Request) ->
     stated_y = hdf5.number_attribute(file, "Product_LRcorner_northing", default=last_y)
     gap = max(abs(stated_x - last_x), abs(stated_y - last_y))
     if gap > _PIXEL_SIZE / 2:
-        request.warnings.append(
+        request.warn(
             f"The corners that {path.name} states miss its size by {gap:,.0f} m. It is placed by the upper left one."
         )
     left = first_x - _PIXEL_SIZE / 2

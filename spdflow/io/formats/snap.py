@@ -16,7 +16,7 @@ from spdflow.io.formats import envi_header
 from spdflow.io.formats.planes import Plane, Planes
 from spdflow.io.sources import Request
 from spdflow.model.channels import CHANNELS, channel_attrs
-from spdflow.model.placement import on_map
+from spdflow.model.placement.maps import on_map
 
 
 def read(path: Path, request: Request) -> xr.DataArray:

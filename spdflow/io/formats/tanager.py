@@ -21,7 +21,7 @@ from spdflow.io.formats import hdf5, netcdf
 from spdflow.io.formats.planes import read_masked
 from spdflow.io.formats.spectrometers import BandFacts, Calibration, with_stated
 from spdflow.io.sources import Request
-from spdflow.model.placement import on_map
+from spdflow.model.placement.maps import on_map
 from spdflow.model.types import Labeled
 
 _STORED_DIMS = ("band", "y", "x")

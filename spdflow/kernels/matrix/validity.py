@@ -23,12 +23,11 @@ class Rule(NamedTuple):
 
     packing: Packing
     epsilon: float
-    nodata: float = math.nan
     diffusivity: float | None = None  # The scan's median. It turns on the stricter test for diffusion tensors.
 
     @classmethod
-    def of(cls, packing: Packing, dtype: DTypeLike = float, nodata: float = math.nan) -> "Rule":
-        return cls(packing, float(np.finfo(dtype).eps), nodata)  # type: ignore[arg-type]
+    def of(cls, packing: Packing, dtype: DTypeLike = float) -> "Rule":
+        return cls(packing, float(np.finfo(dtype).eps))  # type: ignore[arg-type]
 
     @property
     def strict(self) -> bool:
@@ -45,7 +44,7 @@ def is_definite(matrix: Matrix, epsilon: Value) -> Value:
 
 
 def is_present(matrix: Matrix, rule: Rule) -> Value:
-    spoilt = matrix.any_element(lambda value: ~(abs(value) < math.inf) | (value == rule.nodata))
+    spoilt = matrix.any_element(lambda value: ~(abs(value) < math.inf))
     return ~spoilt & matrix.any_element(lambda value: abs(value) > 0.0)
 
 

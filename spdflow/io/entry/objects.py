@@ -1,0 +1,139 @@
+"""What an xarray object declares, in the conventions of CF, rioxarray, odc-stac and stackstac, brought into ours."""
+
+import functools
+import re
+
+import numpy as np
+import xarray as xr
+
+from spdflow.blocks.pixels import joined_columns, map_values, with_last_axis
+from spdflow.catalog.forms import Form
+from spdflow.errors import SpdflowError
+from spdflow.io.formats.layers import from_layers
+from spdflow.io.sources import Request
+from spdflow.model.bands import with_band_dim
+from spdflow.model.dims import axes_of
+from spdflow.model.grids import each_array, lazy, on_grid, transposed
+from spdflow.model.missing import nodata_of, with_nans, without_zero_background
+from spdflow.model.placement.georeference import crs_of, parsed_crs
+from spdflow.model.placement.maps import placed
+from spdflow.model.schema import form_of, picked
+from spdflow.model.types import Chunks, Labeled
+
+_PACKING = {"scale_factor": 1, "add_offset": 0}
+_KILOMETERS = re.compile(r"km|kilomet.*")
+
+
+def as_declared(obj: Labeled, request: Request) -> Labeled:
+    """Bring an object's bands, packing and place into our form. Its no-data value is still an attribute."""
+    obj = placed(_in_map_units(with_plain_metadata(obj)))
+    if isinstance(obj, xr.DataArray):
+        obj = with_band_dim(_from_rioxarray(obj))
+    return each_array(obj, functools.partial(_unpacked, request))
+
+
+def with_nans_throughout(obj: Labeled, keeps_labels: bool = False) -> Labeled:
+    """Turn every form of missing value into NaN.
+
+    With `keeps_labels`, a map of bytes keeps a no-data value of 0. That is a mask's or a label map's own word for
+    none, and xarray's `where` would take NaN as true.
+    """
+
+    def one(array: xr.DataArray) -> xr.DataArray:
+        if keeps_labels and array.dtype == np.uint8 and form_of(array) == Form.MAP and nodata_of(array) == 0:
+            return array
+        return without_zero_background(with_nans(array))
+
+    return each_array(obj, one)
+
+
+def with_plain_metadata(obj: Labeled) -> Labeled:
+    """Turn the lists and records that stackstac keeps as coordinates into text, which any file can hold."""
+    texts = {
+        name: xr.Variable(coord.dims, np.vectorize(str, otypes=[object])(coord.values), coord.attrs)
+        for name, coord in obj.coords.variables.items()
+        if coord.dtype == object and name not in obj.xindexes
+    }
+    if not texts and "spec" not in obj.attrs:
+        return obj
+    obj = obj.assign_coords(texts)
+    obj.attrs = {key: value for key, value in obj.attrs.items() if type(value).__name__ != "RasterSpec"}
+    return obj
+
+
+def _in_map_units(obj: Labeled) -> Labeled:
+    """CF allows coordinates in kilometers beside a CRS in meters."""
+    dims = [dim for dim in axes_of(obj).values() if _KILOMETERS.fullmatch(str(obj[dim].attrs.get("units")))]
+    if not dims or not (crs := crs_of(obj)):
+        return obj
+    factor = 1000 / parsed_crs(crs).proj.axis_info[0].unit_conversion_factor
+    return obj.assign_coords({dim: (dim, obj[dim].values * factor, picked(obj[dim], ("axis",))) for dim in dims})
+
+
+def _from_rioxarray(array: xr.DataArray) -> xr.DataArray:
+    """It numbers a file's bands, even a lone one, and keeps their names in `long_name`."""
+    is_numbered = "band" in array.indexes and array["band"].dtype.kind == "i"
+    if not is_numbered or not {"AREA_OR_POINT", "scale_factor"} & {*array.attrs, *array.encoding}:
+        return array
+    names = np.atleast_1d(array.attrs.get("long_name", [])).tolist()
+    if len(names) == array.sizes["band"]:
+        array = array.assign_coords(band=list(map(str, names)))
+        array.attrs = {key: value for key, value in array.attrs.items() if key != "long_name"}
+        array.attrs |= {"band_name": names[0]} if len(names) == 1 else {}
+    last = transposed(array, ..., "band")
+    image = from_layers(last.copy(data=lazy(last), deep=False), {})
+    assert isinstance(image, xr.DataArray)
+    image.encoding = array.encoding
+    return array if form_of(image) == Form.CUBE else image
+
+
+def _unpacked(request: Request, array: xr.DataArray) -> xr.DataArray:
+    """Apply a scale and an offset that integers declare. Floats may have been scaled by their user already."""
+    scale, offset = (array.attrs.get(name, neutral) for name, neutral in _PACKING.items())
+    is_neutral = np.all(scale == 1) and np.all(offset == 0)
+    if not _PACKING.keys() & array.attrs.keys() or not (is_neutral or array.dtype.kind in "iu"):
+        return array
+    if not is_neutral:
+        request.applied.add("CF's scale and offset")
+        array = with_nans(array if request.nodata is None else array.assign_attrs(nodata=request.nodata))
+        dtype = np.result_type(array.dtype, np.float32)
+        data = map_values(functools.partial(_scaled, float(scale), float(offset), dtype), lazy(array), dtype)
+        array = array.copy(data=data, deep=False)
+    array = array.copy(deep=False)
+    array.attrs = {key: value for key, value in array.attrs.items() if key not in _PACKING}
+    return array
+
+
+def _scaled(scale: float, offset: float, dtype: np.dtype, stored: np.ndarray) -> np.ndarray:
+    return stored.astype(dtype) * scale + offset
+
+
+def chunked(obj: Labeled, chunks: Chunks) -> Labeled:
+    """Make an object lazy. One that is lazy keeps its chunks, unless others are asked for."""
+    wanted = None if isinstance(chunks, str) and chunks == "auto" else chunks
+
+    def one(array: xr.DataArray) -> xr.DataArray:
+        is_image = array.ndim and array.size and form_of(array) != Form.MATRICES and array.dtype.kind in "biufc"
+        return array.copy(data=lazy(array, wanted), deep=False) if is_image else array
+
+    return each_array(obj, one) if form_of(obj) not in (Form.CLASSES, Form.BACKGROUND) else obj
+
+
+def as_cube(dataset: Labeled, request: Request) -> xr.DataArray:
+    """Join a dataset's maps as the bands of a cube, as odc-stac's bands are meant."""
+    assert isinstance(dataset, xr.Dataset)
+    maps = {str(name): with_nans(array) for name, array in dataset.items() if array.ndim > 1}
+    if not maps or len({frozenset(array.dims) for array in maps.values()}) > 1 or "band" in dataset.dims:
+        raise SpdflowError(
+            f"Expected a cube, not a dataset. Pick one of its variables: {', '.join(map(str, dataset))}."
+        )
+    request.notes.append(f"Took the dataset's {len(maps)} maps as the bands of a cube.")
+    return side_by_side(list(maps.values())).assign_coords(band=list(maps))
+
+
+def side_by_side(maps: list[xr.DataArray]) -> xr.DataArray:
+    """Return maps on the same pixels as one cube, in the chunks of the first."""
+    first = maps[0]
+    chunks = lazy(first).chunks
+    data = joined_columns([with_last_axis(lazy(transposed(each, *first.dims), chunks)) for each in maps])
+    return on_grid(first.drop_vars("band", errors="ignore"), data, None, {"band": None}, **picked(first, ("acquired",)))
