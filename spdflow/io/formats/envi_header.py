@@ -1,6 +1,9 @@
-"""ENVI headers, which PolSARpro and SNAP use too. Spectral Python parses them, and GDAL their georeference."""
+"""ENVI headers, which PolSARpro and SNAP use too. GDAL interprets their projections."""
 
-import tempfile
+import io
+import math
+import re
+import uuid
 import warnings
 from collections.abc import Hashable, Mapping
 from pathlib import Path
@@ -8,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from spectral.io import envi
 
 from spdflow.errors import OutputExistsError, SpdflowError
 from spdflow.io.formats.raw import RawFile
@@ -22,6 +24,15 @@ DATA_SUFFIXES = (".img", ".dat", ".bsq", ".bil", ".bip", ".raw", ".bin", ".sli")
 _GEO_KEYS = ("map info", "projection info", "coordinate system string")
 _ONE_PIXEL = {"samples": 1, "lines": 1, "bands": 1, "data type": 1, "interleave": "bsq", "byte order": 0}
 _LARGEST_HEADER = 2**26
+_ITEMS_PER_LINE = 20  # GDAL gives up on a very long line.
+_SYNONYMS = {"wavelengths": "wavelength"}
+_LAYOUT_KEYS = ["samples", "lines", "bands", "header offset", "file type", "data type", "interleave", "byte order"]
+
+# On a rotated grid, ENVI's two pixel sizes lie along the image's axes. GDAL scales east and north by them instead.
+# Where that matters, this key says which of the two a header of ours means: "envi" or "gdal".
+ROTATION_KEY = "spdflow rotation"
+
+Header = Mapping[str, Any]  # A value is text, or a list of texts if it was in braces.
 
 
 def header_beside(data: Path) -> Path | None:
@@ -56,30 +67,85 @@ def header_places(path: Path, draft: str) -> dict[Path, str | None]:
     return {own: draft} | dict.fromkeys(stale)
 
 
-def read_header(path: Path) -> dict[str, Any]:
-    """Keys in lower case. A value in braces is a list of strings, and an empty value is left out."""
+def _text(path: Path) -> str:
     if path.stat().st_size > _LARGEST_HEADER:
         raise SpdflowError(f"{path} is too large for a header: the limit is {_LARGEST_HEADER // 2**20} MB.")
-    with reading(path), tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        copy = Path(folder, "copy.hdr")  # The parser takes only a path, and reads it in the locale's encoding.
-        copy.write_text(path.read_text("utf-8-sig", errors="replace").lstrip(), errors="replace")
-        header = envi.read_envi_header(str(copy))
-    return {" ".join(key.lower().split()): value for key, value in header.items() if value not in ("", [""])}
+    return path.read_text("utf-8-sig", errors="replace")
 
 
-def number(path: Path, header: Mapping[str, Any], key: str, default: float | None = None) -> float:
+def describes_tiff(path: Path) -> bool:
+    """Tell whether a file is ENVI's header for a TIFF. Other programs' headers end in .hdr too."""
+    return bool(re.search(r"(?im)^[ \t]*file[ \t_]+type\s*=[ \t{]*(geo)?tiff", _text(path)))
+
+
+def read_header(path: Path) -> dict[str, Any]:
+    """Return the fields by their keys in lower case. One with an empty value is left out."""
+    with reading(path):
+        return _parsed(_text(path))
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    """Parse a header in memory. Spectral Python takes only a path, and reads it in the locale's encoding."""
+    lines = io.StringIO(text.lstrip())
+    if not lines.readline().upper().startswith("ENVI"):
+        raise ValueError("it does not start with the word ENVI, as a header must.")
+    header: dict[str, Any] = {}
+    for line in lines:
+        name, equals, value = line.partition("=")
+        key = " ".join(name.lower().replace("_", " ").split())
+        if not equals or key.startswith(";"):
+            continue
+        key = _SYNONYMS.get(key, key)
+        header[key] = value.strip()
+        if header[key].startswith("{"):
+            inside = _inside_braces(key, header[key], lines)
+            header[key] = inside if key == "description" else [item.strip() for item in inside.split(",")]
+    return {key: value for key, value in header.items() if value not in ("", [""])}
+
+
+def _inside_braces(key: str, start: str, lines: io.StringIO) -> str:
+    """Read on until the opening brace is closed, and return what lies between the two."""
+    parts = [start]
+    depth = start.count("{") - start.count("}")
+    while depth > 0:
+        line = lines.readline()
+        if not line:
+            raise ValueError(f"the brace after `{key}` is never closed.")
+        if not line.startswith(";"):
+            parts.append(line.strip())
+            depth += line.count("{") - line.count("}")
+    value = "\n".join(parts)
+    return value[1 : value.rindex("}")].strip()
+
+
+def listed(header: Header, key: str) -> list[str]:
+    """Return a field's items, whether or not they are in braces."""
+    value = header.get(key, [])
+    return value if isinstance(value, list) else [item.strip() for item in value.split(",")]
+
+
+def numbers(path: Path, header: Header, key: str) -> np.ndarray:
     try:
-        return float(np.ravel(header[key] if default is None else header.get(key, default))[0])
-    except (KeyError, ValueError) as error:
-        raise SpdflowError(f"{path} must give `{key}` as a number, but has {header.get(key, 'none')!r}.") from error
+        return np.array([float(item) for item in listed(header, key) if item])
+    except ValueError as error:
+        raise SpdflowError(f"{path} must give `{key}` as a number or a list of numbers: {error}.") from error
 
 
-def raw_file(path: Path, header: Mapping[str, Any], data: Path) -> RawFile:
+def number(path: Path, header: Header, key: str, default: float | None = None) -> float:
+    if key not in header and default is not None:
+        return default
+    values = numbers(path, header, key)
+    if len(np.unique(values)) != 1:  # Some programs repeat it for each band.
+        raise SpdflowError(f"{path} must give `{key}` as a number, but has {header.get(key, 'none')!r}.")
+    return float(values[0])
+
+
+def raw_file(path: Path, header: Header, data: Path) -> RawFile:
     """The array (lines, samples, bands) that a header describes."""
     sizes = {key: int(number(path, header, key)) for key in ("lines", "samples")}
     sizes["band"] = int(number(path, header, "bands", 1))
     check_sizes(path, sizes)
-    code, interleave = int(number(path, header, "data type")), str(header.get("interleave", "")).lower()
+    code, interleave = int(number(path, header, "data type")), "".join(listed(header, "interleave")).lower()
     if code not in TYPES:
         raise SpdflowError(f"{path} has data type {code}, which is none of ENVI's numeric types.")
     if interleave not in INTERLEAVES and sizes["band"] > 1:
@@ -88,20 +154,31 @@ def raw_file(path: Path, header: Mapping[str, Any], data: Path) -> RawFile:
         raise SpdflowError(f"{data} is compressed. Unpack it, and remove `file compression` from its header.")
     dtype = np.dtype((">" if number(path, header, "byte order", 0) else "<") + TYPES[code])
     offset = int(number(path, header, "header offset", 0))
+    if offset < 0:
+        raise SpdflowError(f"{path} has a negative `header offset`.")
     # Bytes before and after each step along the file's slowest axis, and along the next.
     frames = [[int(n) for n in header.get(f"{size} frame offsets", (0, 0))] for size in ("major", "minor")]
     offset, gaps = offset + frames[0][0] + frames[1][0], tuple(map(sum, frames))
     return RawFile(data, tuple(sizes.values()), dtype, offset, INTERLEAVES.get(interleave), gaps)
 
 
-def write_header(path: Path, header: Mapping[str, Any]) -> None:
-    def text(value: object) -> str:
-        if not isinstance(value, list):
-            return str(value)
-        # Short lines, since GDAL gives up on a very long one.
-        return "{" + ",\n ".join(", ".join(map(str, value[i : i + 100])) for i in range(0, len(value), 100)) + "}"
+def write_header(path: Path, header: Header) -> None:
+    path.write_text(_formatted(header), "utf-8")
 
-    path.write_text("".join(["ENVI\n", *(f"{key} = {text(value)}\n" for key, value in header.items())]), "utf-8")
+
+def _formatted(header: Header) -> str:
+    lines = ["ENVI\n"]
+    for key, value in header.items():
+        if isinstance(value, list):
+            starts = range(0, len(value), _ITEMS_PER_LINE)
+            rows = [", ".join(map(str, value[start : start + _ITEMS_PER_LINE])) for start in starts]
+            value = "{" + ",\n ".join(rows) + "}"
+        lines.append(f"{key} = {value}\n")
+    return "".join(lines)
+
+
+def is_ours(header: Header) -> bool:
+    return "spdflow type" in header or str(header.get("description")).startswith("spdflow")
 
 
 def describing(file: RawFile, interleave: str = "bsq") -> dict[str, Any]:
@@ -113,20 +190,81 @@ def describing(file: RawFile, interleave: str = "bsq") -> dict[str, Any]:
 
 
 def georeference(header: Mapping[str, Any]) -> dict[str, Any]:
-    """The attributes that place the image, or none."""
-    fields = {key: [",".join(header[key])] for key in _GEO_KEYS if isinstance(header.get(key), list)}
-    if "map info" not in fields or _is_placeholder(header["map info"]):
-        column, row, lat, lon = np.array(header.get("geo points", []), float).reshape(-1, 4).T
+    """Return the attributes that place the image, or none."""
+    info = listed(header, "map info")
+    if not info or _is_placeholder(info):
+        column, row, lat, lon = np.array(listed(header, "geo points"), float).reshape(-1, 4).T
         points = np.stack([row - 1, column - 1, lon, lat, 0 * lat], axis=1).ravel().tolist()
         return {"gcps": points, "gcp_crs": "EPSG:4326"} if points else {}
-    import rasterio
 
-    with tempfile.TemporaryDirectory() as folder:
-        write_header(Path(folder, "pixel.hdr"), _ONE_PIXEL | fields)
-        Path(folder, "pixel.img").write_bytes(bytes(16))
-        with rasterio.open(Path(folder, "pixel.img"), driver="ENVI") as pixel:
-            has_crs = pixel.crs and (pixel.crs.is_geographic or pixel.crs.is_projected)
-            return {"transform": list(pixel.transform)[:6]} | ({"crs": pixel.crs.to_wkt()} if has_crs else {})
+    # GDAL knows only `rotation=` and `units=`, in lower case and with no spaces.
+    info = [re.sub(r"^(\w+)\s*=\s*", lambda match: f"{match[1].lower()}=", item) for item in info]
+    column, row, width, height = _reference_pixel(info)
+    # GDAL does not rotate the way from the reference pixel to the corner, so it is told that they are the same.
+    fields = {key: [",".join(listed(header, key))] for key in _GEO_KEYS if key in header}
+    fields["map info"] = [info[0], "1", "1", *info[3:]]
+    place = _read_by_gdal(fields)
+
+    a, b, easting, d, e, northing = place["transform"]
+    if not _means_gdals_rotation(header):
+        b *= height / width
+        d *= width / height
+    left = easting - a * (column - 1) - b * (row - 1)
+    top = northing - d * (column - 1) - e * (row - 1)
+    return place | {"transform": [a, b, left, d, e, top]}
+
+
+def _reference_pixel(info: list[str]) -> tuple[float, float, float, float]:
+    """Return its column and row, counted from 1, and its width and height. GDAL would take a faulty number for 0."""
+    rotation = [item.removeprefix("rotation=") for item in info if item.startswith("rotation=")]
+    values = [float(item) for item in info[1:7] + rotation]
+    if len(info) < 7 or not np.isfinite(values).all() or 0 in values[4:6]:
+        raise ValueError("`map info` must give a projection, a pixel, its easting and northing, and its two sizes.")
+    return values[0], values[1], values[4], values[5]
+
+
+def _means_gdals_rotation(header: Header) -> bool:
+    """Tell whether the pixel sizes are meant as GDAL reads them, as in all that spdflow 0.2 wrote."""
+    if ROTATION_KEY in header:
+        return header[ROTATION_KEY].lower() == "gdal"
+    # It did not sign a plain map. But other programs do not sort their keys, and put the band's name after the place.
+    keys = list(header)
+    others = keys[len(_LAYOUT_KEYS) :]
+    is_plain_map = keys == _LAYOUT_KEYS + sorted(others) and "band names" in others and header["bands"] == "1"
+    return is_ours(header) or (is_plain_map and header["map info"][1:3] == ["1", "1"])
+
+
+def _read_by_gdal(fields: Header) -> dict[str, Any]:
+    from rasterio.io import MemoryFile
+
+    folder = uuid.uuid4().hex
+    text = _formatted(_ONE_PIXEL | dict(fields))
+    with (
+        MemoryFile(text.encode(), dirname=folder, filename="pixel.hdr"),
+        MemoryFile(bytes(16), dirname=folder, filename="pixel.img") as image,
+        image.open(driver="ENVI") as pixel,
+    ):
+        place: dict[str, Any] = {"transform": list(pixel.transform)[:6]}
+        if pixel.crs and (pixel.crs.is_geographic or pixel.crs.is_projected):
+            place["crs"] = pixel.crs.to_wkt()
+        return place
+
+
+def _written_by_gdal(transform: list[float], crs: str | None) -> dict[str, Any]:
+    from rasterio import Affine
+    from rasterio.io import MemoryFile
+
+    folder = uuid.uuid4().hex
+    with (
+        MemoryFile(dirname=folder, filename="pixel.hdr") as text,
+        MemoryFile(dirname=folder, filename="pixel.img") as image,
+        warnings.catch_warnings(action="ignore"),
+    ):
+        image.open(
+            driver="ENVI", width=1, height=1, count=1, dtype="uint8", transform=Affine(*transform), crs=crs
+        ).close()
+        header = _parsed(bytes(text.getbuffer()).decode())
+    return {key: header[key] for key in _GEO_KEYS if key in header}
 
 
 def _is_placeholder(info: list[str]) -> bool:
@@ -144,13 +282,25 @@ def georeference_fields(array: xr.DataArray, y: Hashable, x: Hashable) -> dict[s
 
         lat, lon = pyproj.Transformer.from_crs(crs, 4326, always_xy=True).transform(*points.T[2:4])[::-1]
         return {"geo points": np.stack([points[:, 1] + 1, points[:, 0] + 1, lat, lon], axis=1).ravel().tolist()}
-    import rasterio
 
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        place = {"transform": rasterio.Affine(*transform), "crs": crs}
-        rasterio.open(Path(folder, "pixel.img"), "w", "ENVI", 1, 1, 1, dtype="uint8", **place).close()
-        header = read_header(Path(folder, "pixel.hdr"))
-        written = georeference(header).get("transform", [1, 0, 0, 0, 1, 0])
-    if not np.allclose(written, transform, rtol=1e-9, atol=1e-6 * np.abs(transform[:2]).max()):
+    fields = _written_by_gdal(transform, crs)
+    if not _gives(fields, transform):
+        fields[ROTATION_KEY] = "gdal"  # It is right in GDAL at least, as for oblong pixels turned by 90°.
+    if not _gives(fields, transform):
+        # GDAL has no form for this grid. It finds the angle from square pixels, which then get their height back.
+        a, b, c, d, e, f = transform
+        height = math.hypot(b, e)
+        squeeze = math.hypot(a, d) / height
+        fields = _written_by_gdal([a, b * squeeze, c, d, e * squeeze, f], crs)
+        if "map info" in fields:
+            fields["map info"][6] = repr(height)
+        fields[ROTATION_KEY] = "envi"
+    if not _gives(fields, transform):
         raise SpdflowError("An ENVI header cannot describe this flipped or sheared grid. Save it as .tif or .zarr.")
-    return {key: [",".join(header[key])] for key in _GEO_KEYS if key in header}
+    return {key: [",".join(value)] if key in _GEO_KEYS else value for key, value in fields.items()}
+
+
+def _gives(fields: Header, transform: list[float]) -> bool:
+    """Tell whether these fields read back as this transform, to a millionth of a pixel."""
+    found = georeference(fields).get("transform", [1, 0, 0, 0, 1, 0])
+    return np.allclose(found, transform, rtol=1e-9, atol=1e-6 * np.abs(transform[:2]).max())

@@ -4,10 +4,12 @@ import functools
 import io
 import json
 import math
+import os
 import uuid
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+from urllib.parse import quote, unquote_to_bytes
 
 import numpy as np
 import rasterio
@@ -18,8 +20,9 @@ from rasterio.windows import Window
 
 from spdflow.blocks.disk import for_library
 from spdflow.blocks.recipes import Read, Region
-from spdflow.io.formats import snap
-from spdflow.io.formats.layers import from_layers, to_layers
+from spdflow.errors import SpdflowError
+from spdflow.io.formats import envi_bands, envi_header, snap
+from spdflow.io.formats.layers import from_layers, one_line, to_layers, with_band_units
 from spdflow.io.formats.planes import Plane, Planes, read_masked, read_scaled
 from spdflow.io.formats.raw import RawFile
 from spdflow.io.sources import Request, lazy_array
@@ -31,22 +34,36 @@ from spdflow.model.placement import crs_of, gcps_of, on_map, transform_of
 from spdflow.model.types import Labeled
 
 _TILE = 256
-_TAGS = {  # Not TIFF's own date, which is when the file was written.
-    "acquired": ("zero_doppler_start_time", "acquisition_start_time", "acquisition_date", "acquisitiondatetime"),
-    "units": ("units", "unit", "processing_information_output_backscatter_expression_convention"),
-}
+# Tags in lower case, the most trusted first. TIFF's own date is not among them: it is when the file was written.
+_TIME_TAGS = ("zero_doppler_start_time", "acquisition_start_time", "acquisition_date", "acquisitiondatetime")
+_UNIT_TAGS = ("units", "unit", "processing_information_output_backscatter_expression_convention")
 _BAND_COORDS = ("wavelength", "fwhm", "bbl")
 
 warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning, module="rasterio")
 
 
+def opened(path: Path) -> rasterio.io.DatasetReader:
+    """Open a TIFF to read. rasterio takes only names in UTF-8, so Python opens any other for it."""
+    if _is_utf8(path):
+        return rasterio.open(path, driver="GTiff")
+    return rasterio.open(quote(os.fsencode(path)), driver="GTiff", opener=_open_quoted)
+
+
+def _is_utf8(path: Path) -> bool:
+    return not any("\ud800" <= letter <= "\udfff" for letter in str(path))
+
+
+def _open_quoted(name: str, mode: str = "rb") -> IO[bytes]:
+    return open(unquote_to_bytes(name), "rb")
+
+
 def read_box(path: Path, bands: list[int], region: Region) -> np.ndarray:
-    with rasterio.open(path, driver="GTiff") as file:
+    with opened(path) as file:
         return np.moveaxis(file.read(bands[region[2]], window=Window.from_slices(*region[:2])), 0, -1)
 
 
 def _is_valid(path: Path, alpha: int | None, region: Region) -> np.ndarray:
-    with rasterio.open(path, driver="GTiff") as file:
+    with opened(path) as file:
         return (file.read if alpha else file.read_masks)(alpha or 1, window=Window.from_slices(*region)) > 0
 
 
@@ -88,52 +105,104 @@ def read_band(reader: Read, band: int, region: Region) -> np.ndarray:
 
 
 def read(path: Path, request: Request) -> Labeled:
-    with rasterio.open(path, driver="GTiff") as file:
+    # A folder may hold thousands of dates, so it is not listed for each.
+    beside = [path.with_name(name + end) for name in (path.name, path.stem) for end in (".hdr", ".HDR")]
+    header_path = next((file for file in beside if file.is_file() and envi_header.describes_tiff(file)), None)
+    return read_with_header(path, header_path, request)
+
+
+def read_with_header(path: Path, header_path: Path | None, request: Request) -> Labeled:
+    """Read a TIFF. ENVI keeps what it knows of one in a header, whose facts about the bands then come first."""
+    header = envi_header.read_header(header_path) if header_path else {}
+    with opened(path) as file:
         record = json.loads(file.tags().get("SPDFLOW", "{}"))
         check_version(path, record)
         reader, bands, dtype, nodata = values_of(path, file, request)
-        root = None if record else snap.embedded_in(path)
+        place = placed(file) or envi_header.georeference(header) or _from_world_file(path)
+        root = None if record or header else snap.embedded_in(path)
         if root is not None and len(names := snap.stored_names(root, len(bands))) == len(bands):
             planes = {name: Plane(functools.partial(read_band, reader, i)) for i, name in enumerate(names)}
-            return on_map(snap.product(root, Planes(planes, file.shape, dtype, [path]), request), placed(file))
-        sizes, stored = {"y": file.height, "x": file.width, "band": len(bands)}, (*file.block_shapes[0], 1)
-        array = lazy_array(reader, sizes, dtype, file.files, request.chunks, stored)
-        units = {file.units[band - 1] for band in bands}
-        array.attrs = ({"units": units.pop()} if len(units) == 1 and all(units) else {}) | record.get("attrs", {})
-        array.attrs |= {} if record else _stated(file, bands)
-        if not math.isnan(nodata):
-            array.attrs["nodata"] = nodata
-        array = on_map(array.assign_coords(_band_coords(file, bands)), placed(file))
-    image = from_layers(array, record.get("marks", {}))
+            return on_map(snap.product(root, Planes(planes, file.shape, dtype, [path]), request), place)
+
+        sizes = {"y": file.height, "x": file.width, "band": len(bands)}
+        stored = (*file.block_shapes[0], 1)
+        paths = file.files if _is_utf8(path) else [path]
+        if header_path:
+            _check_header(header_path, header, file)
+            paths = [*paths, header_path]
+        is_scaled = set(file.scales) != {1} or any(file.offsets)
+        if header_path and not is_scaled:  # Otherwise the two state one calibration twice.
+            nodata = request.missing(envi_header.number(header_path, header, "data ignore value", default=nodata))
+            scales, shifts = envi_bands.calibration(header_path, header, len(bands), request)
+            if (scales != 1).any() or shifts.any():
+                reader = functools.partial(read_scaled, reader, scales, shifts, nodata)
+                dtype = np.result_type(dtype, np.float32)
+                nodata = math.nan
+        array = lazy_array(reader, sizes, dtype, paths, request.chunks, stored)
+        array = _described(array, file, bands).assign_attrs(record.get("attrs", {}))
+    if header_path:
+        array = envi_bands.described(array, header_path, header)
+    if not math.isnan(nodata):
+        array.attrs["nodata"] = nodata
+    image = from_layers(on_map(array, place), record.get("marks", {}), one_line)
     image.encoding |= {"stored": stored, "is_ours": bool(record)}
     return image
 
 
-def _stated(file: rasterio.io.DatasetReader, bands: list[int]) -> dict[str, str]:
-    """What a radar product's tags say of its time and its unit, and the name of a lone band."""
-    tags = {key.lower(): value for key, value in (file.tags() | file.tags(bands[0])).items()}
-    found = {name: tags[key] for name, keys in _TAGS.items() for key in keys[::-1] if key in tags}
-    found |= {"units": file.units[0]} if "units" in found and file.units[0] else {}
-    return found | ({"band_name": file.descriptions[0]} if file.count == 1 and file.descriptions[0] else {})
+def _check_header(path: Path, header: envi_header.Header, file: rasterio.io.DatasetReader) -> None:
+    for key, size in ("lines", file.height), ("samples", file.width), ("bands", file.count):
+        if envi_header.number(path, header, key, default=size) != size:
+            raise SpdflowError(f"{path} gives {header[key]} {key}, but its TIFF has {size}. Mend or remove the header.")
 
 
-def _band_coords(file: rasterio.io.DatasetReader, bands: list[int]) -> dict[str, object]:
-    tags = [{key.lower(): value for key, value in file.tags(band).items()} for band in bands]
+def _from_world_file(path: Path) -> dict[str, Any]:
+    """Return the place that a .tfw gives. GDAL reads it too, but not if Python opens the files for it."""
+    world = path.with_suffix(".tfw")
+    if _is_utf8(path) or not world.is_file():
+        return {}
+    a, d, b, e, x, y = map(float, world.read_bytes().split())  # x and y are the first pixel's center.
+    return {"transform": [a, b, x - (a + b) / 2, d, e, y - (d + e) / 2]}
+
+
+def _tags(file: rasterio.io.DatasetReader, band: int = 0, domain: str | None = None) -> dict[str, str]:
+    """Return the tags of a band, or of the whole file, by their keys in lower case."""
+    return {key.lower(): value for key, value in file.tags(band, domain).items()}
+
+
+def _first_of(keys: tuple[str, ...], tags: dict[str, str]) -> str:
+    return next((tags[key] for key in keys if tags.get(key)), "")
+
+
+def _described(array: xr.DataArray, file: rasterio.io.DatasetReader, bands: list[int]) -> xr.DataArray:
+    """Give an array the file's band names, wavelengths, bad bands, units and time of acquisition."""
+    file_tags = _tags(file)
+    band_tags = [_tags(file, band) for band in bands]
     names = [file.descriptions[band - 1] for band in bands]
     coords: dict[str, Any] = {"band": names} if all(names) else {}
-    for key, name in ("wavelength", "CENTRAL_WAVELENGTH_UM"), ("fwhm", "FWHM_UM"):
-        if all(imagery := [file.tags(band, "IMAGERY").get(name) for band in bands]) and "wavelength" not in tags[0]:
+    for key, imagery_key in ("wavelength", "central_wavelength_um"), ("fwhm", "fwhm_um"):
+        own = [_first_of((key, f"{key}s"), tags) for tags in band_tags]
+        imagery = [_tags(file, band, "IMAGERY").get(imagery_key) for band in bands]
+        if all(own):
+            unit = (file_tags | band_tags[0]).get("wavelength_units", "Unknown")
+            coords[key] = ("band", np.array(own, float), {"units": unit})
+        elif all(imagery) and "wavelength" not in band_tags[0]:
             coords[key] = ("band", np.array(imagery, float), {"units": "Micrometers"})
-    for key in _BAND_COORDS:
-        if all(key in tag for tag in tags):
-            values, unit = np.array([tag[key] for tag in tags], float), tags[0].get("wavelength_units", "Unknown")
-            coords[key] = ("band", values != 0) if key == "bbl" else ("band", values, {"units": unit})
-    return coords
+    if any("bbl" in tags for tags in band_tags):  # A file may mark only its bad bands.
+        coords["bbl"] = ("band", [float(tags.get("bbl", 1)) != 0 for tags in band_tags])
+    array = array.assign_coords(coords)
+
+    if acquired := _first_of(_TIME_TAGS, _tags(file, domain="IMAGERY") | file_tags | band_tags[0]):
+        array.attrs["acquired"] = acquired
+    units = [
+        file.units[band - 1] or _first_of(_UNIT_TAGS, tags) or _first_of(_UNIT_TAGS, file_tags)
+        for band, tags in zip(bands, band_tags, strict=True)
+    ]
+    return with_band_units(array, units)
 
 
 def write(obj: Labeled, path: Path, writer: Writer) -> None:
     """A TIFF takes one writer, so the workers fill a raw file, which is then copied a tile at a time."""
-    array, marks = to_layers(obj, "GeoTIFF")
+    array, marks = to_layers(obj, "GeoTIFF", one_line)
     rows, columns = image_axes(array, "GeoTIFF")
     transform = transform_of(array, array.dims[rows], array.dims[columns])
     data = lazy(array)
@@ -143,7 +212,7 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
     writer.store([(data, raw.write)])
 
     upright = RawFile(raw.path, (data.shape[rows], data.shape[columns], data.shape[2]), dtype)
-    is_labels = not marks and dtype.name in ("uint8", "uint16") and "flag_values" not in array.attrs
+    is_labels = "type" not in marks and dtype.name in ("uint8", "uint16") and "flag_values" not in array.attrs
     attrs = {key: value for key, value in plain(array.attrs).items() if key not in PLACE_AND_NODATA}
     profile = {
         "driver": "GTiff", "height": upright.shape[0], "width": upright.shape[1], "count": upright.shape[2],
@@ -181,6 +250,8 @@ def _describe_bands(file: rasterio.io.DatasetReader, array: xr.DataArray) -> Non
     for i, band in enumerate(file.indexes):
         if "band" in array.coords:
             file.set_band_description(band, str(array["band"].values[i]))
+        if "band_units" in array.coords:
+            file.set_band_unit(band, str(array["band_units"].values[i]))
         file.update_tags(band, **{key: float(array[key].values[i]) for key in _BAND_COORDS if key in array.coords})
         if "wavelength" in array.coords:
             file.update_tags(band, wavelength_units=array["wavelength"].attrs.get("units", "Unknown"))

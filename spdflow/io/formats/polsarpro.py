@@ -126,7 +126,10 @@ def _raw_planes(files: list[Path], config: dict[str, str], letter: str) -> _Stor
     stored = [replace(raws.get(file, like), path=file, shape=shape, axes=None) for file in files]
     for raw in stored:
         raw.check(exact=True)
-    attrs = next(filter(None, map(envi_header.georeference, headers.values())), {})
+    # In a folder of ours, a header that does not say how it rotates is from spdflow 0.2.
+    default = {envi_header.ROTATION_KEY: "gdal"} if (files[0].parent / RECORD).is_file() else {}
+    places = (envi_header.georeference(default | header) for header in headers.values())
+    attrs = next(filter(None, places), {})
     for file, header in headers.items():
         attrs |= (
             {"nodata": envi_header.number(file, header, "data ignore value")} if "data ignore value" in header else {}
@@ -135,17 +138,16 @@ def _raw_planes(files: list[Path], config: dict[str, str], letter: str) -> _Stor
 
 
 def _tiff_planes(files: list[Path], request: Request) -> _Stored:
-    import rasterio
-
     from spdflow.io.formats import geotiff
 
     planes, maps = [], [geotiff.read(file, Request()) for file in files]
     for path, image in zip(files, maps, strict=True):
         if image.shape != maps[0].shape or image.ndim != 2:
             raise SpdflowError(f"{path} should be one band of {maps[0].shape[0]}×{maps[0].shape[1]} pixels.")
-        with rasterio.open(path, driver="GTiff") as file:
+        with geotiff.opened(path) as file:
             planes.append(Plane(functools.partial(geotiff.read_band, geotiff.values_of(path, file, request)[0], 0)))
-    return planes, maps[0].shape, maps[0].dtype, maps[0].attrs
+    attrs = {key: value for key, value in maps[0].attrs.items() if key != "band_name"}
+    return planes, maps[0].shape, maps[0].dtype, attrs
 
 
 def _is_valid(mask: RawFile, region: Region) -> np.ndarray:
