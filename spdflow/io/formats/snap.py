@@ -8,15 +8,19 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pyproj
 import xarray as xr
 
 from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.io.formats import envi_header
-from spdflow.io.formats.planes import Plane, Planes
+from spdflow.io.formats.layers import with_band_units
+from spdflow.io.formats.planes import STACK_ROLE, Plane, Planes
 from spdflow.io.sources import Request
 from spdflow.model.channels import CHANNELS, channel_attrs
 from spdflow.model.placement import on_map
+
+_NO_TIME = pd.Timestamp("2000-01-01")  # SNAP counts days from this one, and writes it for a time that it lacks.
 
 
 def read(path: Path, request: Request) -> xr.DataArray:
@@ -66,9 +70,26 @@ def product(root: ElementTree.Element, planes: Planes, request: Request) -> xr.D
     array = replace(planes, named=scaled).assembled(request)
     if "band" in array.dims and all(found := [nanometers.get(name) for name in array["band"].values]):
         array.coords["wavelength"] = ("band", found, {"units": "nm"})
+    units = {name: band.findtext("PHYSICAL_UNIT", "").strip() for name, band in bands.items()}
+    if "band_name" in array.attrs:
+        array = with_band_units(array, [units[array.attrs["band_name"]]])
+    elif "band" in array.dims:  # A channel that was joined from i and q is no band of the file, and has none.
+        array = with_band_units(array, [units.get(name, "") for name in array["band"].values])
+    # A stack's metadata gives the time of its reference scene alone.
+    if not any(map(STACK_ROLE.search, bands)) and (acquired := _start_time(root)):
+        array.attrs["acquired"] = acquired
     stated = (a.text for a in root.iter("MDATTR") if re.fullmatch(r"mds\d_tx_rx_polar", a.get("name", "")))
     channels = list(dict.fromkeys(name for name in stated if name in CHANNELS))
     return array.assign_attrs(channel_attrs(channels)) if array.sizes.get("element") == 4 else array
+
+
+def _start_time(root: ElementTree.Element) -> str | None:
+    """Return it as ISO text. SNAP writes it as 02-DEC-2018 06:54:06.200153."""
+    for place in ".//PRODUCT_SCENE_RASTER_START_TIME", ".//MDATTR[@name='first_line_time']":
+        time = pd.to_datetime(root.findtext(place, "").strip(), errors="coerce")
+        if not pd.isna(time) and time != _NO_TIME:
+            return time.isoformat()
+    return None
 
 
 def _bands(root: ElementTree.Element) -> dict[str, ElementTree.Element]:
