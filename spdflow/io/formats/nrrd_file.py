@@ -1,9 +1,10 @@
 """NRRD: tensors of 6, 7 or 9 values with their measurement frame,
 series with their gradients, and maps. A file is read whole."""
 
+import codecs
 import functools
-import itertools
 import math
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -47,13 +48,25 @@ _TO_RAS = {
 }
 
 
-def _header(path: Path) -> tuple[dict[str, Any], int]:
-    """The fields, and where the data starts. Key-value pairs go: pynrrd takes `space:=` for a second `space:`."""
+def _lines(path: Path) -> tuple[list[str], int]:
+    """Return the header's lines, decoded as a file's name is since one may hold that, and where the data starts."""
     with path.open("rb") as file:
         lines = []
-        while (line := file.readline(2**16)).strip():
-            lines.append(line)
-        return nrrd.read_header([line for line in lines if b":=" not in line.partition(b": ")[0]]), file.tell()
+        while line := file.readline(2**16).strip():
+            lines.append(os.fsdecode(line.removeprefix(codecs.BOM_UTF8)))
+        return lines, file.tell()
+
+
+def _header(path: Path) -> tuple[dict[str, Any], int]:
+    """Return the fields, and where the data starts. NRRD ignores letter case, and pynrrd does not."""
+    (magic, *lines), start = _lines(path)
+    fields = [magic.upper()]
+    for line in lines:
+        name, _, value = line.partition(":")
+        name = name.strip().lower()
+        if not value.startswith("="):  # pynrrd would take the key `space:=` for a second field `space:`.
+            fields.append(f"{name}: {value if name in ('data file', 'datafile', 'space') else value.lower()}")
+    return nrrd.read_header(fields), start
 
 
 def _load(path: Path) -> np.ndarray:
@@ -67,17 +80,18 @@ def _load(path: Path) -> np.ndarray:
 
 
 def _value_axis(header: dict[str, Any]) -> int:
-    return next((i for i, kind in enumerate(header.get("kinds", ())) if kind.lower() not in ("space", "domain")), 0)
+    """Find the axis that is not in space: the one with no direction, another kind or no spacing, or the first."""
+    clues = (
+        [np.isnan(direction).all() for direction in header.get("space directions", ())],
+        [kind not in ("space", "domain") for kind in header.get("kinds", ())],
+        [np.isnan(spacing) for spacing in header.get("spacings", ())],
+    )
+    return next((clue.index(True) for clue in clues if clue.count(True) == 1), 0)
 
 
 def _keys(path: Path) -> dict[str, str]:
-    with path.open("rb") as file:
-        lines = [
-            line.decode("latin-1") for line in itertools.takewhile(bytes.strip, iter(lambda: file.readline(2**16), b""))
-        ]
-    return {
-        key.strip().lower(): value.strip() for key, found, value in (line.partition(":=") for line in lines) if found
-    }
+    pairs = [line.split(":=", maxsplit=1) for line in _lines(path)[0] if ":=" in line]
+    return {key.strip().lower(): value.strip() for key, value in pairs}
 
 
 def _read(path: Path, spill: Spill | None, picks: list[int], region: Region) -> np.ndarray:
@@ -113,7 +127,7 @@ def read(path: Path, request: Request) -> xr.DataArray:
         return lazy_array(reader, sizes, data.dtype, paths, request.chunks, resident=data.nbytes)
 
     count = data.shape[-1]
-    stated = header["kinds"][_value_axis(header)].lower() if "kinds" in header else "???"
+    stated = header["kinds"][_value_axis(header)] if "kinds" in header else "???"
     kind = next((k for k, (size, _) in _KINDS.items() if size == count and stated in (k.lower(), "???", "none")), None)
     keys = _keys(path)
     frame = nearest_rotation(np.array(header.get("measurement frame", np.eye(3))).T) * signs[:, None]
@@ -153,11 +167,16 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
     writer.store([(data, raw.write) for data, raw, _ in drafts])
     for (_, raw, header), own in zip(drafts, volumes.paths_for(obj, path), strict=True):
         stored = np.memmap(raw.path, raw.dtype, "r", shape=tuple(raw.shape[axis] for axis in raw.axes or ()))
-        nrrd.write(str(own), stored.T, header, compression_level=1)
-        with own.open("r+b") as file:  # pynrrd notes the time, so no two runs would give the same bits.
+        packed = writer.scratch / f"packed{own.suffix.lower()}"  # pynrrd can put only an ASCII name in a header.
+        nrrd.write(str(packed), stored.T, header, compression_level=1)
+        with packed.open("r+b") as file:  # pynrrd notes the time, so no two runs would give the same bits.
             start = re.sub(rb"(?<=\n#) on \d.*", lambda found: b" " * len(found[0]), file.read(128))
             file.seek(0)
             file.write(start)
+        if packed.suffix == ".nhdr":
+            data_file = packed.with_suffix(".raw.gz").replace(own.with_suffix(".raw.gz"))
+            packed.write_bytes(packed.read_bytes().replace(b"packed.raw.gz", os.fsencode(data_file.name), 1))
+        packed.replace(own)
 
 
 def _draft(array: xr.DataArray, path: Path) -> tuple[da.Array, RawFile, dict[str, object]]:
