@@ -10,6 +10,7 @@ from spdflow.errors import SpdflowError
 
 COORDS = ("bval", "bvec_x", "bvec_y", "bvec_z")
 _UNWEIGHTED = 50.0  # s/mm². Scanners record b = 0 as 5 or 15.
+_LONGEST = 1e3  # A direction's squared length scales its b-value, and no b-value reaches a million.
 
 
 def with_gradients(series: xr.DataArray, table: np.ndarray, axes: str) -> xr.DataArray:
@@ -46,6 +47,11 @@ class Gradients(NamedTuple):
         if not np.all(b >= 0) or not _UNWEIGHTED < b.max() < 1e6:
             raise SpdflowError(
                 f"bvals must be in s/mm², with some over {_UNWEIGHTED:g}, but they run from {b.min():g} to {b.max():g}."
+            )
+        if (too_long := np.abs(g) > _LONGEST).any():
+            volume = too_long.any(axis=1).argmax()
+            raise SpdflowError(
+                f"The direction of volume {volume} (counted from 0) is {g[volume]}, far from unit length."
             )
         lengths = np.linalg.norm(g, axis=1)
         has_direction = (b > _UNWEIGHTED) & (lengths > 1e-6)

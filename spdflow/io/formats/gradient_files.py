@@ -9,6 +9,7 @@ import xarray as xr
 
 from spdflow.errors import SpdflowError
 from spdflow.io.formats.tables import read_numbers
+from spdflow.io.read_errors import reading
 from spdflow.model.gradients import as_table, with_gradients
 
 FEWEST_VOLUMES = 7
@@ -53,24 +54,41 @@ def with_tables(series: xr.DataArray, paths: list[Path]) -> xr.DataArray:
     """A table that does not fit is no reason to refuse the series: the user may give another."""
     names = " and ".join(path.name for path in paths)
     try:
-        bvals, bvecs, *_ = [*map(read_numbers, paths), None]
+        tables = []
+        for path in paths:
+            with reading(path):
+                tables.append(read_numbers(path))
+        bvals, bvecs, *_ = [*tables, None]
         return with_gradients(series, *as_table(bvals, bvecs, series.sizes["band"]))
     except SpdflowError as error:
         return series.assign_attrs(notes=[f"The gradients in {names} were not taken. {error}"])
 
 
 def with_keys(series: xr.DataArray, keys: Mapping[str, str]) -> xr.DataArray:
-    """Slicer's: one b-value, and for each volume a gradient or a B-matrix whose size scales it."""
+    """Apply Slicer's keys: one b-value, and for each volume a gradient or a B-matrix whose size scales it."""
     rows = np.full((series.sizes["band"], 3), np.nan)
-    for key, text in keys.items():
-        if (match := re.fullmatch(r"dwmri_(gradient|b-matrix)_(\d+)", key)) and int(match[2]) < len(rows):
-            numbers, at = np.array(text.split(), float), int(match[2])
-            if match[1] == "b-matrix":
-                values, vectors = np.linalg.eigh(numbers[[[0, 1, 2], [1, 3, 4], [2, 4, 5]]])
-                numbers = vectors[:, -1] * np.sqrt(max(values.sum(), 0))
-            rows[at : at + int(keys.get(f"dwmri_nex_{match[2]}", 1))] = numbers
+    for key in sorted(keys):  # So a volume's own gradient overrules the repeats of an earlier one.
+        match = re.fullmatch(r"dwmri_(gradient|b-matrix)_(\d+)", key)
+        if not match or int(match[2]) >= len(rows):
+            continue
+        if match[1] == "gradient":
+            gradient = _numbers(keys, key, count=3)
+        else:
+            xx, xy, xz, yy, yz, zz = _numbers(keys, key, count=6)
+            values, vectors = np.linalg.eigh([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]])
+            gradient = vectors[:, -1] * np.sqrt(max(values.sum(), 0))
+        first = int(match[2])
+        repeats = int(keys.get(f"dwmri_nex_{match[2]}", 1))
+        rows[first : first + repeats] = gradient
     if np.isnan(rows).any():
         return series.assign_attrs(notes=[f"The header has no gradient for volume {np.isnan(rows[:, 0]).argmax()}."])
     lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-    b = float(keys["dwmri_b-value"]) * (lengths / (lengths.max() or 1)) ** 2
+    b = _numbers(keys, "dwmri_b-value", count=1) * (lengths / (lengths.max() or 1)) ** 2
     return with_gradients(series, np.column_stack([b, rows / np.where(lengths > 0, lengths, 1)]), "header")
+
+
+def _numbers(keys: Mapping[str, str], key: str, count: int) -> np.ndarray:
+    numbers = np.array(keys[key].split(), float)
+    if len(numbers) != count or np.isinf(numbers).any():
+        raise ValueError(f"`{key}` must be {count} finite number(s), but is {keys[key]!r}.")
+    return numbers
