@@ -12,6 +12,12 @@ from spdflow.errors import SpdflowError
 from spdflow.model.cubes import Cube, nanometers
 from spdflow.model.schema import nodata_of
 
+# A step between a signature's wavelengths is a gap if it is so many times the usual step on both sides of it.
+_GAP_AMONG_EVEN_STEPS = 1.75  # One deleted row gives 2.
+_GAP_AMONG_UNEVEN_STEPS = 12.0  # Of wavelengths drawn at random, about one step in a thousand is as long.
+_STEPS_COMPARED = 6  # On each side. Their median is the usual step, even with another gap among them.
+_EVEN_WITHIN = 0.3  # Of the usual step. Rounding to whole nm makes steps of 4 and 5 nm.
+
 
 def signature_on(cube: Cube, signature: Any, name: str | None, is_narrow: bool) -> tuple[Cube, np.ndarray]:
     """The cube with only the bands that the signature covers, and a value for each band that it has.
@@ -116,10 +122,36 @@ def _widths(array: xr.DataArray, centers: np.ndarray) -> np.ndarray:
     return np.full(len(centers), np.median(np.abs(np.diff(centers))) if len(centers) > 1 else 0.0)
 
 
+def _deleted_wavelengths(wavelengths: np.ndarray, narrowest: float) -> list[float]:
+    """Find where rows were deleted, as for the water bands, and return the first and last wavelength of each gap.
+
+    Sampling that is coarse, or that changes its step, has no gaps. One up to `narrowest` hides no band, and is ignored.
+    """
+    wavelengths = np.unique(wavelengths[np.isfinite(wavelengths)])
+    steps = np.diff(wavelengths)
+    deleted = []
+    for at in np.flatnonzero(steps > narrowest):
+        before = steps[max(at - _STEPS_COMPARED, 0) : at]
+        after = steps[at + 1 : at + 1 + _STEPS_COMPARED]
+        if not before.size or not after.size or before.size + after.size < _STEPS_COMPARED:
+            continue
+        step_before = np.median(before)
+        step_after = np.median(after)
+        deviations = np.abs(np.append(before / step_before, after / step_after) - 1)
+        is_even = np.mean(deviations <= _EVEN_WITHIN) >= 0.75
+        factor = _GAP_AMONG_EVEN_STEPS if is_even else _GAP_AMONG_UNEVEN_STEPS
+        if steps[at] > factor * max(step_before, step_after):
+            deleted += [wavelengths[at] + step_before, wavelengths[at + 1] - step_after]
+    return deleted
+
+
 def _resampled(own: np.ndarray, values: np.ndarray, centers: np.ndarray, widths: np.ndarray) -> np.ndarray:
     """Interpolated or, where the signature is much finer than a band, weighted by the band's Gaussian response."""
     if own.shape == centers.shape and np.allclose(own, centers, rtol=2e-5):
         return values
+    deleted = _deleted_wavelengths(own, narrowest=float(np.median(widths)))
+    own = np.append(own, deleted)
+    values = np.append(values, np.full(len(deleted), np.nan))
     known = np.flatnonzero(np.isfinite(values) & np.isfinite(own))
     if len(known) < 2:
         raise SpdflowError("The signature has fewer than two values with a wavelength.")
