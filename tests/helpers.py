@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import rasterio
 import xarray as xr
 from hypothesis import strategies as st
 
@@ -14,6 +15,7 @@ from spdflow.model.provenance import INPUTS
 from spdflow.model.schema import parts_of
 
 METHODS = list(AVERAGES)
+GRID = rasterio.Affine(30, 0, 600_000, 0, -30, 5_000_000)
 ROOT = Path(__file__).parents[1]
 seeds = st.integers(0, 2**31)
 
@@ -63,3 +65,28 @@ def unsigned(obj):
 
 def assert_identical(a, b):
     xr.testing.assert_identical(unsigned(a), unsigned(b))
+
+
+def tiff(path, values, transform=GRID, crs="EPSG:32633", names=None, unit=None, nodata=None, scale=1, **tags):
+    values = values.reshape(-1, *values.shape[-2:])
+    count, height, width = values.shape
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with rasterio.open(path, "w", "GTiff", width, height, count, crs, transform, values.dtype, nodata) as file:
+        file.write(values)
+        file.update_tags(**tags)
+        file.scales = [scale] * count
+        file.descriptions, file.units = names or [None] * count, [unit] * count
+    return path
+
+
+def speckle(rng, shape=(30, 40), means=(0.1, 0.02), looks=4.4):
+    """(channel, *shape): VV and VH as Sentinel-1 has them."""
+    return np.stack([rng.gamma(looks, mean / looks, shape) for mean in means]).astype("f4")
+
+
+def decibels(power):
+    return 10 * np.log10(power)
+
+
+def moved(columns, rows):
+    return GRID * rasterio.Affine.translation(columns, rows)

@@ -119,9 +119,8 @@ def test_maps_have_a_zero_background_that_statistics_leaves_out(cli, suffix):
     cli("features", "tensors.nii", f"maps{suffix}", "--names", "fa,eigenvalues")
     read = (lambda name: nib.load(name).get_fdata()) if "nii" in suffix else lambda name: nrrd.read(name)[0]
     assert np.array_equal(read(f"maps_fa{suffix}"), np.nan_to_num(spd.features(field)["fa"]))
-    assert np.array_equal(
-        spd.open(f"maps_eigenvalues{suffix}"), np.nan_to_num(spd.features(field, "eigenvalues")["eigenvalues"])
-    )
+    expected = spd.features(field, "eigenvalues")["eigenvalues"]
+    np.testing.assert_array_equal(spd.open(f"maps_eigenvalues{suffix}"), expected)
     table = spd.statistics(spd.open(f"maps_fa{suffix}"), by=np.ones((6, 6, 2)))
     assert table["count"][0] == 60
     assert table["mean"][0] == pytest.approx(float(spd.features(field)["fa"].mean()))

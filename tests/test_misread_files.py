@@ -13,7 +13,7 @@ import xarray as xr
 from rasterio import Affine
 
 import spdflow as spd
-from spdflow.model.placement import transform_of
+from spdflow.model.placement.maps import transform_of
 
 CUBE = np.arange(1, 61, dtype="f4").reshape(3, 4, 5)
 LAYOUT = "ENVI\nsamples = 4\nlines = 3\nbands = {bands}\nheader offset = 0\nfile type = {type}\ndata type = 4\n"

@@ -4,22 +4,9 @@ import numpy as np
 import pytest
 import rasterio
 import xarray as xr
-from helpers import METHODS, matrices, same_bits
+from helpers import GRID, METHODS, matrices, same_bits, tiff
 
 import spdflow as spd
-
-GRID = rasterio.Affine(30, 0, 600_000, 0, -30, 5_000_000)
-
-
-def tiff(path, values, transform=GRID, crs="EPSG:32633", names=None, unit=None, nodata=None, **tags):
-    values = values.reshape(-1, *values.shape[-2:])
-    count, height, width = values.shape
-    path.parent.mkdir(exist_ok=True)
-    with rasterio.open(path, "w", "GTiff", width, height, count, crs, transform, values.dtype, nodata) as file:
-        file.write(values)
-        file.update_tags(**tags)
-        file.descriptions, file.units = names or [None] * count, [unit] * count
-    return path
 
 
 @pytest.fixture

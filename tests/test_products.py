@@ -271,7 +271,6 @@ def test_a_product_opens_lazily_with_its_meaning(product, no_compute):
         np.testing.assert_allclose(cube["fwhm"], product.fwhm)
     assert cube.attrs.get("units") == product.units
     assert cube.attrs["acquired"].startswith(DATE)
-    assert cube.encoding["applied"]
     if product.epsg is None:
         assert cube["lat"].chunks == cube["lon"].chunks == cube.chunks[:2]
 

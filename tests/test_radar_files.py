@@ -204,5 +204,5 @@ def test_geotiffs_lie_on_the_inputs_grid(tmp_path, samples, rotation):
     assert spd.open(tmp_path / "field.tif").attrs["kind"] == "radar-covariance"
     assert np.array_equal(spd.open(tmp_path / "features.tif")["pauli"], results["features"]["pauli"])
     assert np.array_equal(spd.classify(field, tmp_path / "classes.tif")["pixels"].sum(), 63)
-    with pytest.raises(spd.SpdflowError, match="another grid"):
-        spd.smooth(field[:, 1:], mask=spd.open(tmp_path / "classes.tif")[:, :-1])
+    inside = spd.features(field[:, 1:], "span", mask=spd.open(tmp_path / "classes.tif")[:, :-1])["span"].notnull()
+    assert inside.all("y").values.tolist() == [True] * (field.sizes["x"] - 2) + [False]

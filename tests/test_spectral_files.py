@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import rasterio
+from helpers import same_bits
 from spectral.io import envi
 
 import spdflow as spd
@@ -48,16 +49,19 @@ def test_headers_as_they_are_found(tmp_path, header, content, names):
         assert np.array_equal(cube, VALUES)
         assert cube["wavelength"].values.tolist() == [0.4, 0.5, 0.6, 0.7, 0.8]
         assert cube["bbl"].values.tolist() == [False, True, True, True, True]
-        assert (cube.attrs["nodata"], cube["x"][0]) == (-9999, 353136.25)
+        assert cube["x"][0] == 353136.25
+        assert np.isnan(cube.attrs["nodata"])
 
 
 @pytest.mark.parametrize("name", ["b.bsq", "b.bil", "b.bip", "b.hdr", "b.tif"])
 def test_a_cube_is_written_for_gdal_with_its_wavelengths_and_grid(tmp_path, name):
     write(tmp_path)
     cube = spd.open(tmp_path / "a.hdr", chunks=2)
-    spd.save(cube.transpose("band", "x", "y"), tmp_path / name)
+    spd.save(cube.transpose("band", "x", "y"), tmp_path / f"turned_{name}")
+    assert spd.open(tmp_path / f"turned_{name}").equals(cube)
+    spd.save(cube, tmp_path / name)
     with rasterio.open(tmp_path / name.replace("hdr", "img")) as ours, rasterio.open(tmp_path / "a.img") as source:
-        assert np.array_equal(ours.read(), source.read())
+        assert same_bits(ours.read(), source.read())
         assert (ours.transform, ours.crs.to_epsg(), ours.nodata) == (source.transform, 32611, -9999)
     back = spd.open(tmp_path / name)
     assert back.equals(cube)
@@ -67,7 +71,7 @@ def test_a_cube_is_written_for_gdal_with_its_wavelengths_and_grid(tmp_path, name
 def test_band_names_cannot_break_a_header(tmp_path):
     cube = spd.simulate.spectra((3, 4), 2).assign_coords(band=["a, b}\nbands = 9", "c"])
     spd.save(cube, tmp_path / "a.img")
-    assert spd.open(tmp_path / "a.img")["band"].values.tolist() == ["a; b) bands = 9", "c"]
+    assert spd.open(tmp_path / "a.img")["band"].values.tolist() == ["a, b}\nbands = 9", "c"]
 
 
 def test_a_library_either_way_round(tmp_path):
@@ -119,7 +123,7 @@ def test_refusals(tmp_path, old, new, cause):
 def test_real_files(data, cli, name, total, epsg, pixels, bands):
     path = data / "hyperspectral/envi" / name
     cube = spd.open(path)
-    assert cube.values.sum(dtype=float) == pytest.approx(total, rel=1e-9)
+    assert cube.fillna(-9999).values.sum(dtype=float) == pytest.approx(total, rel=1e-9)
     assert 340 < cube["wavelength"][0] < 410
     assert f"{pixels} spectra of {bands} bands" in cli("shrinkage", path, "estimate.zarr")
     cli("whiten", path, "white.img")

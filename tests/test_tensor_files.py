@@ -120,7 +120,7 @@ def test_masks_follow_their_affine(cli, rng, tensors):
         cli("smooth", "in.nii", "out.nii", "--window", "3", "--mask", name, "--overwrite")
         assert same_bits(spd.open("out.nii"), expected)
     write("shifted.nii", np.asarray(mask.dataobj), affine() + np.outer([1, 0, 0, 0], [0, 0, 0, 2]))
-    assert "affine differs" in cli.refuses("smooth", "in.nii", "no.nii", "--mask", "shifted.nii")
+    assert "by its affine" in cli.refuses("smooth", "in.nii", "no.nii", "--mask", "shifted.nii")
 
 
 def test_refusals(cli, tmp_path, rng, tensors):

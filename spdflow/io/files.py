@@ -19,7 +19,7 @@ from spdflow.io.writing import Writer
 from spdflow.model.conventions import in_convention, in_plain_axes
 from spdflow.model.fields import as_field
 from spdflow.model.grids import each_array
-from spdflow.model.missing import nodata_of, with_nans
+from spdflow.model.missing import as_stored, nodata_of, with_nans
 from spdflow.model.placement.maps import placed
 from spdflow.model.provenance import INPUTS, inputs_of
 from spdflow.model.schema import form_of, is_a, is_tensors, parts_of
@@ -152,7 +152,7 @@ def write(obj: Result, stage: Stage, convention: str | None, writer: Writer) -> 
         return [stage.place]
     if convention is not None and (found.name, convention.lower() == "nrrd") in (("NIfTI", True), ("NRRD", False)):
         raise SpdflowError(f"A {found.name} file cannot hold the convention {convention}. Change it, or the extension.")
-    obj = each_array(_as_stored(obj), _in_native_order)
+    obj = each_array(_for_a_file(obj), _in_native_order)
     if "nodata" in found.lacks:
         obj = each_array(obj, _with_nans)
     if is_a(obj, Form.FIELD) and ("frame" if is_tensors(obj) else "basis") in found.lacks and convention is None:
@@ -165,9 +165,9 @@ def write(obj: Result, stage: Stage, convention: str | None, writer: Writer) -> 
     return [place for place, name in formats.places(found, stage.path, [p.name for p in paths]).items() if name]
 
 
-def _as_stored(obj: Labeled) -> Labeled:
+def _for_a_file(obj: Labeled) -> Labeled:
     """Bring its place up to date. Leave out its inputs' fingerprints, so that a file is the same wherever made."""
-    obj = placed(with_plain_metadata(obj)).copy(deep=False)
+    obj = each_array(placed(with_plain_metadata(obj)), as_stored).copy(deep=False)
     for part in parts_of(obj):
         part.attrs.pop(INPUTS, None)
     return obj

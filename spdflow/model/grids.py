@@ -59,6 +59,16 @@ def whole_along(sizes: Mapping[Any, int], itemsize: int, dim: Hashable, stored: 
     return tuple(chunks.get(name, (size,)) for name, size in sizes.items())
 
 
+def stack_chunks(sizes: Mapping[Any, int], itemsize: int, chunks: Chunks, stored: Sequence[int] | None = None) -> Any:
+    """Return the chunks of a stack along the first dim. Each holds all of it, unless `chunks` says otherwise."""
+    dim, *others = sizes
+    if isinstance(chunks, str):
+        return whole_along(sizes, itemsize, dim, stored)
+    if isinstance(chunks, Mapping) or np.size(chunks) not in (1, len(set(others) - set(VALUE_DIMS))):
+        return chunks
+    return (-1, *chunks_for({other: sizes[other] for other in others}, itemsize, chunks))
+
+
 def lazy(array: xr.DataArray, chunks: Chunks | None = None) -> da.Array:
     """An array's data as a Dask array with each pixel's values in one chunk. It keeps its own chunks by default."""
     if array.chunks is None:  # It may still be in a file that xarray opened.

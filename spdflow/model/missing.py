@@ -11,6 +11,7 @@ from spdflow.model.dims import VALUE_DIMS
 from spdflow.model.grids import lazy, transposed
 
 _NODATA_ATTRS = ("nodata", "_FillValue", "missing_value")
+_STORED = "stored values"
 ON_ZERO = "background"  # The attribute of a volume of ours whose missing voxels are 0, and whose true zeros are −0.
 
 
@@ -27,22 +28,30 @@ def nodata_of(array: xr.DataArray) -> float:
 
 def with_nans(array: xr.DataArray) -> xr.DataArray:
     """Turn the declared no-data value into NaN, lazily, so that only one tile of integers is floats at a time."""
-    if not any(name in array.attrs for name in _NODATA_ATTRS):
-        return array
     nodata = nodata_of(array)
-    dtype = np.result_type(array.dtype, np.float32)
-    values = [dim for dim in VALUE_DIMS if dim in array.dims]
     if math.isnan(nodata):
-        result = array.copy(deep=False)
-    elif nodata == 0 and values:  # One band or element of a good pixel may well be 0.
-        last = transposed(array, ..., values[0])
-        data = map_pixels(functools.partial(_without_blank_pixels, dtype), [lazy(last)], last.shape[-1], dtype)
-        result = transposed(last.copy(data=data, deep=False), *array.dims)
+        return array
+    dtype = np.result_type(array.dtype, np.float32)
+    stored = lazy(array)
+    values = [dim for dim in VALUE_DIMS if dim in array.dims]
+    if nodata == 0 and values:  # One band or element of a good pixel may well be 0.
+        last = transposed(array.copy(data=stored, deep=False), ..., values[0])
+        data = map_pixels(functools.partial(_without_blank_pixels, dtype), [last.data], last.shape[-1], dtype)
+        data = transposed(last.copy(data=data, deep=False), *array.dims).data
     else:
-        data = map_values(functools.partial(_without, nodata, dtype), lazy(array), dtype)
-        result = array.copy(data=data, deep=False)
-    result.attrs = {key: value for key, value in array.attrs.items() if key not in _NODATA_ATTRS}
+        data = map_values(functools.partial(_without, nodata, dtype), stored, dtype)
+    vars(data)[_STORED] = data.name, stored, nodata  # An assignment to some of its values changes its name.
+    result = array.copy(data=data, deep=False)
+    result.attrs = {key: value for key, value in array.attrs.items() if key not in _NODATA_ATTRS} | {"nodata": math.nan}
     return result
+
+
+def as_stored(array: xr.DataArray) -> xr.DataArray:
+    """Undo `with_nans` if the values are untouched since, so that a mere copy of a file keeps its type and its size."""
+    name, stored, nodata = vars(array.data).get(_STORED, [None] * 3) if array.chunks else [None] * 3
+    if name is None or name != array.data.name:
+        return array
+    return array.copy(data=stored, deep=False).assign_attrs(nodata=nodata)
 
 
 def _without(nodata: float, dtype: np.dtype, stored: np.ndarray) -> np.ndarray:

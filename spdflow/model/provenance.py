@@ -33,6 +33,11 @@ def inputs_of(obj: object) -> set[str]:
     return found
 
 
+def as_text(name: str) -> str:
+    """Spell the bytes of a file's name that are not UTF-8 as escapes, which any format can hold."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
 def summary_of(obj: Labeled) -> str:
     return record_of(obj, "provenance").get("summary", "")
 
@@ -61,7 +66,7 @@ def _described(value: object) -> Any:
     if isinstance(value, dict):
         return {str(key): _described(item) for key, item in value.items()}
     if isinstance(value, str | os.PathLike):
-        return Path(value).name
+        return as_text(Path(value).name)
     if isinstance(value, list | tuple) and len(value) <= 8:
         return [_described(item) for item in value]
     if isinstance(value, np.generic):

@@ -1,6 +1,7 @@
 """Whether an earlier run's unfinished work may be taken up: only if nothing that decides the result has changed."""
 
 import hashlib
+import json
 import os
 import uuid
 from collections.abc import Mapping, Sequence
@@ -16,7 +17,8 @@ from spdflow.pipeline.spec import Pipeline
 def job_name(pipeline: Pipeline, source: Any, states: Mapping[str, str]) -> str:
     """A digest of the options, the chunks, the version, and the state of each input."""
     chunks = getattr(source, "chunks", None) if hasattr(source, "dtype") else [v.chunks for v in source.values()]
-    facts = [VERSION, os.getcwd(), pipeline.model_dump_json(fallback=_digest), chunks, current_budget().chunk_bytes]
+    options = json.dumps(pipeline.model_dump(), default=_digest)
+    facts = [VERSION, os.getcwd(), options, chunks, current_budget().chunk_bytes]
     return hashlib.sha256(repr([facts, sorted(states.items())]).encode()).hexdigest()[:16]
 
 

@@ -10,7 +10,6 @@ import xarray as xr
 
 from spdflow.errors import SpdflowError
 from spdflow.model.cubes import Cube, nanometers
-from spdflow.model.missing import nodata_of
 
 # A step between a signature's wavelengths is a gap if it is so many times the usual step on both sides of it.
 _GAP_AMONG_EVEN_STEPS = 1.75  # One deleted row gives 2.
@@ -26,10 +25,8 @@ def signature_on(cube: Cube, signature: Any, name: str | None, is_narrow: bool) 
     """
     signature = _one(signature, name)
     values, wanted, own = np.array(signature, float).ravel(), nanometers(cube.array), nanometers(signature)
-    if isinstance(signature, xr.DataArray):
-        values[values == nodata_of(signature)] = np.nan
-        if "bbl" in signature.coords:
-            values[~signature["bbl"].values.astype(bool)] = np.nan
+    if "bbl" in getattr(signature, "coords", ()):
+        values[~signature["bbl"].values.astype(bool)] = np.nan
     if own is None and len(values) != cube.array.sizes["band"]:
         raise SpdflowError(
             f"The signature has {len(values)} values and no wavelengths, "
@@ -99,8 +96,7 @@ def _one(signature: Any, name: str | None) -> Any:
     keys = [key for key in ("spectrum", "material") if key in getattr(signature, "coords", ()) and signature[key].ndim]
     for key in keys if name is not None else ():
         if any(found := [str(own).lower() == str(name).lower() for own in signature[key].values]):
-            chosen = signature.isel(spectrum=found).compute()
-            return chosen.where(chosen != nodata_of(signature)).mean("spectrum")
+            return signature.isel(spectrum=found).compute().mean("spectrum")
     if name is not None or sum(n > 1 for n in np.shape(signature)) > 1:
         names = list(dict.fromkeys(signature[keys[-1]].values.astype(str))) if keys else ["none"]
         listed = ", ".join((names if name is None else sorted(names, key=lambda own: _unlikeness(own, name)))[:12])

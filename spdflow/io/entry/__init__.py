@@ -21,7 +21,7 @@ from spdflow.io.entry.parts import Part, is_mostly_radar, parts_in
 from spdflow.io.formats.packed import Spill
 from spdflow.io.read_errors import reading
 from spdflow.io.sources import Request
-from spdflow.model.provenance import INPUTS, fingerprint, inputs_of, sign
+from spdflow.model.provenance import INPUTS, as_text, fingerprint, inputs_of, sign
 from spdflow.model.schema import form_of, notes_of
 from spdflow.model.types import Input, Labeled, Location
 
@@ -44,7 +44,7 @@ def opened(source: Input, request: Request) -> Entry:
         parts += parts_in(replace(whole, image=stated.as_stated(whole.image, whole.path, own)), own)
     obj = stacks.assembled(parts, request, is_list)
 
-    notes = list(dict.fromkeys(request.notes))
+    notes = list(dict.fromkeys(map(as_text, request.notes)))
     obj = obj.assign_attrs(notes=list(dict.fromkeys(notes_of(obj) + notes))) if notes else obj.copy(deep=False)
     paths = [one for one in sources if not isinstance(one, Labeled)]
     fingerprints = set(map(fingerprint, [*paths, *files_read_by(obj)])).union(*map(inputs_of, sources))

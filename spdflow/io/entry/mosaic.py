@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from spdflow.io.sources import lazy_array
 from spdflow.model.conventions import element_map
 from spdflow.model.dims import VALUE_DIMS, pixel_dims
 from spdflow.model.fields import as_field, mixed
-from spdflow.model.grids import chunks_for, lazy, transposed, whole_along
+from spdflow.model.grids import lazy, stack_chunks, transposed
 from spdflow.model.placement.georeference import georeference_of
 from spdflow.model.placement.grids import Grid, grid_of, oriented
 from spdflow.model.scene import is_confident
@@ -133,7 +133,7 @@ def joined(
     if labels is not None:
         if labels.dims[0] in sizes:
             raise SpdflowError(f"{first.name} has a dim {labels.dims[0]} already. Stack along another.")
-        chunks = _stack_chunks(labels, sizes, dtype.itemsize, chunks, stored)
+        chunks = stack_chunks(dict(labels.sizes) | sizes, dtype.itemsize, chunks, stored)
         sizes, stored = dict(labels.sizes) | sizes, None
     paths = sorted(set().union(*(files_read_by(tile.image) for tile in tiles)))
     array = lazy_array(reader, sizes, dtype, paths, chunks, stored, is_watched=False)
@@ -269,14 +269,3 @@ def _widened(image: xr.DataArray, grid: Grid | None, corner: np.ndarray, shape: 
     starts = dict(zip(image.dims, corner.tolist(), strict=True))
     window = grid.window([starts.get(dim, 0) for dim in grid.dims], [blank.sizes.get(dim, 1) for dim in grid.dims])
     return window.place(blank)
-
-
-def _stack_chunks(
-    labels: xr.Variable, sizes: Mapping[Hashable, int], itemsize: int, chunks: Chunks, stored: Sequence[int] | None
-) -> Chunks:
-    """By default a chunk holds the whole stack for its pixels."""
-    if isinstance(chunks, str):
-        return whole_along(dict(labels.sizes) | dict(sizes), itemsize, labels.dims[0], stored)
-    if not isinstance(chunks, Mapping) and np.size(chunks) in (1, len(set(sizes) - set(VALUE_DIMS))):
-        return (-1, *chunks_for(sizes, itemsize, chunks))
-    return chunks

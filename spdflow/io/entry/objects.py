@@ -79,9 +79,8 @@ def _from_rioxarray(array: xr.DataArray) -> xr.DataArray:
     if len(names) == array.sizes["band"]:
         array = array.assign_coords(band=list(map(str, names)))
         array.attrs = {key: value for key, value in array.attrs.items() if key != "long_name"}
-        array.attrs |= {"band_name": names[0]} if len(names) == 1 else {}
     last = transposed(array, ..., "band")
-    image = from_layers(last.copy(data=lazy(last), deep=False), {})
+    image = from_layers(last.copy(data=lazy(last), deep=False), marks={}, spelling=str)
     assert isinstance(image, xr.DataArray)
     image.encoding = array.encoding
     return array if form_of(image) == Form.CUBE else image

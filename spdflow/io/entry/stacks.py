@@ -31,6 +31,7 @@ from spdflow.model.missing import nodata_of
 from spdflow.model.placement.georeference import georeference_of
 from spdflow.model.placement.grids import grid_of
 from spdflow.model.placement.maps import MapGrid
+from spdflow.model.provenance import as_text
 from spdflow.model.schema import GRID_ATTRS, MOST_POWERS, POWER, channels_of, element_names, is_a, picked
 from spdflow.model.types import Labeled
 
@@ -193,6 +194,7 @@ def _scene_of(part: Part) -> object:
 def _labels(parts: Sequence[Part]) -> list[str]:
     """Return what tells the files' paths apart, such as sub-01."""
     names = [without_channel(part.name) if part.is_radar else part.name for part in parts]
+    names = list(map(as_text, names))
     if len(names) == 1:
         return [Path(names[0]).name.partition(".")[0]]
     words = [re.split(r"([/\\_.])", name) for name in names]

@@ -68,7 +68,7 @@ FORMATS = (
     ),
     NIFTI := Format("NIfTI", "nifti", (".nii", ".nii.gz"), "files", ("nodata",)),
     Format("NRRD", "nrrd_file", (".nrrd", ".nhdr"), "files", ("nodata",)),
-    Format("GeoTIFF", "geotiff", (".tif", ".tiff"), sidecars=_TIFF),
+    GEOTIFF := Format("GeoTIFF", "geotiff", (".tif", ".tiff"), sidecars=_TIFF),
     Format("NetCDF", "netcdf", (".nc", ".nc4"), sidecars=_GDAL),
     Format("NumPy", "npy", (".npy",), "file", ("nodata", "frame", "basis")),
     Format("HDF5", "netcdf", (".h5", ".hdf5", ".he5"), None),
@@ -162,6 +162,10 @@ def places(found: Format | None, path: Path, names: Sequence[str]) -> dict[Path,
 
         data, header = data_and_header(path)
         result, path = {data: data.name} | header_places(path, header.name), data
+    if found == GEOTIFF:
+        from spdflow.io.formats.envi_header import header_of_tiff
+
+        result |= dict.fromkeys(filter(None, [header_of_tiff(path)]))
     for pattern in found.sidecars if found else ():
         for own in pattern, pattern[:6] + pattern[6:].upper():
             sidecar = path.with_name(own.format(name=path.name, stem=path.stem))

@@ -19,6 +19,7 @@ from spdflow.io.formats.raw import RawFile
 from spdflow.io.sources import Request, check_sizes, lazy_array
 from spdflow.io.writing import Writer, image_axes
 from spdflow.model.grids import lazy
+from spdflow.model.missing import nodata_of
 from spdflow.model.placement.maps import on_map
 from spdflow.model.provenance import summary_of
 from spdflow.model.schema import float_type
@@ -128,16 +129,17 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
             path.suffix.lower()[1:] if path.suffix.lower()[1:] in INTERLEAVES else array.attrs.get("interleave", "bsq")
         )
         axes = tuple((rows, columns, 2)[axis] for axis in INTERLEAVES[interleave])  # type: ignore[assignment]
-        fields = envi_header.georeference_fields(array, array.dims[rows], array.dims[columns])
+        fields = envi_header.georeference_fields(array)
         fields |= {"band names": array["band"].values.tolist()} if "band" in array.coords else {}
     file = RawFile(data_path, data.shape, dtype, 0, axes)
     for key in {"wavelength", "fwhm", "bbl"} & set(array.coords):
         fields[key] = array[key].values.astype(int if key == "bbl" else float).tolist()
     if "wavelength" in fields:
         fields["wavelength units"] = array["wavelength"].attrs.get("units", "Unknown")
-    # A store of format 1 may hold unscaled values with their factor.
-    for key, name in ("data ignore value", "nodata"), ("reflectance scale factor", "reflectance_scale"):
-        fields |= {key: array.attrs[name]} if name in array.attrs else {}
+    if not math.isnan(nodata_of(array)) or ("nodata" in array.attrs and dtype.kind == "f"):
+        fields["data ignore value"] = nodata_of(array)
+    if "reflectance_scale" in array.attrs:  # A store of format 1 may hold unscaled values with their factor.
+        fields["reflectance scale factor"] = array.attrs["reflectance_scale"]
     for key, mark in marks.items():
         fields[f"spdflow {key}"] = (
             [quote(name, errors="surrogatepass") for name in mark] if key in _LIST_MARKS else mark

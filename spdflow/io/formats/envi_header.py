@@ -5,7 +5,7 @@ import math
 import re
 import uuid
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +77,12 @@ def _text(path: Path) -> str:
 def describes_tiff(path: Path) -> bool:
     """Tell whether a file is ENVI's header for a TIFF. Other programs' headers end in .hdr too."""
     return bool(re.search(r"(?im)^[ \t]*file[ \t_]+type\s*=[ \t{]*(geo)?tiff", _text(path)))
+
+
+def header_of_tiff(tiff: Path) -> Path | None:
+    """Return ENVI's header for a TIFF, if it has one. A folder may hold thousands of dates, so it is not listed."""
+    beside = [tiff.with_name(name + end) for name in (tiff.name, tiff.stem) for end in (".hdr", ".HDR")]
+    return next((file for file in beside if file.is_file() and describes_tiff(file)), None)
 
 
 def read_header(path: Path) -> dict[str, Any]:
@@ -273,7 +279,7 @@ def _is_placeholder(info: list[str]) -> bool:
     return info[0].upper() == "UTM" and [float(value) for value in info[3:7]] == [0, 0, 1, 1]
 
 
-def georeference_fields(array: xr.DataArray, y: Hashable, x: Hashable) -> dict[str, Any]:
+def georeference_fields(array: xr.DataArray) -> dict[str, Any]:
     transform, crs = transform_of(array), crs_of(array)
     if transform is None:
         points, crs = gcps_of(array)

@@ -30,6 +30,7 @@ from spdflow.io.writing import FORMAT_VERSION, PLACE_AND_NODATA, Writer, check_v
 from spdflow.model.colors import class_colors
 from spdflow.model.grids import lazy
 from spdflow.model.maps import MOST_CLASSES
+from spdflow.model.missing import nodata_of
 from spdflow.model.placement.georeference import crs_of
 from spdflow.model.placement.maps import gcps_of, on_map, transform_of
 from spdflow.model.types import Labeled
@@ -106,10 +107,7 @@ def read_band(reader: Read, band: int, region: Region) -> np.ndarray:
 
 
 def read(path: Path, request: Request) -> Labeled:
-    # A folder may hold thousands of dates, so it is not listed for each.
-    beside = [path.with_name(name + end) for name in (path.name, path.stem) for end in (".hdr", ".HDR")]
-    header_path = next((file for file in beside if file.is_file() and envi_header.describes_tiff(file)), None)
-    return read_with_header(path, header_path, request)
+    return read_with_header(path, envi_header.header_of_tiff(path), request)
 
 
 def read_with_header(path: Path, header_path: Path | None, request: Request) -> Labeled:
@@ -215,10 +213,11 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
     upright = RawFile(raw.path, (data.shape[rows], data.shape[columns], data.shape[2]), dtype)
     is_labels = "type" not in marks and dtype.name in ("uint8", "uint16") and "flag_values" not in array.attrs
     attrs = {key: value for key, value in plain(array.attrs).items() if key not in PLACE_AND_NODATA}
+    nodata = nodata_of(array)
     profile = {
         "driver": "GTiff", "height": upright.shape[0], "width": upright.shape[1], "count": upright.shape[2],
         "dtype": dtype, "crs": crs_of(array), "transform": transform and rasterio.Affine(*transform),
-        "nodata": array.attrs.get("nodata", math.nan if dtype.kind == "f" else 0 if is_labels else None),
+        "nodata": nodata if dtype.kind == "f" or not math.isnan(nodata) else 0 if is_labels else None,
         "tiled": True, "blockxsize": _TILE, "blockysize": _TILE, "interleave": "band", "bigtiff": "if_safer",
         "compress": "deflate", "zlevel": 1, "photometric": "palette" if is_labels else "minisblack",
     }  # fmt: skip

@@ -29,6 +29,7 @@ from spdflow.model.cubes import LENGTHS
 from spdflow.model.dims import pixel_dims
 from spdflow.model.fields import from_matrices, mixed
 from spdflow.model.grids import lazy, transposed
+from spdflow.model.missing import ON_ZERO
 from spdflow.model.placement.volumes import affine_of, length_unit, volume_coords
 from spdflow.model.provenance import summary_of
 from spdflow.model.schema import DIFFUSION, element_names, float_type, is_a, matrix_of, packing_of, record_of
@@ -137,7 +138,7 @@ def read(path: Path, request: Request) -> xr.DataArray:
     elif kind is None:
         array = stack(list(range(count)), "band")
         array = array if count > 1 else xr.DataArray(columns(array.data, 0), dims=list("xyz")).rename(None)
-        array.attrs |= {"background": 0} if "spdflow background" in keys else {}
+        array.attrs |= {ON_ZERO: 0} if "spdflow background" in keys else {}
     else:
         if count >= 9:
             from_matrices(data[..., -9:].reshape(-1, 3, 3))  # Refuses matrices that are not symmetric.
@@ -191,7 +192,7 @@ def _draft(array: xr.DataArray, path: Path) -> tuple[da.Array, RawFile, dict[str
     header["space units"] = [length_unit(array).replace("µ", "u")] * 3
     header |= {"space directions": affine[:3, :3].T * signs, "space origin": affine[:3, 3] * signs}
     header |= {"spdflow": summary.encode("ascii", "replace").decode()} if (summary := summary_of(array)) else {}
-    header |= {"spdflow background": "0"} if "background" in array.attrs else {}
+    header |= {"spdflow background": "0"} if ON_ZERO in array.attrs else {}
     data = lazy(array)
     if data.ndim > 3:
         header["kinds"] = [layout["kind"] if is_a(array, Form.FIELD) else "list", *header["kinds"]]

@@ -18,7 +18,7 @@ from spdflow.io.dates import date_in
 from spdflow.io.sources import Request, lazy_array
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model.channels import CHANNELS
-from spdflow.model.grids import chunks_for, on_grid, whole_along
+from spdflow.model.grids import on_grid, stack_chunks
 from spdflow.model.schema import BY_LETTER, element_names, float_type
 from spdflow.model.types import Location
 
@@ -203,12 +203,7 @@ class Planes:
             labels = np.array(dates)[order]
             scenes = [scenes[position] for position in order]
 
-        image_sizes = {"y": self.shape[0], "x": self.shape[1], dim: len(parts)}
-        sizes = {"time": len(scenes), **image_sizes}
-        chunks = request.chunks
-        if isinstance(chunks, str):  # The verbs on a stack need all the dates of a pixel at once.
-            chunks = whole_along(sizes, dtype.itemsize, "time")
-        elif not isinstance(chunks, Mapping) and np.size(chunks) <= 2:
-            chunks = (-1, *chunks_for(image_sizes, dtype.itemsize, chunks))
+        sizes = {"time": len(scenes), "y": self.shape[0], "x": self.shape[1], dim: len(parts)}
+        chunks = stack_chunks(sizes, dtype.itemsize, request.chunks)
         read = functools.partial(_read_dates, [[scene[part] for part in parts] for scene in scenes], dtype)
         return lazy_array(read, sizes, dtype, self.paths, chunks).assign_coords({"time": labels, dim: parts})

@@ -22,6 +22,7 @@ from spdflow.io.sources import Request, check_sizes, lazy_array
 from spdflow.io.writing import FORMAT_VERSION, PLACE_AND_NODATA, Writer, check_version, image_axes, plain
 from spdflow.model.fields import as_field
 from spdflow.model.grids import lazy
+from spdflow.model.missing import nodata_of
 from spdflow.model.placement.maps import on_map
 from spdflow.model.schema import BY_LETTER, is_a, kind_of, packing_of
 from spdflow.model.types import Labeled
@@ -170,8 +171,8 @@ def write(obj: Labeled, folder: Path, writer: Writer) -> None:
             "A path with no extension is a PolSARpro folder, which holds complex matrices. Add one, such as .zarr."
         )
     axes, n, data = image_axes(field, "A PolSARpro folder"), packing_of(field).n, lazy(field)
-    fields = envi_header.georeference_fields(field, *(field.dims[axis] for axis in axes))
-    fields |= {"data ignore value": field.attrs["nodata"]} if "nodata" in field.attrs else {}
+    fields = envi_header.georeference_fields(field)
+    fields |= {} if math.isnan(nodata_of(field)) else {"data ignore value": nodata_of(field)}
     letter = kind_of(field).letter
     files = [
         RawFile(folder / f"{letter}{name}.bin", data.shape[:2], np.dtype("<f4"), 0, axes)
