@@ -18,6 +18,7 @@ from numba.core.dispatcher import Dispatcher
 from numba.extending import intrinsic
 
 from spdflow.kernels.backend.arguments import Given
+from spdflow.kernels.backend.vector.cache import TolerantCache
 from spdflow.kernels.backend.vector.lanes import (
     BUILDER,
     CPU_FEATURES,
@@ -90,7 +91,7 @@ def compiled(function: Callable[..., object], can_keep: bool = True, **options: 
     result = numba.njit(nogil=True, **options)(function)
     if can_keep:
         with contextlib.suppress(RuntimeError):  # No folder can be written: compile in each process instead.
-            result.enable_caching()
+            result._cache = TolerantCache(function)  # As `enable_caching` sets numba's own.
     return result
 
 
