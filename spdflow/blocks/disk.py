@@ -4,9 +4,12 @@ import contextlib
 import errno
 import io
 import os
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+
+from spdflow.errors import NO_ROOM, PassingFaultError, causes
 
 
 def flush(*paths: Path) -> None:
@@ -46,6 +49,20 @@ def record(path: Path, content: str | bytes | memoryview) -> None:
     flush(draft)
     draft.replace(path)
     flush_staged([path.parent])
+
+
+@contextlib.contextmanager
+def using_temporary_folder() -> Iterator[None]:
+    """Name the folder if it is full, since neither the input nor the output is to blame."""
+    try:
+        yield
+    except Exception as error:
+        for cause in causes(error):
+            if isinstance(cause, OSError) and cause.errno in NO_ROOM:
+                raise PassingFaultError(
+                    f"The temporary folder {tempfile.gettempdir()} is full. Make room there, or set TMPDIR to another."
+                ) from error
+        raise
 
 
 class _Patient(io.FileIO):

@@ -16,7 +16,7 @@ from dask.task_spec import Task
 
 from spdflow.blocks import run
 from spdflow.blocks.budget import at_most
-from spdflow.errors import SpdflowError
+from spdflow.errors import PassingFaultError
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -95,9 +95,6 @@ class Stream(Generic[T]):
             self._idle_since = now
         elif now - self._idle_since > _PATIENCE:
             if run.current().owns_workers:
-                raise SpdflowError(
-                    f"A worker stopped, and none has started in {_PATIENCE:.0f} s. "
-                    "The same command will go on from where it stopped."
-                )
+                raise PassingFaultError(f"A worker stopped, and none has started in {_PATIENCE:.0f} s.")
             self._idle_since = now
             logging.getLogger("spdflow").warning("The cluster has no worker. Waiting for one.")

@@ -6,7 +6,7 @@ import sys
 import click
 
 from spdflow.cli import tools, verbs
-from spdflow.errors import SpdflowError
+from spdflow.errors import NO_ROOM, PassingFaultError, SpdflowError, is_passing
 
 _ABOUT = "Filter, cluster and estimate positive-definite matrices over scenes too large for memory."
 _AGAIN = "The same command will go on from where it stopped."
@@ -44,12 +44,18 @@ def main(arguments: list[str] | None = None) -> int:
 def _cause(error: Exception) -> str:
     """Anything but the faults of the input or of the machine is a bug, and keeps its traceback."""
     text, origin = " ".join(str(error).split()), type(error).__module__.partition(".")[0]
+    if isinstance(error, PassingFaultError):
+        return f"{text} {_AGAIN}"
     if isinstance(error, SpdflowError):
         return text
     if isinstance(error, MemoryError) or type(error).__name__ == "KilledWorker":
         return "Ran out of memory, or a worker kept dying. Give smaller --chunks or a higher --memory-limit."
     if origin == "distributed":
         return f"Lost the connection to the cluster. {_AGAIN}"
-    if isinstance(error, OSError) or origin == "botocore":
-        return f"Cannot write the output: {getattr(error, 'strerror', None) or text}. {_AGAIN}"
+    if isinstance(error, OSError):
+        # Only a lack of room shows that it was a write.
+        action = "write" if error.errno in NO_ROOM else "read or write"
+        return f"Cannot {action} {error.filename or 'a file'}: {error.strerror or text}. {_AGAIN}"
+    if is_passing(error):
+        return f"Cannot reach the storage: {text}. {_AGAIN}"
     raise error

@@ -2,6 +2,7 @@
 
 import functools
 import gzip
+import os
 import tempfile
 import threading
 import uuid
@@ -12,6 +13,7 @@ from typing import IO
 
 import numpy as np
 
+from spdflow.blocks.disk import using_temporary_folder
 from spdflow.io.sources import check_fits, stamp
 
 Load = Callable[[Path], np.ndarray]
@@ -55,18 +57,28 @@ class Spill:
         return _spill, (self._key,)
 
     def values(self, load: Load, path: Path) -> np.ndarray:
-        file = self._opened()
         if path not in self._places:
-            values, offset = np.ascontiguousarray(load(path)), file.seek(0, 2)
-            file.write(values.data)
-            file.flush()
+            values = np.ascontiguousarray(load(path))
+            with using_temporary_folder():
+                offset = self._append(values)
             self._places[path] = values.dtype, offset, values.shape
         dtype, offset, shape = self._places[path]
-        return np.memmap(file, dtype, "r", offset, shape)
+        return np.memmap(self._opened(), dtype, "r", offset, shape)
+
+    def _append(self, values: np.ndarray) -> int:
+        """Write values at the end of the file, and return where they start."""
+        file = self._opened()
+        offset = file.seek(0, os.SEEK_END)
+        rest = values.reshape(-1).view(np.uint8).data
+        while rest:
+            written = file.write(rest)
+            rest = rest[written:]
+        return offset
 
     def _opened(self) -> IO[bytes]:
         if self._file is None:
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115  It lives as long as the stack.
+            # Unbuffered, or what a full disk refused would fail once more when the file is closed.
+            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  It lives as long as the stack.
             weakref.finalize(self, self._file.close)
         return self._file
 
