@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from spdflow.blocks.disk import record
+from spdflow.blocks.disk import flush, record
 from spdflow.blocks.tree import State
 
 
@@ -42,9 +42,18 @@ class Journal:
 
     folder: Path
     _seen: Counter[str] = field(default_factory=Counter)
+    _reached: set[Path] = field(default_factory=set)
 
     def entry(self, title: str, chunks: Sequence[int]) -> Entry:
         """Reductions of one title, such as a solver's rounds, are told apart by their turn."""
         name = "-".join([*re.findall(r"\w+", title.lower()), "x".join(map(str, chunks))])
         self._seen[name] += 1
-        return Entry(self.folder / f"{name}-{self._seen[name]}.npz")
+        path = self.folder / f"{name}-{self._seen[name]}.npz"
+        self._reached.add(path)
+        return Entry(path)
+
+    def forget_ahead(self) -> None:
+        """Delete an earlier run's entries for the reductions that this run has not yet reached."""
+        for path in set(self.folder.glob("*.npz")) - self._reached:
+            path.unlink()
+            flush(self.folder)

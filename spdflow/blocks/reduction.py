@@ -31,6 +31,7 @@ from spdflow.blocks.recipes import (
     sharing,
 )
 from spdflow.blocks.tree import Box, Combine, State, Tree, count, fold
+from spdflow.blocks.workers import check_this_worker
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -40,6 +41,8 @@ _MOST_LOCAL_TASKS = 4096
 _MOST_GROUPED_BYTES = 2**23  # Of a state. A task holds several while it combines them.
 _MOST_SENT_BYTES = 2**27
 JOURNAL_SECONDS = 1.0
+
+FindLost = Callable[[Sequence[Region]], list[Region]]
 
 
 def add(a: State, b: State) -> State:
@@ -69,12 +72,14 @@ def reduce(
     combine: Combine = add,
     axes: int | None = None,
     state_bytes: int = 0,
+    lost_among: FindLost | None = None,
 ) -> State:
     """Combine `chunk(region, *blocks)` over all chunks, always in the same order.
 
     The arrays share their chunks along the first `axes` axes (by default all but the last), and are whole along the
     rest. `region` says where on those axes a block lies. An array that is None gives blocks that are None.
     Fewer threads work if the memory holds no more, for which a large state must be announced.
+    If `chunk` writes, `lost_among` picks the regions in which what an earlier run wrote is no longer there.
     """
     given = [array for array in arrays if array is not None]
     chunks = given[0].chunks[: given[0].ndim - 1 if axes is None else axes]
@@ -84,6 +89,10 @@ def reduce(
     threads = need_of(arrays, state_bytes).threads(title, ", or use a smaller window, fewer classes or smaller chunks")
     entry = journal.entry(title, counts) if (journal := run.current().journal) else None
     tree = Tree(tuple(map(range, counts)), combine, entry.read() if entry else {})
+    if entry and tree.done and lost_among:
+        _forget_lost(tree, entry, edges_of(chunks), lost_among)
+    if client and (requirements := run.current().requirements):
+        chunk = functools.partial(_on_checked_worker, requirements, chunk)
     job = _Job(chunk, combine, edges_of(chunks), recipes or [])
     with progress.bar(title, tree.left) as bar, _Results(tree, entry, bar) as results:
         if recipes and is_in_memory and math.prod(counts) == 1:
@@ -97,6 +106,23 @@ def reduce(
             nodes = tree.pending(lambda: -(-results.left // _MOST_LOCAL_TASKS))
             streams.on_threads([functools.partial(job, *node) for node in nodes], results.take, threads)
     return tree.done[1]
+
+
+def _forget_lost(tree: Tree, entry: Entry, edges: list[list[int]], lost_among: FindLost) -> None:
+    """Take the nodes whose chunks are no longer all there out of the tree and the journal."""
+    regions = {}
+    for node in tree.done:
+        spans = zip(edges, tree.box_of(node), strict=True)
+        regions[node] = tuple(slice(edge[span.start], edge[span.stop]) for edge, span in spans)
+    lost = lost_among(list(regions.values()))
+    if lost:
+        tree.done = {node: state for node, state in tree.done.items() if regions[node] not in lost}
+        entry.write(tree.done)
+
+
+def _on_checked_worker(requirements: run.Requirements, chunk: Callable[..., State], *arguments: object) -> State:
+    check_this_worker(requirements)
+    return chunk(*arguments)
 
 
 def computed(title: str, array: da.Array) -> da.Array:

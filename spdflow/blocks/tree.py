@@ -48,6 +48,13 @@ class Tree:
             node, state = node // 2, self.combine(other, state) if node % 2 else self.combine(state, other)
         self.done[node] = state
 
+    def box_of(self, node: int) -> Box:
+        """Return a node's chunks. After the first, each bit of its number chooses a half."""
+        box = self.whole
+        for bit in f"{node:b}"[1:]:
+            box = _halves(box)[int(bit)]
+        return box
+
     def pending(self, most: Callable[[], int]) -> Iterator[tuple[int, Box]]:
         """The rest in order, as nodes of at most `most()` chunks."""
         done, todo = set(self.done), [(1, self.whole)]

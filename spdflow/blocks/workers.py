@@ -1,17 +1,23 @@
 """Start or join a Dask cluster, and check that its workers can do the job before they are given it."""
 
 import contextlib
+import functools
 import logging
 import signal
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
 import dask
 
 from spdflow.blocks.budget import PROCESS_BYTES, active_client
-from spdflow.blocks.run import running
-from spdflow.errors import SpdflowError
+from spdflow.blocks.disk import using_temporary_folder
+from spdflow.blocks.run import Requirements, running
+from spdflow.errors import PassingFaultError, SpdflowError
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _CONNECT_SECONDS, _WORKER_SECONDS = 10, 3
 QUIET = {
@@ -78,7 +84,7 @@ def _started(workers: int, limit: float | None) -> Iterator[None]:
         raise SpdflowError(f"workers must be at least 1, not {workers}.")
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     with dask.config.set(QUIET), contextlib.ExitStack() as stack:
-        with _deaf_to_interrupts():
+        with _deaf_to_interrupts(), using_temporary_folder():
             cluster = LocalCluster(
                 n_workers=workers,
                 threads_per_worker=1,
@@ -101,14 +107,52 @@ def _deaf_to_interrupts() -> Iterator[None]:
         yield
 
 
-def check_workers(paths: Collection[str]) -> None:
-    """Refuse a cluster in which a process lacks this version of spdflow, or a worker cannot see one of the paths."""
+@contextlib.contextmanager
+def checked_workers(paths: Collection[str]) -> Iterator[None]:
+    """Refuse a process that lacks this version of spdflow, or a worker that cannot see one of the paths.
+
+    Those that are there are checked now. One that joins later checks itself, before its first result counts.
+    """
     client = active_client()
     if client is None:
+        yield
         return
+    requirements = Requirements(version("spdflow"), tuple(paths))
+    if fault := _fault_in_cluster(client, requirements):
+        raise PassingFaultError(fault)
+    try:
+        with running(requirements=requirements):
+            yield
+    except Exception as error:
+        # A worker that joined later may have failed before it could check itself, in words that blame the input.
+        with contextlib.suppress(Exception):  # If the cluster is gone, the first error says so.
+            fault = _fault_in_cluster(client, requirements)
+        if fault:
+            raise PassingFaultError(fault) from error
+        raise
 
-    # Nested, so that it is sent by value and runs where spdflow is not installed.
-    def fault(wanted: str, paths: list[str]) -> str | None:
+
+@functools.lru_cache(maxsize=8)
+def check_this_worker(requirements: Requirements) -> None:
+    """Refuse to work here unless the requirements are met. A success is remembered, so each tile may ask."""
+    if fault := _fault_finder()(requirements.version, requirements.paths):
+        raise PassingFaultError(f"A worker {fault}.")
+
+
+def _fault_in_cluster(client: "Client", requirements: Requirements) -> str | None:
+    find_fault = _fault_finder()
+    if fault := client.run_on_scheduler(find_fault, requirements.version, ()):
+        return f"The scheduler {fault}."
+    for address, fault in client.run(find_fault, requirements.version, requirements.paths).items():
+        if fault:
+            return f"The worker at {address} {fault}."
+    return None
+
+
+def _fault_finder() -> Callable[[str, Collection[str]], str | None]:
+    """Return a nested function, since that is sent by value and so runs where spdflow is not installed."""
+
+    def find_fault(wanted: str, paths: Collection[str]) -> str | None:
         try:
             import fsspec
 
@@ -122,18 +166,13 @@ def check_workers(paths: Collection[str]) -> None:
                 system, name = fsspec.url_to_fs(path)
                 system.info(name)
             except Exception as error:
-                shown = path.partition(".partial/")[0].replace("/.", "/") if ".partial/" in path else path
+                shown = path
+                if ".partial/" in path:  # The user knows a stage by its output's name.
+                    shown = path.partition(".partial/")[0].replace("/.", "/")
                 return (
                     f"cannot reach {shown} ({type(error).__name__}). "
                     "Use a shared file system, or S3 with credentials on each worker"
                 )
         return None
 
-    faults = {"The scheduler": client.run_on_scheduler(fault, version("spdflow"), [])}
-    faults |= {
-        f"The worker at {address}": found
-        for address, found in client.run(fault, version("spdflow"), list(paths)).items()
-    }
-    for who, found in faults.items():
-        if found:
-            raise SpdflowError(f"{who} {found}.")
+    return find_fault

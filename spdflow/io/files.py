@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from spdflow.blocks.workers import check_workers
+from spdflow.blocks.workers import checked_workers
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError, SpdflowWarning
 from spdflow.io import formats, stacks, stated
@@ -159,8 +159,7 @@ def save(obj: Result, path: FilePath, *, convention: str | None = None, overwrit
         )
     stage = stage_for(path, overwrite)
     stage.inputs = sources_of(obj)
-    with stage.claimed():
-        check_workers([*stage.inputs, *stage.for_workers])
+    with stage.claimed(), checked_workers([*stage.inputs, stage.mark_for_workers()]):
         states = states_of(stage.inputs)
         write(obj, stage, convention, Writer(stage.scratch))
         check_unchanged(states)

@@ -34,11 +34,16 @@ def replace(root: Path, moves: Moves) -> None:
 
 
 def identity(path: Path) -> str | None:
-    """Goes with a file or a folder when it is moved. Some file systems give every file the same inode."""
+    """Goes with a file or a folder when it is moved, and changes if a folder loses a file.
+
+    Some file systems give every file the same inode.
+    """
     if not path.exists():
         return None
     files = filter(Path.is_file, path.iterdir()) if path.is_dir() else [path]
-    return f"{path.stat().st_ino} {max((file.stat().st_mtime_ns for file in files), default=0)}"
+    newest = max((file.stat().st_mtime_ns for file in files), default=0)
+    count = sum(len(names) for _, _, names in os.walk(path))
+    return f"{path.stat().st_ino} {newest} {count}"
 
 
 def is_users_link(path: Path) -> bool:

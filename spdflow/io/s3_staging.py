@@ -15,7 +15,7 @@ from pathlib import Path
 import platformdirs
 
 from spdflow.blocks.disk import record
-from spdflow.errors import OutputExistsError, SpdflowError
+from spdflow.errors import OutputExistsError, PassingFaultError, SpdflowError, is_passing
 from spdflow.io.formats import zarr_store
 from spdflow.io.formats.zarr_store import POINTER, ROOT
 from spdflow.io.read_errors import reading
@@ -43,10 +43,6 @@ class S3Stage(Stage):
         return self.shared("output")
 
     @property
-    def for_workers(self) -> list[str]:
-        return ["/".join(self._url.split("/")[:3])]
-
-    @property
     def _id(self) -> str:
         if not (self.folder / "id").exists():
             record(self.folder / "id", uuid.uuid4().hex[:12])
@@ -57,9 +53,17 @@ class S3Stage(Stage):
 
     @property
     def is_ready(self) -> bool:
-        """Not if another run has taken over since."""
-        is_marked = (self.folder / "ready").exists()
-        return is_marked and ((self.folder / "copied").exists() or self._system.exists(f"{self.draft}/{ROOT}"))
+        """Not if another run has taken over since, or any of the draft is gone."""
+        mark = self.folder / "ready"
+        if not mark.exists():
+            return False
+        return (self.folder / "copied").exists() or mark.read_text() == self._listing()
+
+    def mark_ready(self) -> None:
+        record(self.folder / "ready", self._listing())
+
+    def _listing(self) -> str:
+        return json.dumps(sorted(zarr_store.files_in(self.draft)))
 
     def _discard(self, folders: list[Path]) -> None:
         ids = {(folder / "id").read_text() for folder in folders if (folder / "id").exists()}
@@ -77,10 +81,13 @@ class S3Stage(Stage):
     def check(self, paths: Collection[Location]) -> None:
         if any(f"{a}/".startswith(f"{b}/") for s in self.inputs for a, b in ((s, self._url), (self._url, s))):
             raise OutputExistsError(f"{self._url} is, holds or is part of the input, which is never replaced.")
-        bucket = self.for_workers[0]
+        bucket = "/".join(self._url.split("/")[:3])
         with reading(self._url):
-            if not self._system.exists(bucket):
-                raise SpdflowError(f"The bucket {bucket} does not exist, or these credentials cannot see it.")
+            try:
+                self._system.info(bucket)  # `exists` would take a busy server for a missing bucket.
+            except (FileNotFoundError, PermissionError) as error:
+                kind = PassingFaultError if is_passing(error) else SpdflowError
+                raise kind(f"The bucket {bucket} does not exist, or these credentials cannot see it.") from error
             if self._system.exists(self._url):
                 self._check_existing(self._url, True, is_finished=not zarr_store.pointer_of(self._url))
 
@@ -91,7 +98,7 @@ class S3Stage(Stage):
         tag, earlier = self._tag(), zarr_store.pointer_of(self._url)
         new, old = zarr_store.files_in(draft), zarr_store.files_in(self._url)
         if ROOT not in new:
-            raise OSError(f"Another run has written {self._url} meanwhile")
+            raise PassingFaultError(f"Another run has written {self._url} meanwhile.")
         if old == new and self.is_resumable:  # A run was cut off just after its last request.
             return
         self.check([self._url])
@@ -103,7 +110,7 @@ class S3Stage(Stage):
 
         def remove(name: str) -> None:
             if self._tag() != tag:
-                raise OSError(f"Another run is writing {self._url}")
+                raise PassingFaultError(f"Another run is writing {self._url}.")
             system.rm_file(f"{self._url}/{name}")
 
         _for_each(remove, old.keys() - new)

@@ -20,10 +20,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from spdflow.blocks.disk import flush, flush_tree, record
-from spdflow.errors import OutputExistsError, SpdflowError
-from spdflow.io import formats, replacing
+from spdflow.errors import OutputExistsError, PassingFaultError, SpdflowError, is_passing
+from spdflow.io import formats, permissions, replacing
 from spdflow.io.formats import Format
-from spdflow.io.sources import is_remote
+from spdflow.io.sources import file_system, is_remote
 from spdflow.model.types import Location
 
 
@@ -57,10 +57,14 @@ class Stage:
         """Where to write."""
         return self.folder / "out" / self.path.name
 
-    @property
-    def for_workers(self) -> list[str]:
-        """What a worker must be able to see, if it is to write this output."""
-        return [str(self.scratch)]
+    def mark_for_workers(self) -> str:
+        """Make a file with a new name, and return its path. A worker that sees it shares this very stage.
+
+        A folder would prove nothing, since an earlier run may have left one on the worker's own disk.
+        """
+        mark = self.shared(f"mark-{uuid.uuid4().hex}")
+        file_system(mark).pipe_file(str(mark), b"")
+        return str(mark)
 
     def shared(self, name: str) -> Location:
         """A place that every worker can write, for a result between steps."""
@@ -90,11 +94,12 @@ class Stage:
             flush(*(folder.parent for folder in made))
             lock = FileLock(self.root / "lock", blocking=False).acquire()
         except Timeout as error:
-            raise SpdflowError(
+            raise PassingFaultError(
                 f"Another run is writing {self.place}. Wait for it, or choose another output."
             ) from error
         except OSError as error:
-            raise SpdflowError(f"Cannot write {self.place}: {error.strerror}.") from error
+            kind = PassingFaultError if is_passing(error) else SpdflowError
+            raise kind(f"Cannot write {self.place}: {error.strerror}.") from error
         with lock:
             replacing.settle(self.root)
             self._discard([f for f in self.root.iterdir() if f.is_dir() and f != self.folder])
@@ -103,15 +108,25 @@ class Stage:
                 yield
             except BaseException as error:
                 replacing.settle(self.root)
-                # Bad input must change before the next try, so the work so far is of no use.
-                if isinstance(error, SpdflowError) or not self.is_resumable:
+                if not self._is_worth_keeping(error):
                     self._clear()
                 raise
             self._clear()
 
+    def _is_worth_keeping(self, error: BaseException) -> bool:
+        """Tell whether the same command could go on from this stage, after the error."""
+        if not self.is_resumable or not (self.folder / "started").exists():
+            return False
+        if isinstance(error, OutputExistsError):  # Something came to be in the way, and can be moved.
+            return (self.folder / "ready").exists()
+        # Bad input must change before the next try, so the work so far is of no use.
+        return isinstance(error, PassingFaultError) or not isinstance(error, SpdflowError)
+
     def _make(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        permissions.restrict(self.folder, [self.path])
         for name in "out", "scratch":
-            (self.folder / name).mkdir(parents=True, exist_ok=True)
+            (self.folder / name).mkdir(exist_ok=True)
 
     def start_afresh(self) -> None:
         self._discard([self.folder])
@@ -128,7 +143,10 @@ class Stage:
     def check(self, paths: Collection[Location]) -> None:
         """Refuse to replace what must be kept."""
         sources = [Path(source) for source in self.inputs if not is_remote(source) and os.path.exists(source)]
-        for path in formats.places(self._format, self.path, [Path(path).name for path in paths]):
+        places = formats.places(self._format, self.path, [Path(path).name for path in paths])
+        if self.folder.exists():  # An output of several files has only now named them.
+            permissions.restrict(self.folder, places)
+        for path in places:
             if replacing.is_users_link(path):
                 raise OutputExistsError(f"{path} is a link that cannot be written through. Choose another output.")
             for source in sources:
@@ -170,7 +188,12 @@ class Stage:
         if drafts and (self._is_new or True not in self._lies_in(self.path.parent)):
             self.check(drafts)
             places = formats.places(self._format, self.path, [draft.name for draft in drafts])
-            replacing.replace(self.root, {place: out / name if name else None for place, name in places.items()})
+            moves = {place: out / name if name else None for place, name in places.items()}
+            replaced = [place for place in moves if place.exists()]
+            for place, draft in moves.items():
+                if draft is not None:
+                    permissions.inherit(draft, place, replaced)
+            replacing.replace(self.root, moves)
 
 
 def _is_within(inner: Path, outer: Path) -> bool:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import dask.array as da
 import numpy as np
@@ -31,6 +31,16 @@ PLACE_AND_NODATA = ("transform", "crs", "gcps", "gcp_crs", "nodata")  # A map fo
 Sink = Callable[[Region, np.ndarray], Sequence[Path]]  # It writes a block, and says to which local files.
 
 
+@runtime_checkable
+class ChunkedSink(Protocol):
+    """A sink with a file for each chunk, so that some may be lost between one run and the next."""
+
+    def __call__(self, region: Region, block: np.ndarray) -> Sequence[Path]: ...
+
+    def lost_among(self, regions: Sequence[Region]) -> list[Region]:
+        """Return those regions that lack a chunk. A region is whole along the axes that it leaves out."""
+
+
 @dataclass
 class Writer:
     """A writer may be run again on a half-written output. It must then keep what is there and call `store` alike."""
@@ -49,8 +59,17 @@ class Writer:
         for chunks, group in groups.items():
             arrays, sinks = zip(*group, strict=True)
             write = functools.partial(_write, sinks, run.current().journal is not None)
-            sums = reduce("Writing", write, arrays, axes=len(chunks))
+            lost_among = functools.partial(_lost_among, sinks)
+            sums = reduce("Writing", write, arrays, axes=len(chunks), lost_among=lost_among)
             self.sums |= zip([array.name for array, sink in group if sink is None], sums, strict=True)
+
+
+def _lost_among(sinks: Sequence[Sink | None], regions: Sequence[Region]) -> list[Region]:
+    lost = []
+    for sink in sinks:
+        if isinstance(sink, ChunkedSink):
+            lost += sink.lost_among(regions)
+    return lost
 
 
 def _write(sinks: Sequence[Sink | None], is_journaled: bool, region: Region, *blocks: np.ndarray) -> State:

@@ -12,7 +12,7 @@ from typing import Any
 from spdflow import simulate
 from spdflow.blocks.journal import Journal
 from spdflow.blocks.run import running
-from spdflow.blocks.workers import check_workers, computing_on
+from spdflow.blocks.workers import checked_workers, computing_on
 from spdflow.errors import SpdflowWarning
 from spdflow.io import files, formats, stacks
 from spdflow.io.sources import check_unchanged, is_remote, sources_of, states_of
@@ -141,7 +141,7 @@ def _staged(pipeline: spec.Pipeline, source: Labeled, stages: Sequence[Stage], i
             report.outputs = [str(stage.place) for stage in stages]
         else:
             shared = [s for s, output in zip(stages, pipeline.outputs, strict=True) if not output.is_picture]
-            check_workers([*inputs, *(path for stage in shared for path in stage.for_workers)])
+            stack.enter_context(checked_workers([*inputs, *(stage.mark_for_workers() for stage in shared)]))
             _work(pipeline, source, stages, (shared or stages)[0], report)
             check_unchanged(inputs)
             for stage in reversed(stages):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from spdflow.blocks import run
 from spdflow.blocks.recipes import Region
 from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.io.formats.packed import Spill, inflated, whole
@@ -83,6 +84,10 @@ class RawFile:
 
     def create(self, header: bytes = b"") -> None:
         """Make room, and keep what an interrupted run has written."""
+        journal = run.current().journal
+        is_intact = self.path.exists() and self.path.stat().st_size >= self.end
+        if journal and not is_intact:  # Whatever an earlier run wrote here is gone.
+            journal.forget_ahead()
         self.path.touch()
         with self.path.open("r+b") as file:
             file.write(header)
@@ -97,9 +102,9 @@ class RawFile:
         starts = np.tensordot(np.array(strides[:outer], np.int64), np.indices(block.shape[:outer]), 1).ravel()
         starts += self.offset + int(np.dot(strides, corner))
         with self.path.open("r+b") as file:
-            for start, run in zip(starts.tolist(), block.reshape(len(starts), -1), strict=True):
+            for start, values in zip(starts.tolist(), block.reshape(len(starts), -1), strict=True):
                 file.seek(start)
-                file.write(run.data)
+                file.write(values.data)
         return [self.path]
 
 

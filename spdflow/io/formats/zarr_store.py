@@ -3,8 +3,11 @@
 import functools
 import itertools
 import json
+import math
 import re
 import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
@@ -20,7 +23,7 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, WrapperStore
 from spdflow.blocks.budget import regular
 from spdflow.blocks.recipes import Recipe, Region, from_recipe, rechunked
 from spdflow.blocks.reduction import joined, reduce
-from spdflow.errors import SpdflowError
+from spdflow.errors import PassingFaultError, SpdflowError
 from spdflow.io.formats.datasets import UNDECODED, as_dataset, from_groups
 from spdflow.io.formats.unnamed import chosen
 from spdflow.io.read_errors import reading
@@ -158,17 +161,48 @@ def write(obj: Labeled, location: Location, writer: Writer) -> None:
     store = _store(location, False)
     with zarr.config.set({"array.write_empty_chunks": True}):
         targets = {name: zarr.open_array(store, path=str(name), mode="r+", zarr_format=3) for name in large}
-    writer.store([(data, functools.partial(_put, targets[name], location)) for name, data in large.items()])
+    sinks = {name: _ArraySink(array, location) for name, array in targets.items()}
+    writer.store([(data, sinks[name]) for name, data in large.items()])
+    whole_array: Region = ()
+    if any(sink.lost_among([whole_array]) for sink in sinks.values()):
+        raise PassingFaultError(
+            f"Chunks that were written to {location} are not there, so nothing was replaced. "
+            "Give all workers one shared file system, or S3."
+        )
     for half in [] if is_remote(location) else list(Path(location).glob("*/c/**/*.partial")):  # Left by a kill.
         half.unlink()
     system.pipe_file(f"{location}/{ROOT}", root.to_bytes())
 
 
+@dataclass(frozen=True)
+class _ArraySink:
+    """Writes the blocks of one array of a store, and tells which are there."""
+
+    array: zarr.Array
+    location: Location
+
+    def __call__(self, region: Region, block: np.ndarray) -> list[Path]:
+        return _put(self.array, self.location, region, block)
+
+    def lost_among(self, regions: Sequence[Region]) -> list[Region]:
+        present = set(files_in(f"{self.location}/{self.array.path}"))
+        return [region for region in regions if not present.issuperset(_chunk_keys(self.array, region))]
+
+
 def _put(array: zarr.Array, location: Location, region: Region, block: np.ndarray) -> list[Path]:
     array[region] = block
-    spans = (range(part.start // n, -(-part.stop // n)) for part, n in zip(region, array.chunks, strict=True))
-    indices = () if is_remote(location) else itertools.product(*spans)
-    return [Path(location, array.path, "c", *map(str, index)) for index in indices]
+    if is_remote(location):
+        return []
+    return [Path(location, array.path, key) for key in _chunk_keys(array, region)]
+
+
+def _chunk_keys(array: zarr.Array, region: Region) -> list[str]:
+    """Name the chunks that a region touches. It is whole along the axes that it leaves out."""
+    spans = [range(count) for count in array.cdata_shape]
+    for axis, part in enumerate(region):
+        side = array.chunks[axis]
+        spans[axis] = range(part.start // side, math.ceil(part.stop / side))
+    return ["/".join(["c", *map(str, index)]) for index in itertools.product(*spans)]
 
 
 def _storable(array: da.Array) -> da.Array:
