@@ -21,11 +21,15 @@ _PICTURE_OPTIONS = (
 def _run(verb: Verb, is_plot: bool, paths: tuple[str, ...], **given: Any) -> None:
     if len(paths) < 2:
         raise click.UsageError(f"Missing argument {('INPUT', 'OUTPUT')[len(paths)]!r}.")
+    from spdflow.cli import forgotten_output
+
     *inputs, output = paths
+    named = tuple(inputs)
+    may_lack_output = len(named) > 1 or verb.stacks_along is not None
+    if may_lack_output and given["overwrite"]:
+        forgotten_output.check_is_no_input(verb, named, output)
     if verb.last_input and given[verb.last_input] is None and len(inputs) > 1:
         given[verb.last_input] = inputs.pop()
-    if len(inputs) > 1 and given["overwrite"]:
-        _check_is_no_input(inputs, output)
     source = {"path": one_or_list(inputs), **opening(given)}
     given["dim"] = source.get("dim") if verb.option("dim").help else None
     run_options = {str(parameter.name): given.pop(str(parameter.name)) for parameter in _RUN_OPTIONS}
@@ -42,19 +46,8 @@ def _run(verb: Verb, is_plot: bool, paths: tuple[str, ...], **given: Any) -> Non
         "outputs": [{"step": "_", "path": output, **written}],
     }
     run_and_report(pipeline, **run_options)
-
-
-def _check_is_no_input(inputs: list[str], output: str) -> None:
-    """With the output forgotten, a shell's pattern would put the last input in its place."""
-    from spdflow.io import files
-    from spdflow.model.provenance import summary_of
-
-    is_alike = os.path.exists(output) and os.path.splitext(output)[1].lower() == os.path.splitext(inputs[0])[1].lower()
-    steps = summary_of(files.open(output)) if is_alike else None
-    if is_alike and (
-        not steps or steps.partition(" after open")[0] == summary_of(files.open(inputs[0])).partition(" after open")[0]
-    ):
-        raise click.UsageError(f"{output} looks like one more input, so it is kept. Name the output last.")
+    if may_lack_output and not run_options["dry_run"]:
+        forgotten_output.note_result(named, output)
 
 
 def _typed(of: Option) -> click.Option:
