@@ -41,8 +41,9 @@ def s3():
         settings = {"ENDPOINT_URL": f"http://127.0.0.1:{port}", "ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": SECRET}
         for key, value in (settings | {"DEFAULT_REGION": "us-east-1", "EC2_METADATA_DISABLED": "true"}).items():
             patch.setenv(f"AWS_{key}", value)
+        fsspec.get_filesystem_class("s3").clear_instance_cache()  # Another test file's server had another port.
         system = fsspec.filesystem("s3", use_listings_cache=False)
-        system.mkdir("scenes")
+        system.makedirs("scenes", exist_ok=True)
         yield system
     server.stop()
 
