@@ -7,6 +7,7 @@ import numpy as np
 import pyproj
 import pytest
 import rasterio
+import rasterio.shutil
 import xarray as xr
 import zarr
 from helpers import GRID, decibels, same_bits, speckle, tiff
@@ -306,9 +307,8 @@ def assert_in_place(array, tmp_path):
 @pytest.mark.parametrize("version", [2, 3])
 def test_gdals_zarr(tmp_path, bands, version):
     values = np.where(CUBE[..., :1] == 6, -9999, CUBE)[..., :bands].astype("i2")
-    options = {"dtype": "int16", "nodata": -9999, "FORMAT": f"ZARR_V{version}"}
-    with rasterio.open(tmp_path / "a.zarr", "w", "Zarr", 4, 3, bands, "EPSG:32633", GRID, **options) as file:
-        file.write(values.transpose(2, 0, 1))
+    source = tiff(tmp_path / "a.tif", values.transpose(2, 0, 1), nodata=-9999)
+    rasterio.shutil.copy(source, tmp_path / "a.zarr", driver="Zarr", FORMAT=f"ZARR_V{version}")
     image = spd.open(tmp_path / "a.zarr")
     np.testing.assert_array_equal(image.transpose("Y", "X", ...), np.where(values < 0, np.nan, values).squeeze())
     assert_in_place(image, tmp_path)

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from spdflow.blocks.recipes import files_read_by
-from spdflow.blocks.workers import check_workers
+from spdflow.blocks.workers import checked_workers
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.io import entry, formats
@@ -124,8 +124,7 @@ def save(obj: Result, path: FilePath, *, convention: str | None = None, overwrit
     stage = stage_for(path, overwrite)
     stage.inputs = files_read_by(obj)
     stage.fingerprints = inputs_of(obj)
-    with stage.claimed():
-        check_workers([*stage.inputs, *stage.for_workers])
+    with stage.claimed(), checked_workers([*stage.inputs, stage.mark_for_workers()]):
         states = states_of(stage.inputs)
         write(obj, stage, convention, Writer(stage.scratch))
         check_unchanged(states)

@@ -19,7 +19,7 @@ from numpy.typing import DTypeLike
 
 from spdflow.blocks.budget import machine_memory
 from spdflow.blocks.recipes import Recipe, Region, from_files
-from spdflow.errors import SpdflowError, SpdflowWarning
+from spdflow.errors import PassingFaultError, SpdflowError, SpdflowWarning
 from spdflow.io.read_errors import reading
 from spdflow.model.grids import chunks_for
 from spdflow.model.types import Chunks, FilePath, Location
@@ -134,7 +134,14 @@ def _times(path: Location) -> tuple[int, int, int]:
 
 def check_unchanged(states: Mapping[str, str]) -> None:
     if changed := [name for name, state in states_of(states).items() if state != states[name]]:
+        _check_is_there(changed[0])
         raise SpdflowError(f"{changed[0]} changed while it was being read, so nothing was written. Try again.")
+
+
+def _check_is_there(path: str) -> None:
+    """A mount that has dropped may come back, so the work so far is worth keeping."""
+    if not is_remote(path) and not os.path.exists(path):
+        raise PassingFaultError(f"{path} is gone since it was opened. Bring it back, and try again.")
 
 
 def check_sizes(path: Location, sizes: Mapping[Any, int]) -> None:
@@ -183,6 +190,7 @@ class _Source:
                 return np.asarray(self.read(box), self.dtype, order="C")
             finally:  # Afterwards, so that a change in mid-read counts.
                 if changed := [path for path, before in self.stamps.items() if stamp(path) != before]:
+                    _check_is_there(changed[0])
                     raise SpdflowError(f"{changed[0]} has changed since it was opened. Open it again.")
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import dask.array as da
 import numpy as np
@@ -20,16 +20,26 @@ from spdflow.blocks.reduction import reduce
 from spdflow.blocks.tree import State
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
-from spdflow.model.dims import pixel_dims
+from spdflow.model.dims import axes_of, pixel_dims
 from spdflow.model.fields import as_field
 from spdflow.model.grids import transposed, with_values
 from spdflow.model.schema import is_a, picked
 from spdflow.model.types import Labeled, Location
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 PLACE_AND_NODATA = ("transform", "crs", "gcps", "gcp_crs", "nodata")  # A map format has fields of its own for these.
 
 Sink = Callable[[Region, np.ndarray], Sequence[Path]]  # It writes a block, and says to which local files.
+
+
+@runtime_checkable
+class ChunkedSink(Protocol):
+    """A sink with a file for each chunk, so that some may be lost between one run and the next."""
+
+    def __call__(self, region: Region, block: np.ndarray) -> Sequence[Path]: ...
+
+    def lost_among(self, regions: Sequence[Region]) -> list[Region]:
+        """Return those regions that lack a chunk. A region is whole along the axes that it leaves out."""
 
 
 @dataclass
@@ -50,8 +60,17 @@ class Writer:
         for chunks, group in groups.items():
             arrays, sinks = zip(*group, strict=True)
             write = functools.partial(_write, sinks, run.current().journal is not None)
-            sums = reduce("Writing", write, arrays, axes=len(chunks))
+            lost_among = functools.partial(_lost_among, sinks)
+            sums = reduce("Writing", write, arrays, axes=len(chunks), lost_among=lost_among)
             self.sums |= zip([array.name for array, sink in group if sink is None], sums, strict=True)
+
+
+def _lost_among(sinks: Sequence[Sink | None], regions: Sequence[Region]) -> list[Region]:
+    lost = []
+    for sink in sinks:
+        if isinstance(sink, ChunkedSink):
+            lost += sink.lost_among(regions)
+    return lost
 
 
 def _write(sinks: Sequence[Sink | None], is_journaled: bool, region: Region, *blocks: np.ndarray) -> State:
@@ -114,4 +133,5 @@ def image_axes(array: xr.DataArray, format_name: str) -> tuple[int, int]:
         raise SpdflowError(
             f"{format_name} holds a 2-D image, but the dims are {', '.join(map(str, dims))}. Save it as .zarr."
         )
-    return (1, 0) if dims == ("x", "y") else (0, 1)
+    axes = axes_of(array)
+    return (1, 0) if dims == (axes.get("X"), axes.get("Y")) else (0, 1)

@@ -183,7 +183,7 @@ def _as_given(parts: Sequence[Part], dim: str) -> _Steps:
     if len({part.name for part in parts}) < len(parts):
         raise SpdflowError("A file is in the list twice.")
     numbers = {key: number for number, key in enumerate(scenes)}
-    labels = xr.Variable(dim, np.array(_labels(list(scenes.values()))))
+    labels = xr.Variable(dim, np.array([as_text(label) for label in _labels(list(scenes.values()))]))
     return _Steps(labels, [numbers[key] for key in keys], [None] * len(parts))
 
 
@@ -194,7 +194,6 @@ def _scene_of(part: Part) -> object:
 def _labels(parts: Sequence[Part]) -> list[str]:
     """Return what tells the files' paths apart, such as sub-01."""
     names = [without_channel(part.name) if part.is_radar else part.name for part in parts]
-    names = list(map(as_text, names))
     if len(names) == 1:
         return [Path(names[0]).name.partition(".")[0]]
     words = [re.split(r"([/\\_.])", name) for name in names]

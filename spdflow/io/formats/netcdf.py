@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 import xarray as xr
 
-from spdflow.blocks import disk
+from spdflow.blocks import disk, run
 from spdflow.io.formats.cf_grid import for_gis
 from spdflow.io.formats.datasets import PACKED, UNDECODED, as_dataset, from_groups, holders
 from spdflow.io.formats.raw import RawFile
@@ -33,7 +33,10 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
             variable.data = variable.data.astype(np.float32)
     arrays = {name: v.copy(deep=False) for name, v in dataset.variables.items() if v.chunks}
     dataset = for_gis(dataset)
-    if not (layout := writer.scratch / "offsets.json").exists():
+    layout = writer.scratch / "offsets.json"
+    if not (layout.exists() and path.exists()):
+        if journal := run.current().journal:  # What it lists as written went with the draft.
+            journal.forget_ahead()
         for holder in holders(dataset):
             holder.attrs = _packed(holder.attrs) if "GeoTransform" not in holder.attrs else holder.attrs
         offsets = _lay_out(dataset.assign_attrs(spdflow=json.dumps(record)), path, list(map(str, arrays)))
