@@ -16,9 +16,8 @@ import fsspec
 import numpy as np
 import psutil
 import pytest
-import xarray as xr
 from distributed import Client
-from helpers import ROOT, contents, wait_for
+from helpers import ROOT, assert_identical, contents, wait_for
 from moto.server import ThreadedMotoServer
 
 import spdflow as spd
@@ -90,7 +89,7 @@ def test_the_ready_pipelines_from_s3_to_s3(tmp_path, s3, scheduler, name):
     remote = spd.run(pipeline, output_dir=f"s3://scenes/{name}", scheduler=scheduler.scheduler.address)
     assert local.lines[:-1] == remote.lines[:-1]
     for here, there in zip(local.outputs, remote.outputs, strict=True):
-        xr.testing.assert_identical(spd.open(here), spd.open(there))
+        assert_identical(spd.open(here), spd.open(there))
     keys = s3.find(f"scenes/{name}/")
     assert not [
         key for key in keys if ".partial" in key or key.endswith(".lock") or SECRET.encode() in s3.cat_file(key)

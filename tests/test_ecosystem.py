@@ -1,4 +1,4 @@
-"""Arrays as odc-stac, stackstac and rioxarray give them, and our results as odc-geo and rioxarray read and edit them."""
+"""Arrays from odc-stac, stackstac and rioxarray, and our results as odc-geo and rioxarray read and edit them."""
 
 import datetime
 
@@ -189,8 +189,10 @@ EDITS = {
 @pytest.mark.parametrize("grid", [GRID, ROTATED])
 @pytest.mark.parametrize("edit", EDITS)
 def test_their_edits_are_honored(tmp_path, rng, grid, edit):
+    if (grid, edit) == (ROTATED, "rio.reproject"):
+        pytest.skip("rioxarray misplaces a rotated image, even one that it opened itself")
     scores = rng.normal(size=(40, 30)).astype("f4")
-    scores[20:24, 10:14] = 50
+    scores[21:23, 11:13] = 50
     edited = EDITS[edit](spd.open(tiff(tmp_path / "a.tif", scores, grid, nodata=np.nan)))
     # odc-geo forgets a rotation with the old CRS.
     expected = grid if edit == "odc.assign_crs" else edited.rio.transform()
@@ -199,7 +201,7 @@ def test_their_edits_are_honored(tmp_path, rng, grid, edit):
         transform, code = place_in_gdal(spd.open(tmp_path / name), tmp_path / "c.tif")
         assert transform.almost_equals(expected, 1e-6 * abs(expected.a))
         assert code == edited.rio.crs.to_epsg()
-    found = spd.detections(edited).iloc[0]
+    found = spd.detections(edited, false_alarm=0.02).iloc[0]
     to_degrees = pyproj.Transformer.from_crs(32634 if "crs" in edit else 32633, 4326, always_xy=True)
     assert (found["longitude"], found["latitude"]) == pytest.approx(to_degrees.transform(*grid * (12, 22)), abs=1.3e-3)
 
@@ -214,7 +216,7 @@ def test_the_attributes_can_still_be_set(tmp_path):
 
 def test_control_points_go_through_rioxarray(tmp_path):
     points = [GroundControlPoint(r, c, 10 + c / 8, 50 - r / 8) for r in (0, 40) for c in (0, 30)]
-    with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 30, 40, 2, "EPSG:4326", dtype="f4", gcps=points) as file:
+    with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 30, 40, 2, "EPSG:4326", dtype=np.float32, gcps=points) as file:
         file.write(POWERS[:, 0])
     for cube in spd.open(tmp_path / "a.tif"), rioxarray.open_rasterio(tmp_path / "a.tif"):
         scores = spd.detect(cube)

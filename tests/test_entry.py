@@ -234,10 +234,11 @@ def test_a_hole_survives_arithmetic_and_a_copy_keeps_its_integers(cli, tmp_path,
 def test_a_stored_model_refuses_a_scene_in_another_unit(factor):
     cube, labels = spd.simulate.spectra((30, 30), 8), spd.simulate.quadrants((30, 30))
     field = spd.simulate.tensors((8, 8, 4))
+    classes, estimate, clusters = spd.classify(cube, labels), spd.shrinkage(cube), spd.cluster(field, 4)
     calls = [
-        (cube, lambda scene, model=spd.classify(cube, labels): spd.classify(scene, model)),
-        (cube, lambda scene, model=spd.shrinkage(cube): spd.detect(scene, background=model)),
-        (field, lambda scene, model=spd.cluster(field, 4): spd.cluster(scene, 4, init=model)),
+        (cube, lambda scene: spd.classify(scene, classes)),
+        (cube, lambda scene: spd.detect(scene, background=estimate)),
+        (field, lambda scene: spd.cluster(scene, 4, init=clusters)),
     ]
     for scene, call in calls:
         call(scene[:4, :4] * 2)
@@ -303,14 +304,16 @@ def assert_in_place(array, tmp_path):
         assert (file.transform, file.crs.to_epsg()) == (GRID, 32633)
 
 
-@pytest.mark.parametrize("bands", [1, 5])
+@pytest.mark.parametrize(("bands", "is_one_array"), [(1, True), (5, True), (5, False)])
 @pytest.mark.parametrize("version", [2, 3])
-def test_gdals_zarr(tmp_path, bands, version):
+def test_gdals_zarr(tmp_path, bands, is_one_array, version):
     values = np.where(CUBE[..., :1] == 6, -9999, CUBE)[..., :bands].astype("i2")
-    source = tiff(tmp_path / "a.tif", values.transpose(2, 0, 1), nodata=-9999)
-    rasterio.shutil.copy(source, tmp_path / "a.zarr", driver="Zarr", FORMAT=f"ZARR_V{version}")
+    nodata = None if bands > 1 and is_one_array else -9999  # GDAL 3.10 cannot write one for such an array.
+    source = tiff(tmp_path / "a.tif", values.transpose(2, 0, 1), nodata=nodata)
+    options = {"FORMAT": f"ZARR_V{version}", "COMPRESS": "GZIP", "SINGLE_ARRAY": is_one_array}
+    rasterio.shutil.copy(source, tmp_path / "a.zarr", driver="Zarr", **options)
     image = spd.open(tmp_path / "a.zarr")
-    np.testing.assert_array_equal(image.transpose("Y", "X", ...), np.where(values < 0, np.nan, values).squeeze())
+    np.testing.assert_array_equal(image.transpose("Y", "X", ...), np.where(values == nodata, np.nan, values).squeeze())
     assert_in_place(image, tmp_path)
 
 

@@ -18,7 +18,7 @@ import numba
 import numpy as np
 import pytest
 from botocore.exceptions import ClientError, EndpointConnectionError
-from helpers import contents
+from helpers import contents, speckle, tiff
 from s3fs.errors import translate_boto_error
 from test_clusters import s3  # noqa: F401  A fixture.
 
@@ -322,6 +322,14 @@ def test_the_last_subject_is_not_taken_for_the_output(cli, tmp_path, verb, count
     names = subjects(*["s0.nii.gz", "s1.nii.gz"][:count], last)
     before = contents(tmp_path)
     assert "one more input" in cli.refuses(verb, *names, "--overwrite")
+    assert contents(tmp_path) == before
+
+
+def test_nor_is_the_other_polarization(cli, tmp_path, rng):
+    for channel, image in zip(["VV", "VH"], speckle(rng), strict=True):
+        tiff(tmp_path / f"a_{channel}.tif", image)
+    before = contents(tmp_path)
+    assert "one more input" in cli.refuses("smooth", "a_VV.tif", "a_VH.tif", "--overwrite")
     assert contents(tmp_path) == before
 
 

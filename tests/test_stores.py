@@ -8,8 +8,9 @@ import dask
 import numpy as np
 import oracles
 import pytest
+import rasterio
 import xarray as xr
-from helpers import ROOT, assert_identical, matrices, ragged, unsigned
+from helpers import GRID, ROOT, assert_identical, matrices, ragged, unsigned
 
 import spdflow as spd
 
@@ -51,7 +52,7 @@ def test_what_was_saved_comes_back(tmp_path, objects, name, suffix):
     assert_identical(spd.open(tmp_path / f"b{suffix}"), objects[name])
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "tests/stores").iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted((ROOT / "tests/stores").glob("format*")), ids=lambda path: path.name)
 def test_stores_of_every_format_open_whole(tmp_path, objects, path):
     """Each was written by the release that had its format, and must never be written again."""
     stored, expected = unsigned(spd.open(path)), objects[path.stem.partition("-")[2]]
@@ -66,6 +67,19 @@ def test_stores_of_every_format_open_whole(tmp_path, objects, path):
         expected.attrs.get("provenance", "{}")
     ).get("steps")
     stored.to_netcdf(tmp_path / "again.nc")
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "tests/stores").glob("placed*")), ids=lambda path: path.name)
+def test_stores_keep_their_place_and_their_holes(tmp_path, path):
+    """Each holds rows 1 to 3 and columns 2 to 5 of a GeoTIFF whose pixels count up, and in which 15 is no data."""
+    grid = GRID * rasterio.Affine.rotation(30 if "rotated" in path.name else 0) * rasterio.Affine.translation(2, 1)
+    expected = np.arange(24.0).reshape(4, 6)[1:, 2:]
+    stored = spd.open(path)
+    np.testing.assert_array_equal(stored, np.where(expected == 15, np.nan, expected))
+    spd.save(stored[1:, 1:], tmp_path / "a.tif")
+    with rasterio.open(tmp_path / "a.tif") as file:
+        assert file.crs.to_epsg() == 32633
+        assert file.transform.almost_equals(grid * rasterio.Affine.translation(1, 1))
 
 
 def test_plain_xarray_reads_a_store_and_opening_is_lazy(tmp_path, objects, no_compute):

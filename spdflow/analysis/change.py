@@ -12,8 +12,8 @@ from spdflow.kernels.matrix.validity import Rule
 from spdflow.kernels.series import omnibus
 from spdflow.kernels.series.looks import measure_looks
 from spdflow.kernels.series.null import PValues, Wishart, tail
+from spdflow.model.arrays import as_view_of, on_grid
 from spdflow.model.dims import labels_along
-from spdflow.model.grids import as_view_of, on_grid
 from spdflow.model.scene import Scene
 from spdflow.model.schema import GRID_ATTRS, POWER, is_a, picked
 from spdflow.model.stacks import Stack, in_date_order, sampled_series

@@ -12,8 +12,8 @@ from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.products import times
 from spdflow.kernels.backend.threads import one_blas_thread
 from spdflow.kernels.spectra.shrinkage import TARGETS, correlation, gaussian_intensity, shrink
+from spdflow.model.arrays import on_grid
 from spdflow.model.cubes import Bands, Cube
-from spdflow.model.grids import on_grid
 from spdflow.model.types import CubeLike, MapLike
 from spdflow.verbs import verb
 

@@ -20,9 +20,9 @@ from spdflow.kernels.matrix.validity import Rule
 from spdflow.kernels.spectra.local_covariance import centered_covariances
 from spdflow.kernels.window.average import Filter, filter_block
 from spdflow.kernels.window.taps import make_taps
+from spdflow.model.arrays import on_grid
 from spdflow.model.cubes import Bands, Cube
 from spdflow.model.dims import per_dim
-from spdflow.model.grids import on_grid
 from spdflow.model.placement.grids import coarsened
 from spdflow.model.schema import element_names
 from spdflow.model.types import CubeLike, Dims, MapLike, PerDim

@@ -14,8 +14,8 @@ from spdflow.analysis.spectra.scores import Detector, loaded
 from spdflow.analysis.spectra.signatures import Signal, check_unit, signature_on
 from spdflow.blocks.pixels import Mask, columns, map_pixels
 from spdflow.errors import SpdflowError
+from spdflow.model.arrays import on_grid
 from spdflow.model.cubes import Bands, Cube
-from spdflow.model.grids import on_grid
 from spdflow.model.types import CubeLike, FilePath, MapLike, PerDim
 from spdflow.verbs import verb
 

@@ -18,8 +18,8 @@ from spdflow.blocks.reduction import reduce
 from spdflow.blocks.tree import State
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
+from spdflow.model.arrays import lazy
 from spdflow.model.dims import default_dims, spatial_dims
-from spdflow.model.grids import lazy
 from spdflow.model.maps import as_mask
 from spdflow.model.placement.georeference import crs_of, georeference_of, parsed_crs
 from spdflow.model.placement.grids import grid_of

@@ -11,10 +11,10 @@ from spdflow.blocks.pixels import map_pixels
 from spdflow.errors import SpdflowError
 from spdflow.kernels.matrix.metrics import METRICS, Metric, distances
 from spdflow.kernels.matrix.validity import MISSING, USABLE, Rule, clip_eigenvalues, validity_of
+from spdflow.model.arrays import as_view_of, spread
 from spdflow.model.conventions import change_of_axes
 from spdflow.model.dims import pixel_dims
 from spdflow.model.fields import as_field, mixed, plain_matrices
-from spdflow.model.grids import as_view_of, spread
 from spdflow.model.placement.grids import aligned
 from spdflow.model.placement.volumes import affine_of
 from spdflow.model.scene import Scene
@@ -114,6 +114,7 @@ def _operand(scene: Scene, lead: xr.DataArray, name: str) -> xr.DataArray:
     operand = xr.DataArray(data, coords, own.dims, attrs=picked(own, GRID_ATTRS))
     # Slices of one volume may be compared with each other, and there the coordinates say which voxels go together.
     is_one_volume = "affine" in own.attrs and np.array_equal(affine_of(own, ()), affine_of(lead, ()))
+    is_one_volume &= not set(pixel_dims(own)).isdisjoint(lead.dims)
     if own is not lead and not is_one_volume and own.ndim > 2:
         operand = aligned(operand, lead, "The second field")
         operand = as_view_of(operand, operand.transpose(..., "element"))

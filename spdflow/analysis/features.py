@@ -13,9 +13,9 @@ from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.matrix.features import FEATURES, GROUPS, Basis, Feature, Recipe
 from spdflow.kernels.matrix.validity import MISSING
 from spdflow.model import quartic
+from spdflow.model.arrays import on_grid
 from spdflow.model.channels import is_cross
 from spdflow.model.conventions import change_of_basis
-from spdflow.model.grids import on_grid
 from spdflow.model.scene import Scene, validities
 from spdflow.model.schema import COHERENCY, GRID_ATTRS, QUARTIC, channels_of, picked
 from spdflow.model.types import FieldLike, MapLike

@@ -12,10 +12,10 @@ from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.series.decay import fitted
 from spdflow.model import quartic
+from spdflow.model.arrays import on_grid
 from spdflow.model.conventions import frame_found, frame_named, frame_words
 from spdflow.model.cubes import Bands, Cube
 from spdflow.model.gradients import COORDS, Gradients, as_table
-from spdflow.model.grids import on_grid
 from spdflow.model.placement.volumes import affine_of, volume_dims
 from spdflow.model.schema import DIFFUSION, QUARTIC, element_names, matrix_of, notes_of
 from spdflow.model.types import ArrayLike, CubeLike, FilePath, MapLike

@@ -12,9 +12,9 @@ from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.kernels.matrix.validity import Rule
 from spdflow.kernels.window.block_mean import block_means
+from spdflow.model.arrays import on_grid
 from spdflow.model.cubes import Cube
 from spdflow.model.dims import per_dim
-from spdflow.model.grids import on_grid
 from spdflow.model.images import Image
 from spdflow.model.placement.grids import coarsened
 from spdflow.model.scene import Scene

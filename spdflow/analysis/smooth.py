@@ -17,8 +17,8 @@ from spdflow.kernels.window.average import Filter, filter_block
 from spdflow.kernels.window.denoise import passes
 from spdflow.kernels.window.status import Status
 from spdflow.kernels.window.taps import gaussian_radius, make_taps
+from spdflow.model.arrays import on_grid
 from spdflow.model.dims import per_dim
-from spdflow.model.grids import on_grid
 from spdflow.model.placement.grids import pixel_sizes
 from spdflow.model.scene import Scene
 from spdflow.model.types import Dims, FieldLike, MapLike, PerDim

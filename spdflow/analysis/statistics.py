@@ -15,8 +15,8 @@ from spdflow.blocks.reduction import reduce
 from spdflow.blocks.tree import State
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
+from spdflow.model.arrays import lazy, transposed
 from spdflow.model.dims import default_dims, labels_along, pixel_dims, spatial_dims
-from spdflow.model.grids import lazy, transposed
 from spdflow.model.maps import as_labels, as_mask
 from spdflow.model.schema import form_of, is_a, notes_of
 from spdflow.model.stacks import check_stacks

@@ -10,8 +10,8 @@ from spdflow.blocks.pixels import Mask, map_pixels
 from spdflow.kernels.backend.products import times
 from spdflow.kernels.backend.threads import one_blas_thread
 from spdflow.kernels.spectra.shrinkage import correlation
+from spdflow.model.arrays import on_grid, transposed
 from spdflow.model.cubes import Bands, Cube
-from spdflow.model.grids import on_grid, transposed
 from spdflow.model.maps import by_class
 from spdflow.model.schema import picked
 from spdflow.model.types import CubeLike, FilePath, MapLike

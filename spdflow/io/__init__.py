@@ -1,1 +1,1 @@
-"""Files. `files.py` has `open` and `save`, `formats.py` lists the formats, and each format has a file of its own."""
+"""Files. `files` has `open` and `save`, `entry` settles what an input is, and `formats` reads and writes each."""

@@ -16,9 +16,9 @@ from spdflow.io.formats import tables
 from spdflow.io.sources import Request, check_unchanged, is_remote, states_of
 from spdflow.io.staging import Stage
 from spdflow.io.writing import Writer
+from spdflow.model.arrays import each_array
 from spdflow.model.conventions import in_convention, in_plain_axes
 from spdflow.model.fields import as_field
-from spdflow.model.grids import each_array
 from spdflow.model.missing import as_stored, nodata_of, with_nans
 from spdflow.model.placement.maps import placed
 from spdflow.model.provenance import INPUTS, inputs_of

@@ -21,7 +21,7 @@ from spdflow.blocks.budget import machine_memory
 from spdflow.blocks.recipes import Recipe, Region, from_files
 from spdflow.errors import PassingFaultError, SpdflowError, SpdflowWarning
 from spdflow.io.read_errors import reading
-from spdflow.model.grids import chunks_for
+from spdflow.model.arrays import chunks_for
 from spdflow.model.types import Chunks, FilePath, Location
 
 if TYPE_CHECKING:

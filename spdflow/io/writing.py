@@ -20,9 +20,9 @@ from spdflow.blocks.reduction import reduce
 from spdflow.blocks.tree import State
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
+from spdflow.model.arrays import transposed, with_values
 from spdflow.model.dims import axes_of, pixel_dims
 from spdflow.model.fields import as_field
-from spdflow.model.grids import transposed, with_values
 from spdflow.model.schema import is_a, picked
 from spdflow.model.types import Labeled, Location
 

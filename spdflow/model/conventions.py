@@ -15,8 +15,8 @@ from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError, lookup
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model import quartic
+from spdflow.model.arrays import lazy
 from spdflow.model.fields import as_field, mixed
-from spdflow.model.grids import lazy
 from spdflow.model.missing import with_nans
 from spdflow.model.placement.volumes import affine_of, volume_dims
 from spdflow.model.schema import (

@@ -16,9 +16,9 @@ from spdflow.blocks.tree import State
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.kernels.spectra.fences import FLAT_BANDS, is_flat
+from spdflow.model.arrays import lazy, transposed
 from spdflow.model.dims import default_dims, roles_of
 from spdflow.model.fields import LARGEST_MATRIX
-from spdflow.model.grids import lazy, transposed
 from spdflow.model.images import Image
 from spdflow.model.maps import as_mask
 from spdflow.model.schema import float_type, form_of, is_a

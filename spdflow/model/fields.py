@@ -15,8 +15,8 @@ from spdflow.kernels.backend.large import adjoint
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.matrix.validity import USABLE, Rule, validity_of
 from spdflow.model import quartic
+from spdflow.model.arrays import lazy, picking, transposed
 from spdflow.model.dims import default_dims
-from spdflow.model.grids import lazy, picking, transposed
 from spdflow.model.missing import with_nans
 from spdflow.model.schema import POWER, QUARTIC, element_names, float_type, is_a, kind_of, packing_of, stated_kind
 from spdflow.model.types import ArrayLike, Chunks, Dims, FieldLike

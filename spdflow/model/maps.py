@@ -13,8 +13,8 @@ from spdflow.blocks.recipes import Region
 from spdflow.blocks.reduction import reduce
 from spdflow.blocks.tree import State
 from spdflow.errors import SpdflowError
+from spdflow.model.arrays import as_view_of, flipped, spread
 from spdflow.model.dims import UNNAMED_AXES, VALUE_DIMS, pixel_dims, spatial_dims
-from spdflow.model.grids import as_view_of, flipped, spread
 from spdflow.model.placement.grids import aligned
 from spdflow.model.types import MapLike
 

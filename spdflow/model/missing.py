@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 
 from spdflow.blocks.pixels import map_pixels, map_values
+from spdflow.model.arrays import lazy, transposed
 from spdflow.model.dims import VALUE_DIMS
-from spdflow.model.grids import lazy, transposed
 
 _NODATA_ATTRS = ("nodata", "_FillValue", "missing_value")
 _STORED = "stored values"

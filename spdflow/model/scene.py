@@ -21,9 +21,9 @@ from spdflow.kernels.matrix.validity import MISSING, USABLE, Rule, validity_of
 from spdflow.kernels.window.average import Filter, filter_block
 from spdflow.kernels.window.taps import make_taps
 from spdflow.model import quartic
+from spdflow.model.arrays import lazy, with_values
 from spdflow.model.dims import roles_of
 from spdflow.model.fields import as_field, mixed
-from spdflow.model.grids import lazy, with_values
 from spdflow.model.images import Image
 from spdflow.model.maps import as_mask
 from spdflow.model.schema import POWER, QUARTIC, Kind, float_type, kind_of, packing_of

@@ -12,9 +12,9 @@ from spdflow.blocks import sampling
 from spdflow.blocks.pixels import Mask, map_pixels
 from spdflow.blocks.recipes import rechunked
 from spdflow.errors import SpdflowError
+from spdflow.model.arrays import lazy, whole_along
 from spdflow.model.dims import Roles, labels_along, pixel_dims, roles_of
 from spdflow.model.fields import as_field
-from spdflow.model.grids import lazy, whole_along
 from spdflow.model.scene import Scene, is_present
 from spdflow.model.schema import POWER, kind_of
 from spdflow.model.types import FieldLike, MapLike

@@ -16,8 +16,8 @@ from spdflow.kernels.matrix.features import fractional_anisotropy
 from spdflow.kernels.matrix.validity import Rule, validity_of
 from spdflow.kernels.window.status import Status
 from spdflow.model import quartic
+from spdflow.model.arrays import lazy, transposed
 from spdflow.model.fields import as_field, mix
-from spdflow.model.grids import lazy, transposed
 from spdflow.model.scene import Scene
 from spdflow.model.schema import form_of, is_a, kind_of, notes_of
 from spdflow.model.types import Result

@@ -20,12 +20,12 @@ from spdflow.blocks.reduction import reduce
 from spdflow.blocks.tree import State
 from spdflow.errors import SpdflowError
 from spdflow.kernels.matrix.features import FEATURES
+from spdflow.model.arrays import lazy
 from spdflow.model.colors import class_colors
 from spdflow.model.conventions import in_convention, in_frame
 from spdflow.model.cubes import nanometers
 from spdflow.model.dims import labels_along, pixel_dims, roles_of
 from spdflow.model.fields import as_field
-from spdflow.model.grids import lazy
 from spdflow.model.placement.maps import map_dims
 from spdflow.model.schema import KINDS, PLAIN, POWER, channels_of, is_tensors, packing_of
 from spdflow.plotting import anatomy

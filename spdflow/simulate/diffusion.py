@@ -10,7 +10,7 @@ import xarray as xr
 from spdflow.blocks.recipes import Region
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model import quartic
-from spdflow.model.grids import chunks_for
+from spdflow.model.arrays import chunks_for
 from spdflow.model.placement.volumes import volume_coords
 from spdflow.model.schema import element_names
 from spdflow.model.types import Chunks

@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 
 from spdflow.blocks.recipes import Recipe, Region, from_recipe
 from spdflow.blocks.sampling import uniform
+from spdflow.model.arrays import chunks_for
 from spdflow.model.dims import default_dims
-from spdflow.model.grids import chunks_for
 from spdflow.model.types import Chunks
 
 

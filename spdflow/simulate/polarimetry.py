@@ -10,7 +10,7 @@ import xarray as xr
 
 from spdflow.blocks.recipes import Region
 from spdflow.blocks.sampling import uniform
-from spdflow.model.grids import chunks_for
+from spdflow.model.arrays import chunks_for
 from spdflow.model.types import Chunks
 from spdflow.simulate.layout import lazy_scene, normal, quadrant_of
 

@@ -16,8 +16,8 @@ from spdflow.blocks.reduction import computed, reduce
 from spdflow.blocks.tree import State
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
+from spdflow.model.arrays import on_grid
 from spdflow.model.cubes import Cube
-from spdflow.model.grids import on_grid
 from spdflow.model.maps import as_labels
 from spdflow.model.scene import Scene
 from spdflow.model.schema import is_a

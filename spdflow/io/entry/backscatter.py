@@ -19,8 +19,8 @@ from spdflow.io.entry.facts import Fact, Source
 from spdflow.io.entry.names import UNIT_OF_KIND, Unit, is_grd
 from spdflow.io.entry.parts import Part, some
 from spdflow.io.sources import Request
+from spdflow.model.arrays import lazy
 from spdflow.model.dims import roles_of
-from spdflow.model.grids import lazy
 from spdflow.model.missing import with_nans
 from spdflow.model.schema import float_type
 from spdflow.model.units import LEAST_POWER, is_fill

@@ -15,10 +15,10 @@ from spdflow.blocks.recipes import Read, Region, files_read_by, reader_of
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.io.sources import lazy_array
+from spdflow.model.arrays import lazy, stack_chunks, transposed
 from spdflow.model.conventions import element_map
 from spdflow.model.dims import VALUE_DIMS, pixel_dims
 from spdflow.model.fields import as_field, mixed
-from spdflow.model.grids import lazy, stack_chunks, transposed
 from spdflow.model.placement.georeference import georeference_of
 from spdflow.model.placement.grids import Grid, grid_of, oriented
 from spdflow.model.scene import is_confident

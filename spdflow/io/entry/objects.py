@@ -11,9 +11,9 @@ from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.io.formats.layers import from_layers
 from spdflow.io.sources import Request
+from spdflow.model.arrays import each_array, lazy, on_grid, transposed
 from spdflow.model.bands import with_band_dim
 from spdflow.model.dims import axes_of
-from spdflow.model.grids import each_array, lazy, on_grid, transposed
 from spdflow.model.missing import nodata_of, with_nans, without_zero_background
 from spdflow.model.placement.georeference import crs_of, parsed_crs
 from spdflow.model.placement.maps import placed

@@ -12,8 +12,8 @@ from spdflow.io.entry.facts import Fact, Source
 from spdflow.io.entry.names import UNIT_OF_KIND, Unit, channel_in, is_grd, unit_in, without_unit
 from spdflow.io.entry.stated import PLAIN_KINDS
 from spdflow.io.sources import Request
+from spdflow.model.arrays import lazy, on_grid, transposed
 from spdflow.model.dims import pixel_dims
-from spdflow.model.grids import lazy, on_grid, transposed
 from spdflow.model.schema import GRID_ATTRS, form_of, is_a, picked
 from spdflow.model.types import Labeled
 

@@ -24,9 +24,9 @@ from spdflow.io.entry.parts import Part, some
 from spdflow.io.entry.passes import by_pass, dates_of, passes_of
 from spdflow.io.sources import Request
 from spdflow.kernels.backend.packing import Packing
+from spdflow.model.arrays import only_value
 from spdflow.model.channels import gains, in_matrix_order
 from spdflow.model.dims import labels_along
-from spdflow.model.grids import only_value
 from spdflow.model.missing import nodata_of
 from spdflow.model.placement.georeference import georeference_of
 from spdflow.model.placement.grids import grid_of

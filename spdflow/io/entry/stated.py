@@ -11,10 +11,10 @@ from spdflow.io.entry import objects
 from spdflow.io.entry.names import UNIT_OF_KIND
 from spdflow.io.sources import Request
 from spdflow.kernels.backend.packing import Packing
+from spdflow.model.arrays import each_array, only_value, picking
 from spdflow.model.conventions import FRAMES, frame_named
 from spdflow.model.cubes import nanometers
 from spdflow.model.fields import from_matrices, to_matrices
-from spdflow.model.grids import each_array, only_value, picking
 from spdflow.model.placement.volumes import affine_of
 from spdflow.model.schema import (
     COVARIANCE,

@@ -12,9 +12,9 @@ from spdflow.blocks.recipes import Region
 from spdflow.io.formats.planes import Plane, Planes, is_part
 from spdflow.io.formats.unnamed import by_shape, chosen, evident_axes
 from spdflow.io.sources import Request, is_store, lazy_array
+from spdflow.model.arrays import transposed
 from spdflow.model.bands import band_fact, with_band_dim
 from spdflow.model.dims import VALUE_DIMS, axes_of, roles_of
-from spdflow.model.grids import transposed
 from spdflow.model.placement.georeference import GEOREFERENCE_ATTRS, MAPPING, georeference_of
 from spdflow.model.placement.maps import on_map, placed
 from spdflow.model.schema import float_type, picked

@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 
 from spdflow.errors import SpdflowError
+from spdflow.model.arrays import transposed
 from spdflow.model.dims import pixel_dims
-from spdflow.model.grids import transposed
 from spdflow.model.missing import nodata_of
 from spdflow.model.placement.georeference import MAPPING, Georeference, mapping_for
 from spdflow.model.placement.grids import grid_of

@@ -15,8 +15,8 @@ from spdflow.io.formats import cf
 from spdflow.io.formats.cf_grid import without_gis, without_our_fills
 from spdflow.io.sources import Request, lazy_array
 from spdflow.io.writing import FORMAT_VERSION, check_version, plain
+from spdflow.model.arrays import lazy
 from spdflow.model.dims import VALUE_DIMS
-from spdflow.model.grids import lazy
 from spdflow.model.schema import GRID_ATTRS, form_of, parts_of, picked, record_of
 from spdflow.model.types import Labeled, Location
 

@@ -18,7 +18,7 @@ from spdflow.io.formats.planes import read_scaled
 from spdflow.io.formats.raw import RawFile
 from spdflow.io.sources import Request, check_sizes, lazy_array
 from spdflow.io.writing import Writer, image_axes
-from spdflow.model.grids import lazy
+from spdflow.model.arrays import lazy
 from spdflow.model.missing import nodata_of
 from spdflow.model.placement.maps import on_map
 from spdflow.model.provenance import summary_of

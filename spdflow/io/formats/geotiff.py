@@ -27,8 +27,8 @@ from spdflow.io.formats.planes import Plane, Planes, read_masked, read_scaled
 from spdflow.io.formats.raw import RawFile
 from spdflow.io.sources import Request, lazy_array
 from spdflow.io.writing import FORMAT_VERSION, PLACE_AND_NODATA, Writer, check_version, image_axes, plain
+from spdflow.model.arrays import lazy
 from spdflow.model.colors import class_colors
-from spdflow.model.grids import lazy
 from spdflow.model.maps import MOST_CLASSES
 from spdflow.model.missing import nodata_of
 from spdflow.model.placement.georeference import crs_of

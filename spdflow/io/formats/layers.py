@@ -11,8 +11,8 @@ from spdflow.blocks.pixels import columns, joined_columns, with_last_axis
 from spdflow.catalog.forms import Form
 from spdflow.io.writing import one_array
 from spdflow.kernels.backend.packing import Packing
+from spdflow.model.arrays import lazy, on_grid
 from spdflow.model.channels import gains
-from spdflow.model.grids import lazy, on_grid
 from spdflow.model.schema import (
     BY_LETTER,
     PLAIN,

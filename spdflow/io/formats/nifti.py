@@ -26,9 +26,9 @@ from spdflow.io.sources import Request, check_sizes, lazy_array
 from spdflow.io.writing import Sink, Writer
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model import quartic
+from spdflow.model.arrays import as_view_of, lazy
 from spdflow.model.conventions import TENSOR_CONVENTIONS, frame_found, frame_named, frame_words, in_frame
 from spdflow.model.dims import pixel_dims
-from spdflow.model.grids import as_view_of, lazy
 from spdflow.model.missing import ON_ZERO
 from spdflow.model.placement.volumes import affine_of, length_unit, volume_coords
 from spdflow.model.provenance import summary_of

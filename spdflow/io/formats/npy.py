@@ -11,9 +11,9 @@ from spdflow.io.formats.raw import RawFile
 from spdflow.io.formats.unnamed import by_shape
 from spdflow.io.sources import Request
 from spdflow.io.writing import Writer, one_array
+from spdflow.model.arrays import lazy
 from spdflow.model.dims import UNNAMED_AXES
 from spdflow.model.fields import to_matrices
-from spdflow.model.grids import lazy
 from spdflow.model.schema import is_a
 from spdflow.model.types import Labeled
 

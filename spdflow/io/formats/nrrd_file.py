@@ -24,11 +24,11 @@ from spdflow.io.formats.raw import RawFile
 from spdflow.io.sources import Request, check_fits, lazy_array
 from spdflow.io.writing import Writer
 from spdflow.kernels.backend.packing import Packing
+from spdflow.model.arrays import lazy, transposed
 from spdflow.model.conventions import nearest_rotation
 from spdflow.model.cubes import LENGTHS
 from spdflow.model.dims import pixel_dims
 from spdflow.model.fields import from_matrices, mixed
-from spdflow.model.grids import lazy, transposed
 from spdflow.model.missing import ON_ZERO
 from spdflow.model.placement.volumes import affine_of, length_unit, volume_coords
 from spdflow.model.provenance import summary_of

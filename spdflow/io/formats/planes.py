@@ -17,8 +17,8 @@ from spdflow.errors import SpdflowError, lookup
 from spdflow.io.dates import date_in
 from spdflow.io.sources import Request, lazy_array
 from spdflow.kernels.backend.packing import Packing
+from spdflow.model.arrays import on_grid, stack_chunks
 from spdflow.model.channels import CHANNELS
-from spdflow.model.grids import on_grid, stack_chunks
 from spdflow.model.schema import BY_LETTER, element_names, float_type
 from spdflow.model.types import Location
 

@@ -20,8 +20,8 @@ from spdflow.io.formats.planes import Plane, elements_needed, read_masked, read_
 from spdflow.io.formats.raw import RawFile, write_planes
 from spdflow.io.sources import Request, check_sizes, lazy_array
 from spdflow.io.writing import FORMAT_VERSION, PLACE_AND_NODATA, Writer, check_version, image_axes, plain
+from spdflow.model.arrays import lazy
 from spdflow.model.fields import as_field
-from spdflow.model.grids import lazy
 from spdflow.model.missing import nodata_of
 from spdflow.model.placement.maps import on_map
 from spdflow.model.schema import BY_LETTER, is_a, kind_of, packing_of

@@ -9,7 +9,7 @@ import xarray as xr
 from spdflow.catalog.forms import Form
 from spdflow.io.writing import one_array
 from spdflow.kernels.matrix.features import FEATURES
-from spdflow.model.grids import with_values
+from spdflow.model.arrays import with_values
 from spdflow.model.missing import ON_ZERO
 from spdflow.model.placement.volumes import on_xyz
 from spdflow.model.schema import is_a

@@ -7,7 +7,7 @@ import xarray as xr
 
 from spdflow.blocks.pixels import shifted
 from spdflow.errors import SpdflowError
-from spdflow.model.grids import as_view_of, flipped, lazy
+from spdflow.model.arrays import as_view_of, flipped, lazy
 from spdflow.model.placement.coordinates import UnevenGridError, even_step
 from spdflow.model.placement.georeference import GEOREFERENCE_ATTRS, MAPPING, georeference_of
 from spdflow.model.placement.maps import MapGrid, gcps_of, map_dims, on_map
