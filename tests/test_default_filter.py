@@ -60,10 +60,11 @@ def test_it_leaves_a_field_with_no_noise_as_it_is(rng, n, is_complex, blur):
 
 
 @pytest.mark.parametrize("method", METHODS[1:])
-def test_a_method_with_no_window_is_said_to_be_unused(method):
+def test_a_method_with_no_window_runs_in_the_smallest(method):
     field = spd.simulate.tensors((12, 12, 4))
-    with pytest.warns(spd.SpdflowWarning, match="needs window"):
-        assert same_bits(spd.smooth(field, method), spd.smooth(field))
+    result = spd.smooth(field, method)
+    assert same_bits(result, spd.smooth(field, method, window=3))
+    assert "3 pixels wide" in result.attrs["notes"][0]
 
 
 @settings(max_examples=25)

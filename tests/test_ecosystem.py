@@ -23,6 +23,25 @@ FIELD = np.moveaxis(POWERS, 0, -1)
 ROTATED = GRID * rasterio.Affine.rotation(30)
 
 
+@pytest.fixture(autouse=True)
+def gdal_as_it_was():
+    """stackstac leaves GDAL unable to list a folder."""
+    yield
+    rasterio.env.set_gdal_config("GDAL_DISABLE_READDIR_ON_OPEN", False)
+
+
+def test_sidecars_count_after_stackstac(tmp_path):
+    valid = POWERS[0, 0] > 0.1
+    path = tiff(tmp_path / "a.tif", POWERS[0, 0])
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False), rasterio.open(path, "r+") as file:
+        file.write_mask(valid)
+    rasterio.env.set_gdal_config("GDAL_DISABLE_READDIR_ON_OPEN", "EMPTY_DIR")
+    spd.save(spd.open(tmp_path / "a.tif"), tmp_path / "b.img")
+    image = spd.open(tmp_path / "b.img")
+    assert np.array_equal(image.notnull(), valid)
+    assert image.odc.geobox.affine == GRID
+
+
 @pytest.fixture(scope="module")
 def items(tmp_path_factory):
     """A static catalog of three passes, each in two slices that are 25 s apart."""

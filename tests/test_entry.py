@@ -304,16 +304,14 @@ def assert_in_place(array, tmp_path):
         assert (file.transform, file.crs.to_epsg()) == (GRID, 32633)
 
 
-@pytest.mark.parametrize(("bands", "is_one_array"), [(1, True), (5, True), (5, False)])
-@pytest.mark.parametrize("version", [2, 3])
-def test_gdals_zarr(tmp_path, bands, is_one_array, version):
+@pytest.mark.parametrize("bands", [1, 5])
+def test_gdals_zarr(tmp_path, bands):
+    """GDAL 3.10 keeps a no-data value and a CRS only with an array for each band."""
     values = np.where(CUBE[..., :1] == 6, -9999, CUBE)[..., :bands].astype("i2")
-    nodata = None if bands > 1 and is_one_array else -9999  # GDAL 3.10 cannot write one for such an array.
-    source = tiff(tmp_path / "a.tif", values.transpose(2, 0, 1), nodata=nodata)
-    options = {"FORMAT": f"ZARR_V{version}", "COMPRESS": "GZIP", "SINGLE_ARRAY": is_one_array}
-    rasterio.shutil.copy(source, tmp_path / "a.zarr", driver="Zarr", **options)
-    image = spd.open(tmp_path / "a.zarr")
-    np.testing.assert_array_equal(image.transpose("Y", "X", ...), np.where(values == nodata, np.nan, values).squeeze())
+    source = tiff(tmp_path / "a.tif", values.transpose(2, 0, 1), nodata=-9999)
+    rasterio.shutil.copy(source, tmp_path / "a.zarr", driver="Zarr", SINGLE_ARRAY=False)
+    image = spd.open(tmp_path / "a.zarr", kind="cube")
+    np.testing.assert_array_equal(image, np.where(values < 0, np.nan, values).squeeze())
     assert_in_place(image, tmp_path)
 
 

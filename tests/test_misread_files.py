@@ -107,7 +107,7 @@ def test_a_tiff_ignores_the_header_of_another_image(tmp_path):
 
 
 def grid_of(path):
-    return Affine(*transform_of(spd.open(path), "y", "x"))
+    return Affine(*transform_of(spd.open(path)))
 
 
 @pytest.mark.parametrize("degrees", [0, 30, -66, 90, 135])

@@ -91,7 +91,7 @@ def test_every_unit_of_wavelength(tmp_path, unit, value):
 
 
 @pytest.mark.parametrize("how", ["alpha", "internal", "sidecar"])
-def test_a_geotiffs_mask(cli, tmp_path, how):
+def test_a_geotiffs_mask(cli, how):
     valid = np.uint8(CUBE[..., 0] > 12) * 255
     with (
         rasterio.Env(GDAL_TIFF_INTERNAL_MASK=how == "internal"),

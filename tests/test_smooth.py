@@ -117,7 +117,7 @@ def test_a_missing_pixel_stays_and_spoils_nothing(method, n):
     samples[1, 1, 0, 0], samples[2, 4], samples[4, 1], samples[5] = np.nan, np.inf, -9999, 0
     field = spd.from_matrices(samples).assign_attrs(nodata=-9999)
     result, status = spd.smooth(field, method, window=3, return_status=True)
-    np.testing.assert_allclose(result, field, rtol=1e-12, atol=1e-20)
+    np.testing.assert_allclose(result, field.where(field != -9999), rtol=1e-12, atol=1e-20)
     assert (status == Status.MISSING).sum() == 9
 
 

@@ -112,13 +112,19 @@ def _operand(scene: Scene, lead: xr.DataArray, name: str) -> xr.DataArray:
         data = mixed(data, scene.packing.linear_map(change))
     coords = {key: coord for key, coord in own.coords.items() if "element" not in coord.dims}
     operand = xr.DataArray(data, coords, own.dims, attrs=picked(own, GRID_ATTRS))
-    # Slices of one volume may be compared with each other, and there the coordinates say which voxels go together.
-    is_one_volume = "affine" in own.attrs and np.array_equal(affine_of(own, ()), affine_of(lead, ()))
-    is_one_volume &= not set(pixel_dims(own)).isdisjoint(lead.dims)
-    if own is not lead and not is_one_volume and own.ndim > 2:
+    if own is not lead and own.ndim > 2 and not _are_slices_of_one_volume(own, lead):
         operand = aligned(operand, lead, "The second field")
         operand = as_view_of(operand, operand.transpose(..., "element"))
     return operand.rename(element=f"packed_{name}")
+
+
+def _are_slices_of_one_volume(a: xr.DataArray, b: xr.DataArray) -> bool:
+    """Such slices may be compared with each other, by their dims and coordinates. A flip goes by the grid."""
+    if "affine" not in a.attrs or not np.array_equal(affine_of(a, ()), affine_of(b, ())):
+        return False
+    shared = [dim for dim in pixel_dims(a) if dim in b.dims]
+    is_flipped = any(a.sizes[dim] > 1 and np.array_equal(a[dim], b[dim][::-1]) for dim in shared)
+    return bool(shared) and not is_flipped
 
 
 def _masked(block: np.ndarray, mask: np.ndarray) -> np.ndarray:

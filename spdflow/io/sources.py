@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import re
 import uuid
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -77,6 +78,11 @@ class Request:
     def missing(self, stated: float | None) -> float:
         """The stored value that marks a missing pixel: the user's, or else the file's."""
         return next(value for value in (self.nodata, stated, math.nan) if value is not None)
+
+
+def natural_order(name: str) -> list[str | int]:
+    """Return a key that sorts sub-2 before sub-10."""
+    return [int(part) if i % 2 else part.lower() for i, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def is_remote(path: FilePath) -> bool:

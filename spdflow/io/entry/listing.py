@@ -2,12 +2,12 @@
 
 import glob
 import os
-import re
 from pathlib import Path
 
 from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.io import formats
 from spdflow.io.entry.names import channel_in
+from spdflow.io.sources import natural_order
 from spdflow.model.types import FilePath, Input, Labeled, Location
 
 MOST_FILES = 20_000
@@ -39,16 +39,11 @@ def _matches(path: FilePath) -> list[Path]:
     if place.is_dir():
         tiffs = [file.name for file in place.iterdir() if file.suffix.lower() in (".tif", ".tiff")]
         names = [name for name in tiffs if channel_in(name) and not name.startswith(".")]
-        return [place / name for name in sorted(names, key=_natural)]
+        return [place / name for name in sorted(names, key=natural_order)]
     if place.exists() or not glob.has_magic(str(path)):
         return []
     fixed = next(parent for parent in place.parents if parent.is_dir())  # A folder's own name may have brackets.
     names = glob.glob(str(place.relative_to(fixed)), root_dir=fixed, recursive=True)
     if not names:
         raise MissingFileError(f"No file matches {path}.")
-    return [fixed / name for name in sorted(names, key=_natural)]
-
-
-def _natural(name: str) -> list[str | int]:
-    """Return a key that sorts sub-2 before sub-10."""
-    return [int(part) if i % 2 else part.lower() for i, part in enumerate(re.split(r"(\d+)", name))]
+    return [fixed / name for name in sorted(names, key=natural_order)]

@@ -6,7 +6,6 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
-import rasterio
 import xarray as xr
 
 from spdflow.blocks.recipes import files_read_by, reader_of
@@ -99,7 +98,7 @@ def _image(path: Path, request: Request) -> xr.DataArray:
 
 def _declared(path: Path) -> _Declared:
     if path.suffix.lower() in _TIFF_SUFFIXES:
-        with reading(path), rasterio.open(path, driver="GTiff") as file:
+        with reading(path), geotiff.opened(path) as file:
             is_scaled = any(scale != 1 for scale in file.scales) or any(file.offsets)
             return _Declared(dtype=np.dtype(file.dtypes[0]), nodata=file.nodata, is_scaled=is_scaled)
     # ENVI has several ways to state a scale, so its reader is asked whether it applied any.

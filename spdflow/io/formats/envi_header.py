@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 
 from spdflow.errors import OutputExistsError, SpdflowError
+from spdflow.io.formats.gdal import with_sidecars
 from spdflow.io.formats.raw import RawFile
 from spdflow.io.read_errors import reading
 from spdflow.io.sources import check_sizes
@@ -247,6 +248,7 @@ def _read_by_gdal(fields: Header) -> dict[str, Any]:
     folder = uuid.uuid4().hex
     text = _formatted(_ONE_PIXEL | dict(fields))
     with (
+        with_sidecars(),
         MemoryFile(text.encode(), dirname=folder, filename="pixel.hdr"),
         MemoryFile(bytes(16), dirname=folder, filename="pixel.img") as image,
         image.open(driver="ENVI") as pixel,
@@ -263,6 +265,7 @@ def _written_by_gdal(transform: list[float], crs: str | None) -> dict[str, Any]:
 
     folder = uuid.uuid4().hex
     with (
+        with_sidecars(),
         MemoryFile(dirname=folder, filename="pixel.hdr") as text,
         MemoryFile(dirname=folder, filename="pixel.img") as image,
         warnings.catch_warnings(action="ignore"),

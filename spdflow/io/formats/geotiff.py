@@ -1,5 +1,6 @@
 """GeoTIFF: cubes, fields, maps and labels. It is written tiled, with its CRS, no-data value and color table."""
 
+import contextlib
 import functools
 import io
 import json
@@ -7,6 +8,7 @@ import math
 import os
 import uuid
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import quote, unquote_to_bytes
@@ -22,6 +24,7 @@ from spdflow.blocks.disk import for_library
 from spdflow.blocks.recipes import Read, Region
 from spdflow.errors import SpdflowError
 from spdflow.io.formats import envi_bands, envi_header, snap
+from spdflow.io.formats.gdal import with_sidecars
 from spdflow.io.formats.layers import from_layers, one_line, to_layers, with_band_units
 from spdflow.io.formats.planes import Plane, Planes, read_masked, read_scaled
 from spdflow.io.formats.raw import RawFile
@@ -44,11 +47,12 @@ _BAND_COORDS = ("wavelength", "fwhm", "bbl")
 warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning, module="rasterio")
 
 
-def opened(path: Path) -> rasterio.io.DatasetReader:
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[rasterio.io.DatasetReader]:
     """Open a TIFF to read. rasterio takes only names in UTF-8, so Python opens any other for it."""
-    if _is_utf8(path):
-        return rasterio.open(path, driver="GTiff")
-    return rasterio.open(quote(os.fsencode(path)), driver="GTiff", opener=_open_quoted)
+    name, opener = (path, None) if _is_utf8(path) else (quote(os.fsencode(path)), _open_quoted)
+    with with_sidecars(), rasterio.open(name, driver="GTiff", opener=opener) as file:
+        yield file
 
 
 def _is_utf8(path: Path) -> bool:

@@ -6,7 +6,7 @@ import json
 import math
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -27,7 +27,7 @@ from spdflow.errors import PassingFaultError, SpdflowError
 from spdflow.io.formats.datasets import UNDECODED, as_dataset, from_groups
 from spdflow.io.formats.unnamed import chosen
 from spdflow.io.read_errors import reading
-from spdflow.io.sources import Request, file_system, is_remote
+from spdflow.io.sources import Request, file_system, is_remote, natural_order
 from spdflow.io.writing import Writer, check_version
 from spdflow.model.types import Labeled, Location
 
@@ -119,11 +119,7 @@ def read(location: Location, request: Request) -> Labeled:
     arrays = {name: array for name, array in members if isinstance(array, zarr.Array)}
     if isinstance(node, zarr.Group) and all(_dims(array) or not array.ndim for array in arrays.values()):
         groups = xr.open_groups(cast(Any, store), consolidated=False, **options)
-        for path, array in arrays.items():
-            group, _, name = path.rpartition("/")
-            if name in groups[f"/{group}"].data_vars:
-                variable = groups[f"/{group}"].variables[name]
-                variable.attrs = _fill_of(array) | variable.attrs
+        groups = {path: _as_declared(groups[path], path, arrays) for path in sorted(groups)}
         return from_groups(groups, location, request)
     array = arrays[chosen({name: array.shape for name, array in arrays.items()}, location, request)]
     dims = _dims(array) or [f"phony_dim_{axis}" for axis in range(array.ndim)]
@@ -131,6 +127,15 @@ def read(location: Location, request: Request) -> Labeled:
     attrs |= {"_FillValue": fill} if isinstance(fill := array.attrs.get("_FillValue"), int | float) else _fill_of(array)
     bare = xr.Variable(dims, da.from_array(array, array.chunks), attrs, {"chunks": array.chunks})
     return from_groups({"/": xr.Dataset({"__bare": bare})}, location, request)
+
+
+def _as_declared(group: xr.Dataset, path: str, arrays: Mapping[str, zarr.Array]) -> xr.Dataset:
+    """Give each variable its fill value. Sort them, since a store lists them in no fixed order."""
+    names = sorted(map(str, group.data_vars), key=natural_order)
+    for name in names:
+        variable = group.variables[name]
+        variable.attrs = _fill_of(arrays[f"{path}/{name}".lstrip("/")]) | variable.attrs
+    return group[[*names, *group.coords]]
 
 
 def _fill_of(array: zarr.Array) -> dict[str, Any]:
