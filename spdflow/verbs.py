@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import ParamSpec, TypeVar, cast
@@ -11,6 +12,7 @@ import xarray as xr
 from spdflow.catalog.forms import Form
 from spdflow.catalog.options import Option
 from spdflow.catalog.verbs import VERBS, Verb
+from spdflow.errors import SpdflowError
 from spdflow.io import entry
 from spdflow.io.formats import tables
 from spdflow.io.read_errors import reading
@@ -45,6 +47,9 @@ def verb(function: Callable[P, R]) -> Callable[P, R]:
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         bound = signature.bind(*args, **kwargs)
         (first, data), *given = bound.arguments.items()
+        _check_is_no_path(row, data)
+        # Before they enter, which drops what xarray knows of their files.
+        files = provenance.inputs_of(data).union(*(_files_of(row.option(name), value) for name, value in given))
         notes: list[str] = []
         if isinstance(data, Labeled):
             data, notes, *_ = entry.admitted(data, takes=row.takes)
@@ -58,13 +63,23 @@ def verb(function: Callable[P, R]) -> Callable[P, R]:
         step = (
             {"verb": row.name} | {name: value for name, value in given if row.option(name).help} if row.gives else None
         )
+        files = files.union(*map(provenance.inputs_of, bound.arguments.values()))
         parts = [
-            _finished(part, list(bound.arguments.values()), step, notes)
-            for part in (result if isinstance(result, tuple) else [result])
+            _finished(part, data, step, notes, files) for part in (result if isinstance(result, tuple) else [result])
         ]
         return cast(R, tuple(parts) if isinstance(result, tuple) else parts[0])
 
     return call
+
+
+def _check_is_no_path(row: Verb, data: object) -> None:
+    first = data[0] if isinstance(data, list | tuple) and data else data
+    if isinstance(first, str | os.PathLike):
+        raise SpdflowError(f"{row.name} takes an array, not a path. Give it spd.open(...) of your files.")
+
+
+def _files_of(option: Option, value: object) -> set[str]:
+    return {provenance.fingerprint(str(value))} if option.names_a_file(value) else provenance.inputs_of(value)
 
 
 def _dim_notes(row: Verb, data: Labeled, given: dict[str, object]) -> list[str]:
@@ -74,11 +89,15 @@ def _dim_notes(row: Verb, data: Labeled, given: dict[str, object]) -> list[str]:
     return [f"Took each {dim} alone. If it is a direction in space, give dims." for dim in roles_of(data).unknown]
 
 
-def _finished(result: object, inputs: list[object], step: dict[str, object] | None, notes: list[str]) -> object:
+def _finished(
+    result: object, source: object, step: dict[str, object] | None, notes: list[str], files: set[str]
+) -> object:
     """Give a result its place, its provenance, and the notes of its input's entry before its own."""
     if isinstance(result, Labeled):
         result = placed(result).copy(deep=False)
-        provenance.sign(result, inputs, step)
+        provenance.sign(result, source, step)
+    if isinstance(result, Result):
+        provenance.remember(result, files)
     if isinstance(result, Result) and notes:
         result.attrs["notes"] = list(dict.fromkeys(notes + notes_of(result)))
     return result

@@ -14,7 +14,7 @@ from spdflow.kernels.series.looks import measure_looks
 from spdflow.kernels.series.null import PValues, Wishart, tail
 from spdflow.model.arrays import as_view_of, on_grid
 from spdflow.model.dims import labels_along
-from spdflow.model.scene import Scene
+from spdflow.model.scene import Scene, is_present
 from spdflow.model.schema import GRID_ATTRS, POWER, is_a, picked
 from spdflow.model.stacks import Stack, in_date_order, sampled_series
 from spdflow.model.types import FieldLike, MapLike
@@ -82,12 +82,17 @@ def change(
     if not 2 <= dates <= MOST_DATES:
         raise SpdflowError(f"change takes from 2 to {MOST_DATES:,} dates, and there are {dates:,} along {dim}.")
     sample = series.checked_sample()
+    has_data = np.any([is_present(scene.rule, patch).any(axis=1) for patch in sample], axis=0)
+    if has_data.any() and not has_data.all():
+        empty = ", ".join(np.array(labels_along(scene.array, dim))[~has_data])
+        scene = scene.noted(f"No sampled pixel has all its values on {empty}. Each is tested without its gaps.")
     n = scene.packing.n
     model = Wishart(looks or 0.0, 1, n) if scene.packing.is_diagonal else Wishart(looks or 0.0, n)
     if model.side > 1 and (looks or 0) <= n - 1:
         scene = scene.with_enough_looks()
     if looks is None or scene.looked_over > 1:
         sample = sample if scene.looked_over == 1 else sampled_series(scene, series.axis)
+        sample = [patch[has_data] for patch in sample] if has_data.sum() > 1 else sample
         scene, model = _measured(scene, sample, model)
     elif looks <= model.side - 1:
         raise SpdflowError(f"{scene.packing} matrices of full rank have more than {n - 1} looks, not {looks:g}.")

@@ -18,7 +18,8 @@ _CLOCK = (
 )
 # A date is a word of its own, or follows letters that start one, as in ang20170323. Digits inside an id are none.
 _START = r"(?<![a-z0-9])(?:s1[a-d]|[a-z]*)"
-_END = r"(?=[hv]{2}|[^a-z0-9]|$)"
+# S1Tiling has txxxxxx for the time of a tile that it joined from several.
+_END = r"(?=[hv]{2}|tx{6}|[^a-z0-9]|$)"
 
 
 def _spelling(date: str) -> re.Pattern[str]:
@@ -46,12 +47,22 @@ _REMEDY = "Spell them as 2024-01-28, or list the files in their order and stack 
 
 def date_in(texts: Iterable[object], spellings: Sequence[re.Pattern[str]] = _UNAMBIGUOUS) -> np.datetime64 | None:
     """Return the first date in these texts. A product's name has its acquisition before its processing."""
-    for text in texts:
-        matches = [match for spelling in spellings for match in spelling.finditer(str(text))]
-        for match in sorted(matches, key=lambda match: match.start("year")):
-            if (date := _date_of(match)) is not None:
-                return date
-    return None
+    return next((date for text in texts for date in _every_date(str(text), spellings)), None)
+
+
+def _every_date(text: str, spellings: Sequence[re.Pattern[str]] = _UNAMBIGUOUS) -> list[np.datetime64]:
+    matches = [match for spelling in spellings for match in spelling.finditer(text)]
+    by_place = {match.start("year"): date for match in matches[::-1] if (date := _date_of(match)) is not None}
+    return [by_place[place] for place in sorted(by_place)]
+
+
+def _telling_dates(names: Sequence[str]) -> list[np.datetime64 | None]:
+    """Return each name's first date. If that is one mere day in all, such as an event's, a later one may differ."""
+    found = list(map(_every_date, names))
+    for dates in zip(*found, strict=False):
+        if len(set(dates)) > 1 or dates[0] != dates[0].astype("M8[D]"):
+            return list(dates)
+    return [dates[0] if dates else None for dates in found]
 
 
 def _date_of(match: re.Match[str]) -> np.datetime64 | None:
@@ -70,7 +81,7 @@ def _date_of(match: re.Match[str]) -> np.datetime64 | None:
 
 def dates_in(names: Sequence[str]) -> list[np.datetime64 | None]:
     """Return the date in each name. Whether the day or the month comes first must show in the names as a whole."""
-    dates = [date_in([name]) for name in names]
+    dates = _telling_dates(names)
     rest = [name for name, date in zip(names, dates, strict=True) if date is None]
     by_day = [date_in([name], _DAY_FIRST) for name in rest]
     by_month = [date_in([name], _MONTH_FIRST) for name in rest]

@@ -19,6 +19,7 @@ import xarray as xr
 from numpy.typing import DTypeLike
 
 from spdflow.blocks.budget import machine_memory
+from spdflow.blocks.foreign import STORE_ROOTS
 from spdflow.blocks.recipes import Recipe, Region, from_files
 from spdflow.errors import PassingFaultError, SpdflowError, SpdflowWarning
 from spdflow.io.read_errors import reading
@@ -30,8 +31,6 @@ if TYPE_CHECKING:
 
 MOST_BANDS = 20_000
 LONGEST_AXIS = 100_000_000
-
-STORE_ROOTS = ("zarr.json", ".zgroup", ".zarray")
 
 
 @dataclass

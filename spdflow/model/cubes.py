@@ -66,6 +66,20 @@ def nanometers(obj: Any) -> np.ndarray | None:
     return values * (stated or (1e3 if np.nanmax(values) < 100 else 1.0))
 
 
+def band_names(obj: Any) -> list[str]:
+    """Return the bands' names if each has its own, and else none. A result has them in `band_name`."""
+    coords = getattr(obj, "coords", {})
+    labels = next((coords[key].values for key in ("band_name", "band") if key in coords), np.empty(0))
+    is_named = labels.ndim == 1 and labels.dtype.kind in "UOT" and len(set(labels)) == len(labels)
+    return list(map(str, labels)) if is_named else []
+
+
+def positions_by_name(wanted: list[str], names: list[str]) -> np.ndarray | None:
+    """Return where each wanted band lies among the named ones, or None if they are not all there."""
+    positions = {name: position for position, name in enumerate(names)}
+    return np.array([positions[name] for name in wanted]) if wanted and set(wanted) <= set(positions) else None
+
+
 @dataclass(frozen=True, eq=False)
 class Bands:
     """The bands in use, and the bad-pixel rule for a cube: a pixel is missing if any of them is, or if all are zero."""
@@ -144,7 +158,11 @@ class Cube(Image):
         own = {
             key: self.array[key].variable[self.bands.used] for key in ("wavelength", "fwhm") if key in self.array.coords
         }
-        return {"band": self.bands.used} | {key: variable.to_base_variable() for key, variable in own.items()}
+        coords: dict[str, Any] = {"band": self.bands.used}
+        coords |= {key: variable.to_base_variable() for key, variable in own.items()}
+        if not own and (names := band_names(self.array)):
+            coords["band_name"] = ("band", np.array(names)[self.bands.used])
+        return coords
 
     @property
     def left_out(self) -> np.ndarray:

@@ -2,16 +2,18 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Collection
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from spdflow.blocks.foreign import files_behind
 from spdflow.model.schema import parts_of, record_of, settle
-from spdflow.model.types import Labeled, Location
+from spdflow.model.types import Labeled, Location, Result
 
 VERSION = version("spdflow")
 INPUTS = "spdflow_inputs"  # The attribute that holds the fingerprints. `save` leaves it out.
@@ -25,12 +27,21 @@ def fingerprint(path: Location) -> str:
 
 def inputs_of(obj: object) -> set[str]:
     """Return the fingerprints of the files that an object was made from. xarray's own readers declare a `source`."""
-    found = set()
+    found = set(map(fingerprint, files_behind(obj))) if isinstance(obj, Labeled) else set()
+    if isinstance(obj, pd.DataFrame):
+        found.update(obj.attrs.get(INPUTS, "").split())
     for part in parts_of(obj):
         found.update(str(part.attrs.get(INPUTS, "")).split())
         if isinstance(source := part.encoding.get("source"), str):
             found.add(fingerprint(source))
     return found
+
+
+def remember(result: Result, fingerprints: Collection[str]) -> None:
+    """Record in a new result the files that it was made from."""
+    if fingerprints:
+        for part in parts_of(result) or [result]:
+            part.attrs = {**part.attrs, INPUTS: " ".join(sorted(fingerprints))}
 
 
 def as_text(name: str) -> str:
@@ -42,18 +53,16 @@ def summary_of(obj: Labeled) -> str:
     return record_of(obj, "provenance").get("summary", "")
 
 
-def sign(result: Labeled, inputs: Sequence[object], step: dict[str, object] | None) -> None:
-    """Give a new result the steps of the first of its inputs and one more, and the files of them all."""
+def sign(result: Labeled, source: object, step: dict[str, object] | None) -> None:
+    """Give a new result the steps of its source and one more."""
     if step is not None:
-        earlier = record_of(inputs[0], "provenance") if isinstance(inputs[0], Labeled) else {}
+        earlier = record_of(source, "provenance") if isinstance(source, Labeled) else {}
         steps = [*earlier.get("steps", []), _described(step)]
         # The last step comes first, since a NIfTI header keeps only 80 characters.
         words = (" ".join(v if k == "verb" else f"{k}={v}" for k, v in step.items()) for step in steps[::-1])
         summary = " ".join(f"spdflow {VERSION}: {' after '.join(words)}".split())
         result.attrs = result.attrs | {"provenance": {"version": VERSION, "steps": steps, "summary": summary}}
-    fingerprints = set().union(*map(inputs_of, inputs))
     for part in parts_of(result):
-        part.attrs = part.attrs | ({INPUTS: " ".join(sorted(fingerprints))} if fingerprints else {})
         part.encoding = {}  # An input's packing into integers would round the result.
         # A last chunk that took in a sliver is the largest. `to_zarr` allows that only if it is told the others' size.
         if isinstance(part, xr.DataArray) and any(sizes[-1] > sizes[0] for sizes in part.chunks or ()):

@@ -27,16 +27,19 @@ def check_not_decibels(powers: Sequence[np.ndarray], whose: str = "") -> None:
 
 
 def is_fill(backscatter: np.ndarray) -> np.ndarray:
-    """Find the values such as −9999 that fill a hole. Backscatter is in no unit a whole number so far below zero."""
+    """Find the values such as −9999 that fill a hole. Backscatter is in no unit a whole number so far below zero.
+
+    Nor is it any number under −999, which is what a user's calibration makes of the larger fill values.
+    """
     found = backscatter <= -99
     if found.any():
-        found &= backscatter == np.round(backscatter)
+        found &= (backscatter == np.round(backscatter)) | (backscatter < -999)
     return found
 
 
-def check_one_unit(traces: Mapping[str, np.ndarray], kind: Kind) -> None:
-    """Refuse a stack with a member that is out of all proportion. `traces` are a sample of each."""
-    if kind.family is None:
+def check_one_unit(traces: Mapping[str, np.ndarray], kind: Kind | None) -> None:
+    """Refuse a stack with a member that is out of all proportion. `traces` are a sample of each, or its spectra."""
+    if kind is not None and kind.family is None:
         return
     sizes = {name: size for name, own in traces.items() if (size := _typical(own))}
     usual = sorted(sizes.values())[(len(sizes) - 1) // 2] if sizes else 0.0

@@ -12,7 +12,7 @@ from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.products import squared_lengths
 from spdflow.kernels.backend.threads import one_blas_thread
 from spdflow.kernels.spectra.shrinkage import correlation, is_invertible
-from spdflow.model.cubes import Cube, nanometers
+from spdflow.model.cubes import Cube, band_names, nanometers, positions_by_name
 from spdflow.model.schema import form_of, is_a
 from spdflow.model.units import check_unit_of_model
 
@@ -89,6 +89,8 @@ def _positions(cube: Cube, model: xr.Dataset, what: str) -> np.ndarray:
     """Where each band of the model lies in the cube."""
     wanted, own, count = nanometers(model), nanometers(cube.array), cube.array.sizes["band"]
     if wanted is None or own is None:
+        if (named := positions_by_name(band_names(model), band_names(cube.array))) is not None:
+            return named
         if model.attrs["bands"] != count:
             raise SpdflowError(
                 f"The {what} is for {model.attrs['bands']} bands and the cube has {count}, "

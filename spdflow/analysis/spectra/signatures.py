@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from spdflow.errors import SpdflowError
-from spdflow.model.cubes import Cube, nanometers
+from spdflow.model.cubes import Cube, band_names, nanometers, positions_by_name
 
 # A step between a signature's wavelengths is a gap if it is so many times the usual step on both sides of it.
 _GAP_AMONG_EVEN_STEPS = 1.75  # One deleted row gives 2.
@@ -27,6 +27,8 @@ def signature_on(cube: Cube, signature: Any, name: str | None, is_narrow: bool) 
     values, wanted, own = np.array(signature, float).ravel(), nanometers(cube.array), nanometers(signature)
     if "bbl" in getattr(signature, "coords", ()):
         values[~signature["bbl"].values.astype(bool)] = np.nan
+    if own is None and (named := positions_by_name(band_names(cube.array), band_names(signature))) is not None:
+        values = values[named]
     if own is None and len(values) != cube.array.sizes["band"]:
         raise SpdflowError(
             f"The signature has {len(values)} values and no wavelengths, "

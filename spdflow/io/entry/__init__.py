@@ -11,17 +11,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import xarray as xr
+
 from spdflow.blocks.recipes import files_read_by
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.io import formats
-from spdflow.io.entry import objects, stacks, stated
+from spdflow.io.entry import backscatter, objects, stacks, stated
 from spdflow.io.entry.listing import listed
 from spdflow.io.entry.parts import Part, is_mostly_radar, parts_in
 from spdflow.io.formats.packed import Spill
 from spdflow.io.read_errors import reading
 from spdflow.io.sources import Request
-from spdflow.model.provenance import INPUTS, as_text, fingerprint, inputs_of, sign
+from spdflow.model.provenance import as_text, fingerprint, inputs_of, remember, sign
 from spdflow.model.schema import form_of, notes_of
 from spdflow.model.types import Input, Labeled, Location
 
@@ -48,8 +50,8 @@ def opened(source: Input, request: Request) -> Entry:
     obj = obj.assign_attrs(notes=list(dict.fromkeys(notes_of(obj) + notes))) if notes else obj.copy(deep=False)
     paths = [one for one in sources if not isinstance(one, Labeled)]
     fingerprints = set(map(fingerprint, [*paths, *files_read_by(obj)])).union(*map(inputs_of, sources))
-    obj.attrs |= {INPUTS: " ".join(fingerprints)} if fingerprints else {}
-    sign(obj, [obj], step=None)
+    remember(obj, fingerprints)
+    sign(obj, obj, step=None)
     return Entry(obj, notes, sorted(request.applied), formats.to_read(paths[0]).name if paths else None)
 
 
@@ -74,8 +76,15 @@ def _taken(obj: Labeled, name: str, request: Request) -> Part:
         raise SpdflowError("order is for NIfTI tensor files, so leave it out.")
     path = str(obj.encoding.get("source", ""))
     image = objects.chunked(objects.as_declared(obj, request), request.chunks)
-    is_tiff = path.lower().endswith((".tif", ".tiff"))
-    return Part(image=image, path=path or name, file_name=os.path.basename(path) if is_tiff else "")
+    if isinstance(image, xr.Dataset):
+        file_names = {str(key): _tiff_name(array) for key, array in obj.items()}
+        return Part(image=image, path=path or name, files_of_bands=file_names)
+    return Part(image=image, path=path or name, file_name=_tiff_name(obj))
+
+
+def _tiff_name(obj: Labeled) -> str:
+    name = os.path.basename(str(obj.encoding.get("source", "")))
+    return name if name.lower().endswith((".tif", ".tiff")) else ""
 
 
 def admitted(obj: Labeled, takes: Collection[Form] = tuple(Form)) -> Entry:
@@ -84,12 +93,15 @@ def admitted(obj: Labeled, takes: Collection[Form] = tuple(Form)) -> Entry:
     Polarizations become a field, and a dataset's maps a cube, where the function takes no set of maps.
     """
     request = Request()
+    if isinstance(obj, xr.Dataset) and Form.MAPS not in takes:
+        obj = objects.lone_image(obj)
     image = objects.as_declared(obj, request)
     if Form.MAPS not in takes and form_of(image) in (Form.MAP, Form.MAPS, Form.CUBE):
         if Form.FIELD in takes and (Form.CUBE not in takes or is_mostly_radar(image)):
-            parts = parts_in(_taken(image, "the array", request), request)
+            parts = parts_in(_taken(obj, "the array", request), request)
             image = stacks.assembled(parts, request, is_list=False) if parts[0].is_radar else image
         if Form.CUBE in takes and form_of(image) == Form.MAPS:
             image = objects.as_cube(image, request)
     image = objects.with_nans_throughout(image, keeps_labels=Form.CLASSES in takes)
-    return Entry(image, request.notes, sorted(request.applied))
+    image = backscatter.field_in_power(image, "the field", request)
+    return Entry(image, list(dict.fromkeys(request.notes)), sorted(request.applied))

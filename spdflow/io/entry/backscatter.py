@@ -14,15 +14,17 @@ import xarray as xr
 from spdflow.blocks import sampling
 from spdflow.blocks.pixels import map_values, with_last_axis
 from spdflow.blocks.recipes import recipe_of
+from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.io.entry.facts import Fact, Source
-from spdflow.io.entry.names import UNIT_OF_KIND, Unit, is_grd
+from spdflow.io.entry.names import UNIT_OF_KIND, Unit, is_grd, unit_in
 from spdflow.io.entry.parts import Part, some
 from spdflow.io.sources import Request
 from spdflow.model.arrays import lazy
 from spdflow.model.dims import roles_of
 from spdflow.model.missing import with_nans
-from spdflow.model.schema import float_type
+from spdflow.model.schema import POWER, float_type, is_a
+from spdflow.model.types import Labeled
 from spdflow.model.units import LEAST_POWER, is_fill
 
 _GIVE_KIND = f"Give kind (--kind) as one of {', '.join(UNIT_OF_KIND)}."
@@ -108,7 +110,7 @@ def as_powers(parts: Sequence[Part], request: Request) -> list[Part]:
     for unit in dict.fromkeys(units):
         if unit.value != Unit.POWER:
             request.applied.add(f"{unit.value.value} to power")
-        if unit.source.is_inferred:
+        if unit.source.is_inferred or (unit.source == Source.DECLARED and unit.value != Unit.POWER):
             whose = [part.name for part, own in zip(parts, units, strict=True) if own == unit]
             of = "" if len(whose) == len(parts) else f" of {some(whose)}"
             request.notes.append(
@@ -157,6 +159,23 @@ def _unit_by_values(parts: Sequence[Part], evidence: Sequence[list[Evidence]]) -
                 f"Cannot tell the unit of {part.name}, whose values are about {date.median:.3g}. {remedy}"
             )
     return unit or Unit.POWER
+
+
+def field_in_power(image: Labeled, name: str, request: Request) -> Labeled:
+    """Convert a field of powers that the user or its `units` say are amplitudes or dB. Leave anything else."""
+    if not isinstance(image, xr.DataArray) or not is_a(image, Form.FIELD):
+        return image
+    if given := UNIT_OF_KIND.get(str(request.kind).lower()):
+        unit = Fact(given, Source.USER)
+    elif image.attrs.get("kind") == POWER.name and (declared := unit_in(str(image.attrs.get("units", "")))):
+        unit = Fact(declared, Source.DECLARED)
+    else:
+        return image
+    if unit.value == Unit.POWER:
+        return image
+    check_unit(name, unit, evidence_in(image.isel(element=0)))
+    request.notes.append(f"Took the backscatter as {unit.value.value}, {unit.source.value}.")
+    return in_power(image, unit.value)
 
 
 def in_power(image: xr.DataArray, unit: Unit) -> xr.DataArray:

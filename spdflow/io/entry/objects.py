@@ -6,18 +6,20 @@ import re
 import numpy as np
 import xarray as xr
 
+from spdflow.blocks import sampling
 from spdflow.blocks.pixels import joined_columns, map_values, with_last_axis
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
+from spdflow.io.entry.names import channel_in
 from spdflow.io.formats.layers import from_layers
 from spdflow.io.sources import Request
 from spdflow.model.arrays import each_array, lazy, on_grid, transposed
 from spdflow.model.bands import with_band_dim
-from spdflow.model.dims import axes_of
+from spdflow.model.dims import VALUE_DIMS, axes_of
 from spdflow.model.missing import nodata_of, with_nans, without_zero_background
-from spdflow.model.placement.georeference import crs_of, parsed_crs
+from spdflow.model.placement.georeference import GEOREFERENCE_ATTRS, crs_of, parsed_crs
 from spdflow.model.placement.maps import placed
-from spdflow.model.schema import form_of, picked
+from spdflow.model.schema import form_of, is_a, picked
 from spdflow.model.types import Chunks, Labeled
 
 _PACKING = {"scale_factor": 1, "add_offset": 0}
@@ -28,7 +30,7 @@ def as_declared(obj: Labeled, request: Request) -> Labeled:
     """Bring an object's bands, packing and place into our form. Its no-data value is still an attribute."""
     obj = placed(_in_map_units(with_plain_metadata(obj)))
     if isinstance(obj, xr.DataArray):
-        obj = with_band_dim(_from_rioxarray(obj))
+        obj = with_band_dim(_from_rioxarray(_with_polarizations_as_bands(obj)))
     return each_array(obj, functools.partial(_unpacked, request))
 
 
@@ -70,11 +72,36 @@ def _in_map_units(obj: Labeled) -> Labeled:
     return obj.assign_coords({dim: (dim, obj[dim].values * factor, picked(obj[dim], ("axis",))) for dim in dims})
 
 
+def lone_image(dataset: xr.Dataset) -> Labeled:
+    """Return a dataset's only image if that is a cube or a field, as `xr.open_dataset` gives one. Else the dataset."""
+    images = [array for array in dataset.values() if array.ndim > 1]
+    if form_of(dataset) != Form.MAPS or len(images) != 1 or not is_a(with_band_dim(images[0]), Form.CUBE, Form.FIELD):
+        return dataset
+    scalars = [name for name, array in dataset.items() if not array.ndim]  # Such as a grid mapping.
+    image = dataset.set_coords(scalars)[images[0].name]
+    return image.assign_attrs(picked(dataset, (*GEOREFERENCE_ATTRS, "affine")) | image.attrs)
+
+
+def _with_polarizations_as_bands(array: xr.DataArray) -> xr.DataArray:
+    """`to_dataarray` puts a dataset's names on a dim `variable`, and users have their own words for it."""
+    if set(VALUE_DIMS) & set(array.dims) or "band" in array.coords:
+        return array
+    for dim in set(array.indexes) & set(array.dims):
+        labels = array[dim].values
+        channels = [channel_in(label) if isinstance(label, str) else None for label in labels]
+        if labels.size and all(channels) and len(set(channels)) == len(channels):
+            return array.rename({dim: "band"})
+    return array
+
+
 def _from_rioxarray(array: xr.DataArray) -> xr.DataArray:
     """It numbers a file's bands, even a lone one, and keeps their names in `long_name`."""
     is_numbered = "band" in array.indexes and array["band"].dtype.kind == "i"
     if not is_numbered or not {"AREA_OR_POINT", "scale_factor"} & {*array.attrs, *array.encoding}:
         return array
+    flags = re.findall(r"[\d.]+", str(array.attrs.get("bbl", "")))  # ENVI's list, for all of the file's bands.
+    if "bbl" not in array.coords and len(flags) >= array["band"].max() >= array["band"].min() >= 1:
+        array = array.assign_coords(bbl=("band", np.array(flags, float)[array["band"].values - 1] != 0))
     names = np.atleast_1d(array.attrs.get("long_name", [])).tolist()
     if len(names) == array.sizes["band"]:
         array = array.assign_coords(band=list(map(str, names)))
@@ -87,11 +114,16 @@ def _from_rioxarray(array: xr.DataArray) -> xr.DataArray:
 
 
 def _unpacked(request: Request, array: xr.DataArray) -> xr.DataArray:
-    """Apply a scale and an offset that integers declare. Floats may have been scaled by their user already."""
+    """Apply the scale and the offset that whole numbers declare. Others were scaled by their user already."""
     scale, offset = (array.attrs.get(name, neutral) for name, neutral in _PACKING.items())
     is_neutral = np.all(scale == 1) and np.all(offset == 0)
-    if not _PACKING.keys() & array.attrs.keys() or not (is_neutral or array.dtype.kind in "iu"):
+    if not _PACKING.keys() & array.attrs.keys():
         return array
+    if not is_neutral and array.dtype.kind not in "iu":  # Masking makes floats of them.
+        sample = sample_of(array)
+        if not np.array_equal(sample, sample.round()):
+            request.notes.append("The values are not whole numbers, so their scale_factor is taken as applied already.")
+            return array
     if not is_neutral:
         request.applied.add("CF's scale and offset")
         array = with_nans(array if request.nodata is None else array.assign_attrs(nodata=request.nodata))
@@ -101,6 +133,18 @@ def _unpacked(request: Request, array: xr.DataArray) -> xr.DataArray:
     array = array.copy(deep=False)
     array.attrs = {key: value for key, value in array.attrs.items() if key not in _PACKING}
     return array
+
+
+def sample_of(array: xr.DataArray) -> np.ndarray:
+    """Return some thousands of an array's values, from all over it, but for zeros and missing ones."""
+    values = [dim for dim in VALUE_DIMS if dim in array.dims]
+    data = lazy(transposed(array, ..., values[0])) if values else with_last_axis(lazy(array))
+    sample, _ = sampling.survey(data, None, _has_values)
+    return sample[np.isfinite(sample) & (sample != 0)]
+
+
+def _has_values(block: np.ndarray) -> np.ndarray:
+    return np.asarray((np.isfinite(block) & (block != 0)).any(axis=-1))
 
 
 def _scaled(scale: float, offset: float, dtype: np.dtype, stored: np.ndarray) -> np.ndarray:

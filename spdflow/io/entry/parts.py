@@ -1,8 +1,8 @@
 """The parts of an input: each whole image, or each band of one that is a radar's polarization."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import xarray as xr
 
@@ -25,6 +25,7 @@ class Part:
     image: Labeled
     path: str  # What a message calls its file or its array.
     file_name: str = ""  # Only in a format that radar products come in.
+    files_of_bands: Mapping[str, str] = field(default_factory=dict)  # For a dataset whose maps came from several.
     is_ours: bool = False  # We wrote it, so it declares what it is.
     stored: Sequence[int] | None = None  # The shape of its file's own chunks.
     # The rest is for a radar's polarization, whose `image` is a map.
@@ -73,6 +74,7 @@ def parts_in(whole: Part, request: Request) -> list[Part]:
         replace(whole, image=band, is_radar=True, band=names[i], channel=channels[i])
         for i, band in zip(chosen, _bands(image, chosen), strict=True)
     ]
+    parts = [replace(part, file_name=whole.files_of_bands.get(part.band, part.file_name)) for part in parts]
     parts = _one_of_each_quantity(_with_units(parts, given))
     if not parts:
         return [whole]
@@ -127,12 +129,17 @@ def _with_units(parts: list[Part], given: Unit | None) -> list[Part]:
     if given:
         return [replace(part, unit=Fact(given, Source.USER)) for part in parts]
     parts = [replace(part, unit=_own_unit(part)) for part in parts]
-    if not parts or any(part.unit for part in parts):
+    if any(part.unit for part in parts):
         return parts
-    unit = unit_in(parts[0].file_name)
-    if unit is None and is_grd(parts[0].file_name) and parts[0].array.dtype.kind in "iu":
-        unit = Unit.AMPLITUDE
-    return [replace(part, unit=Fact(unit, Source.NAME)) for part in parts] if unit else parts
+    return [replace(part, unit=_unit_of_file(part)) for part in parts]
+
+
+def _unit_of_file(part: Part) -> Fact[Unit] | None:
+    if unit := unit_in(part.file_name):
+        return Fact(unit, Source.NAME)
+    if is_grd(part.file_name) and part.array.dtype.kind in "iu":
+        return Fact(Unit.AMPLITUDE, Source.NAME)
+    return None
 
 
 def _own_unit(part: Part) -> Fact[Unit] | None:

@@ -34,11 +34,12 @@ from spdflow.model.placement.maps import MapGrid
 from spdflow.model.provenance import as_text
 from spdflow.model.schema import GRID_ATTRS, MOST_POWERS, POWER, channels_of, element_names, is_a, picked
 from spdflow.model.types import Labeled
+from spdflow.model.units import check_one_unit
 
 _TIME_DIMS = ("time", "date")
 _GIVE_DIM = (
-    "To stack files, give dim (--dim), such as time or subject. If they are the polarizations of a radar scene, give "
-    f"kind (--kind) as one of {', '.join(UNIT_OF_KIND)}."
+    "To stack files, give dim (--dim), such as time, subject or band. If they are the polarizations of a radar "
+    f"scene, give kind (--kind) as one of {', '.join(UNIT_OF_KIND)}."
 )
 
 
@@ -53,7 +54,13 @@ class _Steps(NamedTuple):
 def assembled(parts: Sequence[Part], request: Request, is_list: bool) -> Labeled:
     """Join a scene's polarizations, mosaic its tiles, and stack the scenes."""
     parts = _without_companions([_as_polarization(part) for part in parts] if is_list else parts, request)
-    parts = _as_radar(parts, request) if parts[0].is_radar else [_with_nans(part, request) for part in parts]
+    if parts[0].is_radar:
+        parts = _as_radar(parts, request)
+    else:
+        are_stored_alike = len({part.image.dtype for part in parts if is_a(part.image, Form.CUBE)}) < 2
+        parts = [_with_nans(part, request) for part in parts]
+        if not are_stored_alike:
+            _check_units(parts)
     first = parts[0].image
     is_stacked = request.dim is not None and request.dim not in first.dims
     is_dated = len({date_in([part.band]) for part in parts}) > 1
@@ -123,11 +130,13 @@ def _with_nans(part: Part, request: Request) -> Part:
     elif not np.isnan(nodata):
         request.applied.add(f"the no-data value {nodata:g}")
     image = objects.with_nans_throughout(image, keeps_labels=True)
-    unit = UNIT_OF_KIND.get(str(request.kind).lower())
-    if unit not in (None, Unit.POWER) and is_a(image, Form.FIELD):
-        backscatter.check_unit(part.name, Fact(unit, Source.USER), backscatter.evidence_in(image.isel(element=0)))
-        image = backscatter.in_power(image, unit)
-    return replace(part, image=image)
+    return replace(part, image=backscatter.field_in_power(image, part.name, request))
+
+
+def _check_units(parts: Sequence[Part]) -> None:
+    """Refuse cubes of which some are in whole numbers of another unit."""
+    cubes = [part for part in parts if is_a(part.image, Form.CUBE) and "affine" not in part.image.attrs]
+    check_one_unit({part.name: np.abs(objects.sample_of(part.array)) for part in cubes}, kind=None)
 
 
 def _combined(parts: Sequence[Part], request: Request) -> xr.DataArray:
@@ -138,12 +147,35 @@ def _combined(parts: Sequence[Part], request: Request) -> xr.DataArray:
     is_on_map = isinstance(grid_of(parts[0].array), MapGrid)
     if dim is None and not (is_on_map or parts[0].is_radar):
         raise SpdflowError(_GIVE_DIM)
-    if dim is None or dim.lower() in _TIME_DIMS:
-        return _joined(parts, _by_date(parts, dim, request) or one_scene, request)
-    if request.dim is None and is_on_map and len(set(map(_footprint, parts))) > 1:
+    if dim == "band" and not parts[0].is_radar:
+        return _as_bands(parts, request)
+    is_by_date = dim is None or dim.lower() in _TIME_DIMS
+    # Flight lines and optical tiles of one scene may be hours or days apart. A radar's passes are always dates.
+    places = set(map(_footprint, parts))
+    may_be_tiles = (dim is None and not parts[0].is_radar and len(places) == len(parts)) or not is_by_date
+    if request.dim is None and is_on_map and may_be_tiles and len(places) > 1:
         with contextlib.suppress(mosaic.NotTilesError):
-            return _joined(parts, one_scene, request)
+            return _as_tiles(parts, request)
+    if dim is None or is_by_date:
+        return _joined(parts, _by_date(parts, dim, request) or one_scene, request)
     return _joined(parts, _as_given(parts, dim), request)
+
+
+def _as_tiles(parts: Sequence[Part], request: Request) -> xr.DataArray:
+    """Mosaic files whatever their dates, if they do not mostly cover each other."""
+    image = _joined(parts, _Steps(None, [0] * len(parts), [None] * len(parts)), request)
+    if len({date_in([Path(part.path).name]) for part in parts}) > 1:
+        request.notes.append("The files' names hold several dates. To keep those apart, give dim (--dim) time.")
+    return image
+
+
+def _as_bands(parts: Sequence[Part], request: Request) -> xr.DataArray:
+    """Join a file for each band into a cube."""
+    if odd := next((part for part in parts if not is_a(part.image, Form.MAP)), None):
+        raise SpdflowError(f"{odd.name} has bands already. Stack along another dim.")
+    tiles = [mosaic.Tile(part.name, part.array, channel=number) for number, part in enumerate(parts)]
+    cube = mosaic.joined(tiles, None, len(tiles), request.chunks, parts[0].stored)
+    return cube.assign_coords(band=list(map(as_text, _labels(parts))))
 
 
 def _footprint(part: Part) -> tuple[object, ...]:

@@ -87,7 +87,8 @@ _CONVERSIONS = {
     (".mif", ".mif.gz", ".mih", ".mgz", ".mgh"): "Convert it to NIfTI: mrconvert IN OUT.nii.gz",
     (".dcm", ".ima", ".par", ".rec"): "Convert it to NIfTI with dcm2niix.",
     (".jp2", ".hdf", ".vrt", ".ntf", ".pix", ".ers"): "Convert it to GeoTIFF: gdal_translate IN OUT.tif",
-    (".safe", ".ann", ".mlc", ".grd"): "Import it in SNAP or PolSARpro, and open what that writes.",
+    (".safe",): "Calibrate it in SNAP and open what that writes, or open its raw values as measurement/*.tiff.",
+    (".ann", ".mlc", ".grd"): "Import it in SNAP or PolSARpro, and open what that writes.",
     (".xls", ".xlsx", ".ods", ".asd"): "Export it as CSV.",
     (".npz", ".zip", ".tar", ".tar.gz"): "Unpack it first.",
 }

@@ -13,6 +13,7 @@ from spdflow.io.writing import one_array
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model.arrays import lazy, on_grid
 from spdflow.model.channels import gains
+from spdflow.model.dims import is_stack_dim, pixel_dims
 from spdflow.model.schema import (
     BY_LETTER,
     PLAIN,
@@ -58,6 +59,8 @@ def with_band_units(array: xr.DataArray, units: Sequence[str]) -> xr.DataArray:
 
 def to_layers(obj: Labeled, format_name: str, spelling: Spelling) -> tuple[xr.DataArray, Marks]:
     """Return an array with `band` last, named as the format can show, and the marks that `from_layers` needs."""
+    if lone := [dim for dim in pixel_dims(obj) if obj.sizes[dim] == 1 and is_stack_dim(obj, dim)]:  # Such as one date.
+        obj = obj.squeeze(lone)
     array, marks = _maps_as_layers(obj, format_name) if is_a(obj, Form.MAPS) else _as_layers(obj, format_name)
     if "band" not in array.coords:
         return array, marks

@@ -63,14 +63,15 @@ def evident_axes(
                 axis for axis in range(3) if "wavelength" in facts and facts["wavelength"].size == shape[axis]
             ],
             "the file's maps": [axis for axis in range(3) if rests[axis] in images],
-            "": [2] * is_store(path),
+            "the rule for NumPy's arrays": [2] * is_store(path),
             "its square shape": [axis for axis in range(3) if rests[axis][0] == rests[axis][1]],
         }
-        clue, bands = next(((clue, axes) for clue, axes in clues.items() if len(axes) == 1), ("", []))
+        possible = clues["its wavelengths"] or range(3)
+        telling = ((clue, axes) for clue, axes in clues.items() if len(axes) == 1 and axes[0] in possible)
+        clue, bands = next(telling, ("", []))
         if not bands:
             raise _unknown_axes(path, shape)
-        if clue:
-            request.notes.append(f"Took axis {bands[0] + 1} of 3 as the bands, by {clue}. Give axes to overrule that.")
+        request.notes.append(f"Took axis {bands[0] + 1} of 3 as the bands, by {clue}. Give axes to overrule that.")
     count = shape[bands[0]] if bands and bands[0] < array.ndim else 0
     coords: dict[Hashable, object] = {
         fact: ("band", each.values != 0 if fact == "bbl" else each.values, each.attrs)

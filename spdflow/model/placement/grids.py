@@ -10,7 +10,7 @@ from spdflow.errors import SpdflowError
 from spdflow.model.arrays import as_view_of, flipped, lazy
 from spdflow.model.placement.coordinates import UnevenGridError, even_step
 from spdflow.model.placement.georeference import GEOREFERENCE_ATTRS, MAPPING, georeference_of
-from spdflow.model.placement.maps import MapGrid, gcps_of, map_dims, on_map
+from spdflow.model.placement.maps import MapGrid, gcps_of, lats_and_lons, map_dims, on_map
 from spdflow.model.placement.volumes import VolumeGrid, affine_of, volume_dims
 
 Grid = MapGrid | VolumeGrid
@@ -71,7 +71,7 @@ def aligned(array: xr.DataArray, image: xr.DataArray, what: str) -> xr.DataArray
     """
     grid = grid_of(image)
     if grid is None or type(grid_of(array)) is not type(grid):
-        return array
+        return _on_swath(array, image, what)
     array, corner = oriented(array, grid, what)
     shape = tuple(array.sizes[dim] for dim in grid.dims)
     if any(corner) or shape != grid.shape:
@@ -84,6 +84,22 @@ def aligned(array: xr.DataArray, image: xr.DataArray, what: str) -> xr.DataArray
         data = shifted(lazy(array), [starts.get(dim, 0) for dim in array.dims], list(sizes.values()))
         array = xr.DataArray(data, array.coords, array.dims, attrs=array.attrs)
     return as_view_of(array, array.squeeze([dim for dim in grid.dims if dim not in image.dims]))
+
+
+def _on_swath(array: xr.DataArray, image: xr.DataArray, what: str) -> xr.DataArray:
+    """Flip an array so that its corners have the image's latitudes and longitudes, if both have those."""
+    own, wanted = lats_and_lons(array), lats_and_lons(image)
+    if own is None or wanted is None or own[0].sizes != wanted[0].sizes:
+        return array
+    dims = wanted[0].dims
+    ends = {dim: [0, -1] for dim in dims}
+    corners, theirs = (np.array([each.transpose(*dims).isel(ends).values for each in pair]) for pair in (own, wanted))
+    pixel = np.ptp(np.nan_to_num(theirs), axis=(1, 2)).max() / max(wanted[0].shape)
+    for axes in (), (0,), (1,), (0, 1):
+        turned = np.flip(corners, tuple(1 + axis for axis in axes))
+        if np.allclose(turned, theirs, rtol=0, atol=pixel / 2, equal_nan=True):
+            return flipped(array, [dims[axis] for axis in axes])
+    raise SpdflowError(f"{what} lies on another swath: its latitudes and longitudes differ from the image's.")
 
 
 def pixel_sizes(array: xr.DataArray, dims: Sequence[Hashable]) -> list[float] | None:

@@ -222,8 +222,19 @@ def on_map(array: xr.DataArray, attrs: Mapping[str, Any]) -> xr.DataArray:
 
 def transform_of(array: xr.DataArray) -> list[float] | None:
     """Return the transform of the pixels that an array now has, or None if it is on no map grid."""
+    if not any(georeference_of(array)) and _has_map_coordinates(array):
+        array = array.assign_attrs(transform=[1.0, 0.0, 0.0, 0.0, 1.0, 0.0])
     grid = MapGrid.of(array)
     return None if grid is None else grid.transform
+
+
+def _has_map_coordinates(array: xr.DataArray) -> bool:
+    """Say whether evenly spaced x and y place an image, though it names no CRS. Pixel counts and volumes do not."""
+    dims = [axes_of(array).get(axis) for axis in "YX"]
+    if "affine" in array.attrs or not all(dim in array.indexes and array[dim].dtype.kind in "fiu" for dim in dims):
+        return False
+    steps = [even_step(array[dim].values) for dim in dims]
+    return all(steps) and steps != [1, 1]
 
 
 def gcps_of(array: xr.DataArray) -> tuple[np.ndarray, str | None]:
@@ -241,12 +252,18 @@ def gcps_of(array: xr.DataArray) -> tuple[np.ndarray, str | None]:
     return points, place.crs
 
 
+def lats_and_lons(array: xr.DataArray) -> tuple[xr.Variable, xr.Variable] | None:
+    """Return the latitude and the longitude of each pixel of a swath."""
+    found = {str(name).lower()[:3]: coord for name, coord in array.coords.variables.items() if coord.ndim == 2}
+    return (found["lat"], found["lon"]) if {"lat", "lon"} <= found.keys() else None
+
+
 def _swath_points(array: xr.DataArray, dims: Sequence[Hashable]) -> np.ndarray:
-    swath = {str(name).lower()[:3]: coord for name, coord in array.coords.items() if set(coord.dims) == set(dims)}
-    if not dims or not {"lat", "lon"} <= swath.keys():
+    swath = lats_and_lons(array)
+    if swath is None or set(swath[0].dims) != set(dims):
         return np.empty((0, 5))
     picks = {dim: np.unique(np.linspace(0, array.sizes[dim] - 1, _SWATH_POINTS).astype(int)) for dim in dims}
-    lon, lat = (swath[name].isel(picks).transpose(*dims).values for name in ("lon", "lat"))
+    lat, lon = (coord.isel(picks).transpose(*dims).values for coord in swath)
     rows, columns = np.meshgrid(*(pick + 0.5 for pick in picks.values()), indexing="ij")
     points = np.stack([rows, columns, lon, lat, 0 * lat], axis=-1)
     return points[(abs(lat) <= 90) & (abs(lon) <= 360)]
