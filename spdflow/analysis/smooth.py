@@ -8,7 +8,8 @@ from typing import Literal, overload
 import numpy as np
 import xarray as xr
 
-from spdflow.analysis.filters import noise
+from spdflow.analysis.filters.default import default_filter
+from spdflow.analysis.filters.power_range import power_range_of
 from spdflow.blocks.pixels import columns
 from spdflow.catalog.options import positive
 from spdflow.errors import SpdflowError
@@ -111,22 +112,24 @@ def smooth(
         window = _PAPERS_WINDOW
         scene = scene.noted(f"{method} was given no window, sigma or fwhm, so its window is {window} pixels wide.")
     radii = scene.radii(window or 1)
+    attrs = {}
     if window is None and sigmas is None:
-        denoiser, note = noise.default_filter(scene)
+        denoiser, found = default_filter(scene)
+        attrs = found.attrs
         function = functools.partial(passes.denoise_block, denoiser=denoiser, with_status=return_status)
-        scene, depth = scene.noted(note), passes.depth(denoiser)
+        scene, depth = scene.noted(found.note), passes.depth(denoiser)
     else:
         scene, power_range = scene if average.takes_unusable else scene.with_enough_looks(), 0.0
         if (scene.kind.family == "radar" if keep_power == "auto" else keep_power) and average is not ARITHMETIC:
-            power_range = noise.power_range(scene) if average.median else math.inf
+            power_range = power_range_of(scene) if average.median else math.inf
         radii = [gaussian_radius(s) for s in sigmas] if window is None and sigmas else radii
         taps = make_taps(scene.within(radii), sigmas and scene.spread(sigmas, 0.0))
         spec = Filter(average, taps, scene.rule, tol, power_range, False, mask is not None, return_status)
         function, depth = functools.partial(filter_block, spec=spec), list(taps.depth)
     both = scene.filtered(function, depth, return_status)
     if not return_status:
-        return scene.wrap(both)
-    result = scene.wrap(columns(both, slice(-1)))
+        return scene.wrap(both).assign_attrs(attrs)
+    result = scene.wrap(columns(both, slice(-1))).assign_attrs(attrs)
     flags = {"flag_values": list(map(int, Status)), "flag_meanings": " ".join(s.name.lower() for s in Status)}
     return result, on_grid(scene.array, columns(both, -1, np.uint8), "status", None, **flags)
 
