@@ -1,6 +1,6 @@
 """Choose the default filter that suits a scene."""
 
-import math
+import itertools
 
 import numpy as np
 
@@ -8,15 +8,14 @@ from spdflow.analysis.filters.found import NO_NOISE, Found
 from spdflow.analysis.filters.tensor_noise import is_brain, tensor_filter
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.matrix.validity import MISSING
-from spdflow.kernels.series.looks import measure_looks
-from spdflow.kernels.series.null import Wishart
-from spdflow.kernels.window.denoise.looks import measure_speckle
 from spdflow.kernels.window.denoise.passes import Denoiser
-from spdflow.kernels.window.denoise.speckle import SpeckleDenoiser
+from spdflow.kernels.window.denoise.speckle.image import SpeckleDenoiser
+from spdflow.kernels.window.denoise.speckle.layout import Pairs
+from spdflow.kernels.window.denoise.speckle.looks import measure_speckle
 from spdflow.kernels.window.denoise.tensors import TensorDenoiser
 from spdflow.model.placement.grids import pixel_sizes
 from spdflow.model.scene import Scene, validities
-from spdflow.model.stacks import sampled_series
+from spdflow.model.schema import channels_of
 
 _BRAIN_NOISE = 2 / 25
 _COPIES = 100  # Dates that differ as little as so many looks share their speckle.
@@ -49,10 +48,8 @@ def _nearness(scene: Scene) -> list[float]:
 
 def _for_speckle(scene: Scene, nearness: np.ndarray) -> tuple[SpeckleDenoiser, Found]:
     patches = [(block, validities(scene.rule, block, mask) > MISSING) for block, mask in scene.sample()]
-    noise = measure_speckle(patches, np.flatnonzero(nearness).tolist(), scene.packing)
-    if scene.kind.family == "radar" and scene.packing.n == 1 and "time" in set(scene.array.dims) - set(scene.dims):
-        noise = noise._replace(variance=min(noise.variance, _between_dates(scene)))
-    denoiser = SpeckleDenoiser.of(scene.rule, noise, nearness)
+    noise = measure_speckle(patches, np.flatnonzero(nearness).tolist(), scene.packing, _independent_pairs(scene))
+    denoiser = SpeckleDenoiser(scene.rule, noise, nearness, pairs=_independent_pairs(scene))
     if not noise.variance:
         return denoiser, NO_NOISE
     looks = (1 if scene.packing.complex or scene.kind.family == "radar" else 2) / noise.variance
@@ -63,9 +60,13 @@ def _for_speckle(scene: Scene, nearness: np.ndarray) -> tuple[SpeckleDenoiser, F
     )
 
 
-def _between_dates(scene: Scene) -> float:
-    """One power cannot tell speckle from texture, unless the texture is there on the next date too."""
-    if scene.array.sizes["time"] < 2:
-        return math.inf
-    found = measure_looks(sampled_series(scene, scene.array.get_axis_num("time")), scene.rule, Wishart(0.0, 1))
-    return 1 / found.looks if found and found.looks < _COPIES else math.inf
+def _independent_pairs(scene: Scene) -> Pairs:
+    """Return the pairs of powers whose speckle is independent: a co-polarized one and a cross-polarized one."""
+    if not scene.packing.is_diagonal:
+        return ()
+    names = channels_of(scene.array)
+    if not names:  # Then they alternate, as HH, HV and VV do.
+        return tuple(f"{first}{first + 1}" for first in range(scene.packing.n - 1))
+    is_copolarized = [name[0] == name[-1] for name in names]
+    pairs = itertools.combinations(range(len(names)), 2)
+    return tuple(f"{a}{b}" for a, b in pairs if is_copolarized[a] != is_copolarized[b])

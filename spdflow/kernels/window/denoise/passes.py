@@ -41,14 +41,14 @@ class Canvas:
         self._shape, self.packing = np.array(block.shape[:-1]), denoiser.rule.packing
         self._first, self._end, _ = np.array([p.indices(n) for p, n in zip(core, self._shape, strict=True)]).T
         reaches = np.array([taps.depth for taps in denoiser.reads])
-        self._halo, self._along = reaches.sum(axis=0), lane_axis(self._end - self._first)
+        self.halo, self._along = reaches.sum(axis=0), lane_axis(self._end - self._first)
         self._precision = SINGLE if block.dtype == np.float32 and self.packing.is_small else DOUBLE
         blank, pad = np.zeros(planes, self._precision.info.dtype), reaches.max(axis=0)[:, None].repeat(2, axis=1)
         self.planes = Planes(Box.whole(self._shape, self._along), pad, blank, self.packing)
 
     @property
     def box(self) -> Box:
-        first, end = np.maximum(self._first - self._halo, 0), np.minimum(self._end + self._halo, self._shape)
+        first, end = np.maximum(self._first - self.halo, 0), np.minimum(self._end + self.halo, self._shape)
         return Box(first, end - first, np.ones_like(first), self._along)
 
     def around(self, taps: Taps) -> Around:
@@ -57,8 +57,8 @@ class Canvas:
 
     def run(self, kernel: Callable[..., None], reads: Taps | None, uses: Sequence[int], *records: object) -> None:
         """Call `kernel(site, *records)` for each pixel. It reads no further than `reads`, and `uses` those planes."""
-        reach = np.array(reads.depth if reads else [0] * len(self._halo))
-        self._halo, planes = self._halo - reach, self.planes
+        reach = np.array(reads.depth if reads else [0] * len(self.halo))
+        self.halo, planes = self.halo - reach, self.planes
         ahead = _Ahead(int(reach @ planes.strides) + planes.row, np.array([WEIGHT, *uses], np.int64), 1 + len(uses))
         box = self.box
         launch(_on_sites, self.packing, box.shape, planes.rows(box), ahead, kernel, records, precision=self._precision)

@@ -1,11 +1,13 @@
-"""Measure speckle: the looks of a scene, and how far its noise is correlated.
+"""Measure a scene's speckle as a whole: whether there is any, its looks, and how far it is correlated.
 
-The measure is the variogram of the matrices' shapes: whitened by their tile's mean, and scaled to a trace of 1. That
-leaves out texture, and its expected size under Wishart noise is known exactly.
+The measure is a variogram, of the figures that `local_noise` uses: the contrasts of powers, or the shapes of matrices.
+Both leave out texture, and their expected size under Wishart noise is known.
 """
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +16,10 @@ from spdflow.kernels.backend.large import Large
 from spdflow.kernels.backend.launch import Pixels, launch
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.backend.threads import one_blas_thread
-from spdflow.kernels.window.denoise.correlation import Correlation
-from spdflow.kernels.window.denoise.speckle import Speckle
+from spdflow.kernels.window.denoise.speckle.constants import CONSTANTS
+from spdflow.kernels.window.denoise.speckle.correlation import Correlation
+from spdflow.kernels.window.denoise.speckle.layout import Pairs, are_powers, shared_product
+from spdflow.kernels.window.denoise.speckle.local_noise import contrast_of, variance_of_power
 
 _SIDES = {1: 128, 2: 18, 3: 11}  # Of a tile, for so many spatial axes.
 _MOST_VALUES = 3 * 2**16
@@ -25,37 +29,61 @@ _ROUNDING = 1e-10  # A variance that float32 alone can make.
 Patch = tuple[np.ndarray, np.ndarray]  # Matrices (..., element), and which of them are present.
 
 
-def measure_speckle(patches: Sequence[Patch], axes: Sequence[int], packing: Packing) -> Speckle:
-    """`axes` are those to be filtered."""
+class Speckle(NamedTuple):
+    """The speckle of a scene as a whole. The filter measures the variance again, near each pixel."""
+
+    variance: float  # One over the looks. A real matrix's look counts as half. It is 0 if there is no noise.
+    correlation: Correlation
+    rank: int  # How many channels vary.
+    freedom: int  # How many of a matrix's real numbers vary.
+    unit: np.ndarray  # A typical matrix, packed.
+
+
+def measure_speckle(patches: Sequence[Patch], axes: Sequence[int], packing: Packing, pairs: Pairs) -> Speckle:
+    """Measure it along the `axes` that are to be filtered."""
     tiles, present = _tiles(patches, axes, packing)
     dims = patches[0][1].ndim
     quiet = Speckle(0.0, Correlation.none(dims), packing.n, packing.size, packing.pack(np.eye(packing.n)))
     if not len(tiles):
         return quiet
-    flat, counted = tiles.reshape(len(tiles), -1, packing.size), present.reshape(len(tiles), -1)
+    flat = tiles.reshape(len(tiles), -1, packing.size)
+    sizes = np.abs(flat) if are_powers(packing) else flat
     with one_blas_thread():
-        means = _typical(flat, counted, packing)
+        means = _typical(sizes, present.reshape(len(tiles), -1), packing)
         quiet = quiet._replace(unit=_typical(means[None], np.ones((1, len(means)), bool), packing)[0])
-        if not (chosen := _evenest(_powers(flat, means, packing), present)).size:
+        chosen = _evenest(_powers(sizes, means, packing), present)
+        if not chosen.size:
             return quiet
-        shapes, present = _shapes(flat[chosen], means[chosen], packing), present[chosen]
-        shapes = np.where(present[..., None], shapes.reshape(tiles[chosen].shape), 0)
-        variograms = [_variogram(shapes, present, 1 + i) for i in range(len(axes))]
-        if not (levels := [_plateau(v.sum(axis=1)) for v in variograms if len(v)]):
+        present = present[chosen]
+        if are_powers(packing):
+            values = tiles[chosen]
+            at_lag = functools.partial(_of_powers, values, present, pairs)
+        else:
+            values = _shapes(flat[chosen], means[chosen], packing).reshape(tiles[chosen].shape)
+            values[~present] = 0
+            at_lag = functools.partial(_of_shapes, values, present)
+        variograms = {axis: _variogram(at_lag, 1 + i, present.shape[1 + i]) for i, axis in enumerate(axes)}
+        variograms = {axis: variogram for axis, variogram in variograms.items() if len(variogram)}
+        if not variograms:
             return quiet
-        spread = np.sum([v[0] for v in variograms if len(v)], axis=0)
+        plateaus = {axis: _plateau(variogram.sum(axis=1)) for axis, variogram in variograms.items()}
+        level = max(own for own, _ in plateaus.values())
+        spread = np.sum([variogram[0] for variogram in variograms.values()], axis=0)
         varies = spread > 1e-4 * spread.max()
-        variance = max(level for level, _ in levels) * _evenness(shapes[..., varies][..., :16], present)
-    if not variance > _ROUNDING:
+        evenness = 1.0 if are_powers(packing) else _evenness(values[..., varies][..., :16], present)
+    if not level * evenness > _ROUNDING:
         return quiet
-    by_axis, level = [np.empty(0)] * dims, max(level for level, _ in levels)
-    for axis, (_, rising) in zip((a for a, v in zip(axes, variograms, strict=True) if len(v)), levels, strict=True):
+    by_axis = [np.empty(0)] * dims
+    for axis, (_, rising) in plateaus.items():
         by_axis[axis] = np.clip(1 - rising / level, 0, 0.98)
-    n, freedom = max(int(varies[packing.diagonal].sum()), 1), int(varies.sum())
-    # A shape's variance is (freedom − 1)/(n (n looks + 1)), and a lone power's is 1/looks.
-    looks = ((freedom - 1) / (n * variance) - 1) / n if packing.n > 1 else 1 / variance
-    looks = max(looks, 1.0 if packing.complex else 0.5)
-    return Speckle(1 / looks, Correlation.of(by_axis), n, freedom, quiet.unit)
+    rank = max(int(varies[packing.diagonal].sum()), 1)
+    freedom = int(varies.sum())
+    if are_powers(packing):
+        variance = min(level / rank, CONSTANTS.most_variance)
+    else:  # A shape's variance is (freedom − 1)/(n (n looks + 1)).
+        looks = ((freedom - 1) / (rank * level * evenness) - 1) / rank
+        variance = 1 / max(looks, 1.0 if packing.complex else 0.5)
+    return Speckle(variance, Correlation.of(by_axis), rank, freedom, quiet.unit)
 
 
 def _tiles(patches: Sequence[Patch], axes: Sequence[int], packing: Packing) -> Patch:
@@ -76,8 +104,9 @@ def _tiles(patches: Sequence[Patch], axes: Sequence[int], packing: Packing) -> P
         -1, *shape, packing.size
     )
     present = np.array([marks[at] for _, _, marks, at in found], bool).reshape(tiles.shape[:-1])
-    with np.errstate(invalid="ignore"):
-        present &= (tiles[..., packing.diagonal] >= 0).all(axis=-1) & tiles[..., packing.diagonal].any(axis=-1)
+    if not are_powers(packing):
+        with np.errstate(invalid="ignore"):
+            present &= (tiles[..., packing.diagonal] >= 0).all(axis=-1) & tiles[..., packing.diagonal].any(axis=-1)
     kept = present.any(axis=tuple(range(1, present.ndim)))
     return np.where(present[..., None], tiles, 0)[kept], present[kept]
 
@@ -135,37 +164,59 @@ def _shape(pixels: Pixels, tiles: Array, means: Array, members: int, out: Array)
     size = pixels.packing.size
     at = (pixels.row * members + pixels.at) * size
     whitened = pixels.load(means, pixels.row * size).whitener().whiten(pixels.load(tiles, at))
-    (whitened * (1.0 / whitened.trace()) if size > 1 else whitened).store(out, at)
+    (whitened * (1.0 / whitened.trace())).store(out, at)
 
 
 def _shapes(tiles: np.ndarray, means: np.ndarray, packing: Packing) -> np.ndarray:
     """As vectors whose length is the matrices' own."""
     out = np.empty(tiles.shape)
     launch(_shape, packing, tiles.shape[:2], tiles, means, tiles.shape[1], out)
-    if packing.n == 1:
-        out /= out.mean(axis=1, keepdims=True, where=out > 0)
     return np.nan_to_num(out * np.sqrt(_multiplicity(packing))).clip(-1e3, 1e3)
 
 
+def _apart(array: np.ndarray, axis: int, lag: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return two views whose pixels lie `lag` apart."""
+    before = [slice(None)] * axis
+    return array[(*before, slice(lag, None))], array[(*before, slice(None, -lag))]
+
+
 def _steps(shapes: np.ndarray, present: np.ndarray, axis: int, lag: int) -> tuple[np.ndarray, int]:
-    """(tiles, pairs, element): the differences across a lag, with zeros where one is missing. And how many count."""
-    ahead, behind = ((*[slice(None)] * axis, part) for part in (slice(lag, None), slice(None, -lag)))
-    both, steps = present[ahead] & present[behind], shapes[ahead] - shapes[behind]
+    """Return the differences across a lag (tiles, pairs, element), with zeros for missing pairs, and how many count."""
+    both = np.logical_and(*_apart(present, axis, lag))
+    steps = np.subtract(*_apart(shapes, axis, lag))
     steps[~both] = 0
     return steps.reshape(len(shapes), -1, shapes.shape[-1]), int(np.count_nonzero(both))
 
 
-def _variogram(shapes: np.ndarray, present: np.ndarray, axis: int) -> np.ndarray:
-    """(lags, element): half the mean square difference at lags 1, 2 and so on, as far as there are pairs enough."""
+def _of_shapes(shapes: np.ndarray, present: np.ndarray, axis: int, lag: int) -> tuple[np.ndarray, int]:
+    """Return half of each element's mean square difference across a lag, and the count of pairs."""
+    steps, count = _steps(shapes, present, axis, lag)
+    return np.einsum("tpk,tpk->k", steps, steps) / (2 * max(count, 1)), count
+
+
+def _of_powers(powers: np.ndarray, present: np.ndarray, pairs: Pairs, axis: int, lag: int) -> tuple[np.ndarray, int]:
+    """Return the variance that each channel's contrasts across a lag stand for, and the count of pairs."""
+    both = np.logical_and(*_apart(present, axis, lag))
+    count = int(np.count_nonzero(both))
+    channels = np.moveaxis(powers, -1, 0)
+    with np.errstate(invalid="ignore"):
+        contrasts = tuple(contrast_of(*(view[both] for view in _apart(each, axis, lag))) for each in channels)
+    shared = np.sum(shared_product(contrasts, pairs)) / max(count, 1) if pairs else 0.0
+    squares = np.array([each @ each for each in contrasts]) / max(count, 1)
+    return variance_of_power(squares, shared, unlike=1.0, constants=CONSTANTS) * channels.any(axis=tuple(range(1, powers.ndim))), count
+
+
+def _variogram(at_lag: Callable[[int, int], tuple[np.ndarray, int]], axis: int, length: int) -> np.ndarray:
+    """Return it as (lags, element) for lags 1, 2 and so on, until it is flat or the pairs are too few."""
     found: list[np.ndarray] = []
-    for lag in range(1, min(_LONGEST_LAG, 2 * shapes.shape[axis] // 3) + 1):
-        steps, count = _steps(shapes, present, axis, lag)
+    for lag in range(1, min(_LONGEST_LAG, 2 * length // 3) + 1):
+        values, count = at_lag(axis, lag)
         if count < (30 if found else 4):
             break
-        found.append(np.einsum("tpk,tpk->k", steps, steps) / (2 * count))
+        found.append(values)
         if len(found) > 2 and _bend(np.sum(found, axis=1)):
             break
-    return np.reshape(found, (-1, shapes.shape[-1]))
+    return np.array(found)
 
 
 def _bend(variogram: np.ndarray) -> int:

@@ -1,0 +1,55 @@
+"""The constants of the default filter for speckle."""
+
+from typing import NamedTuple
+
+
+class Constants(NamedTuple):
+    """Those marked "fitted" were searched together for the least error on the scenes of benchmarks/sentinel.py.
+
+    The search used other seeds than that script reports, and held the flat scenes, the slicks and the quad-pol fields
+    of benchmarks/accuracy.py to their bounds. A "variance" is speckle's relative one: one over the looks.
+    """
+
+    # Measuring the noise.
+    texture_factor: float = 1.6  # A channel's texture over the part that it shares. OPERA's land has 1.2 to 1.5.
+    least_speckle: float = 0.3  # The share of a channel's variation that is speckle, however much it shares.
+    most_variance: float = 3.0  # Powers less their thermal noise can vary without bound. This is a third of a look.
+    prior_pairs: float = 0.005  # The scene's own figure counts for this share of a full window's pairs.
+    floor_share: float = 0.25  # No power ends below this share of the mean negative part: about its standard error.
+
+    # What counts as data.
+    zero_variance: float = 0.3  # Speckle that varies less than this, at over three looks, does not reach zero.
+    target_contrast: float = 2.2  # A point target over the brightest pixel round it. Fitted to Flevoland's peaks.
+    target_deviations: float = 6.0  # And over their mean, 1 + 6σ + 12σ²: gamma speckle's quantile at 1e-8.
+    target_tail: float = 20.0
+
+    # The averages. All are fitted.
+    limit: float = 6.0  # A neighbor has no weight from a χ² of this,
+    limit_per_freedom: float = 1.0  # and this for each degree of freedom.
+    limit_growth: float = 1.3  # From one pass to the next.
+    dark_allowance: float = 6.0  # The limit is so many times higher again for a pixel that is alone and the darker.
+    local_load: float = 0.2  # The test adds this much of the local mean for each unit of variance, so no hole stays.
+    rank_load: float = 0.36  # To a matrix of few looks it adds this much of its mean eigenvalue,
+    least_load: float = 0.01  # and to any matrix this much.
+    few_looks: float = 2.5  # Looks count as few below so many for each channel.
+    corner_weight: float = 1.4  # A corner shares fewer samples with the center than a side does.
+    first_gain: float = 1.05  # The gain in looks, as a power of what equal weights would give: in the first pass,
+    later_gain: float = 1.2  # and in the others.
+
+    # The wavelets. All are fitted.
+    offset: float = 0.55  # They work on log(offset + (1 − offset) ratio), which has no long dark tail.
+    variance_bend: float = 0.091  # That has a variance of σ²/(1 + bend σ²), once scaled to a slope of 1.
+    noise_factor: float = 1.15  # The noise that is taken off a band's energy, over the measured.
+    significance: float = 0.4  # What is left counts in full from so many standard errors.
+    level_shift: float = 0.577  # The log falls by this share of the variance given back, which keeps the mean power.
+    darkest: float = 0.1  # The least factor that the wavelets apply.
+
+    # The lines. All are fitted.
+    brightest: float = 3.57  # The most that one pixel's ratio counts for, so that it cannot pass for a line.
+    line_threshold: float = 3.3  # A line counts from so many standard errors,
+    line_ramp: float = 2.4  # and in full from so many more.
+    hint_weight: float = 1.5  # What the wavelets gave back at the pixel adds to that evidence with this weight,
+    most_hint: float = 0.9  # by up to so many standard errors.
+
+
+CONSTANTS = Constants()
