@@ -87,6 +87,7 @@ CONVENTION = Option(
     "Write fsl, ants, mrtrix or nrrd tensors, or C3, T3, C4 or T4. By default it is kept.",
     named_in("spdflow.model.conventions:CONVENTIONS"),
 )
+DECIBELS = _flag("decibels", "Write radar powers in dB. One that is zero or negative is written as missing.")
 _MASK = _file("mask", "Use only the pixels where this map is not 0.")
 _DIMS = Option("dims", "NAMES", "The dims to work along: x,y. By default, the spatial ones.", parse=_words)
 _METHOD = Option("method", "NAME", f"{_AVERAGES}. By default, the first.", _AVERAGE)

@@ -8,7 +8,7 @@ import click
 
 from spdflow.catalog.forms import Form
 from spdflow.catalog.options import PICTURES, Option
-from spdflow.catalog.verbs import CONVENTION, VERBS, Verb
+from spdflow.catalog.verbs import CONVENTION, DECIBELS, VERBS, Verb
 from spdflow.cli.options import CLUSTER, DRY_RUN, OPENING, OVERWRITE, one_or_list, opening, option, run_and_report
 
 _RUN_OPTIONS = [OVERWRITE, DRY_RUN, *CLUSTER]
@@ -34,7 +34,7 @@ def _run(verb: Verb, is_plot: bool, paths: tuple[str, ...], **given: Any) -> Non
     given["dim"] = source.get("dim") if verb.option("dim").help else None
     run_options = {str(parameter.name): given.pop(str(parameter.name)) for parameter in _RUN_OPTIONS}
     given = {key: value for key, value in given.items() if value is not None}
-    written = {o.name: given.pop(o.name) for o in (CONVENTION, *_PICTURE_OPTIONS) if o.name in given}
+    written = {o.name: given.pop(o.name) for o in (CONVENTION, DECIBELS, *_PICTURE_OPTIONS) if o.name in given}
     if is_plot and not output.lower().endswith(PICTURES):
         raise click.UsageError(f"A plot's name must end in one of {', '.join(PICTURES)}.")
     for each in verb.options:
@@ -66,7 +66,14 @@ def _command(name: str, summary: str, verb: Verb, options: tuple[Option, ...]) -
     return click.Command(name, params=[*parameters, *_RUN_OPTIONS], callback=callback, help=summary)
 
 
+def _output_options(verb: Verb) -> tuple[Option, ...]:
+    """Return the options for writing a field, if the verb may give one. `convert` has a convention of its own."""
+    if verb.gives is None:
+        return (DECIBELS,)
+    return (CONVENTION, DECIBELS) if verb.gives == Form.FIELD else ()
+
+
 COMMANDS = [
-    *(_command(v.name, v.summary, v, v.options + (CONVENTION,) * (v.gives == Form.FIELD)) for v in VERBS.values()),
+    *(_command(verb.name, verb.summary, verb, verb.options + _output_options(verb)) for verb in VERBS.values()),
     _command("plot", "Draw a file as PNG, PDF or SVG.", VERBS["convert"], _PICTURE_OPTIONS),
 ]

@@ -1,5 +1,6 @@
 """`open` and `save`."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,8 +10,11 @@ import xarray as xr
 from spdflow.blocks.recipes import files_read_by
 from spdflow.blocks.workers import checked_workers
 from spdflow.catalog.forms import Form
-from spdflow.errors import SpdflowError
+from spdflow.catalog.verbs import DECIBELS
+from spdflow.errors import SpdflowError, SpdflowWarning
 from spdflow.io import entry, formats
+from spdflow.io.decibels import as_power_field, converted
+from spdflow.io.entry.backscatter import field_in_power
 from spdflow.io.entry.objects import with_plain_metadata
 from spdflow.io.formats import tables
 from spdflow.io.sources import Request, check_unchanged, is_remote, states_of
@@ -90,18 +94,23 @@ def open(
     return entry.opened(source, request).obj
 
 
-def save(obj: Result, path: FilePath, *, convention: str | None = None, overwrite: bool = False) -> None:
+def save(
+    obj: Result, path: FilePath, *, convention: str | None = None, decibels: bool = False, overwrite: bool = False
+) -> None:
     """Compute an array or a result chunk by chunk, and write it in the format that the extension names.
 
     Parameters
     ----------
     obj
-        A field, a cube, a map, a result or a table.
+        A field, a cube, a map, a result or a table. In GeoTIFF and ENVI, a stack gets a band for each date and channel.
     path
         With no extension, it is a PolSARpro folder.
     convention
         `fsl`, `ants`, `mrtrix` or `nrrd` for tensors, and `C3`, `T3`, `C4` or `T4` for radar. By default it is kept,
         or if the format cannot state it, it is the one that `open` assumes.
+    decibels
+        Write radar powers as 10 log10 of each channel's own power, which `open` converts back. A power that is zero
+        or negative is written as missing, with a warning.
     overwrite
         Replace an earlier output. The input, and a folder that is not a result, are never replaced.
 
@@ -126,9 +135,12 @@ def save(obj: Result, path: FilePath, *, convention: str | None = None, overwrit
     stage.fingerprints = inputs_of(obj)
     with stage.claimed(), checked_workers([*stage.inputs, stage.mark_for_workers()]):
         states = states_of(stage.inputs)
-        write(obj, stage, convention, Writer(stage.scratch))
+        writer = Writer(stage.scratch)
+        write(obj, stage, writer, convention=convention, decibels=decibels)
         check_unchanged(states)
         stage.publish()
+    for note in writer.notes:
+        warnings.warn(note, SpdflowWarning, stacklevel=2)
 
 
 def stage_for(path: FilePath, overwrite: bool, job: str | None = None, is_picture: bool = False) -> Stage:
@@ -141,9 +153,31 @@ def stage_for(path: FilePath, overwrite: bool, job: str | None = None, is_pictur
     return Stage(path, found, overwrite, job)
 
 
-def write(obj: Result, stage: Stage, convention: str | None, writer: Writer) -> Sequence[Location]:
+def write(obj: Result, stage: Stage, writer: Writer, *, convention: str | None, decibels: bool) -> Sequence[Location]:
     """Write a stage's draft. Returns the paths that it will be published as."""
-    found, obj = formats.to_write(stage.place), in_convention(obj, convention)
+    DECIBELS.check(decibels, DECIBELS.name)
+    obj = in_convention(obj, convention)
+    return _write_in_decibels(obj, stage, writer) if decibels else _write(obj, stage, writer, convention)
+
+
+def _write_in_decibels(obj: Result, stage: Stage, writer: Writer) -> Sequence[Location]:
+    """Write powers in dB. Those that have none are counted in the same pass, and noted."""
+    powers = field_in_power(as_power_field(obj), "the field", Request())  # It may declare another unit.
+    assert isinstance(powers, xr.DataArray)
+    formats.check_holds_decibels(formats.to_write(stage.place))
+    field, is_lost = converted(powers)
+    writer.tally = [*writer.tally, is_lost]
+    paths = _write(field, stage, writer, convention=None)
+    if lost := int(writer.sums[is_lost.name].sum()):
+        writer.notes.append(
+            f"Powers that are zero, negative or infinite have no dB, so {lost:,} of {field.size:,} were written as "
+            "missing (NaN)."
+        )
+    return paths
+
+
+def _write(obj: Result, stage: Stage, writer: Writer, convention: str | None) -> Sequence[Location]:
+    found = formats.to_write(stage.place)
     formats.check_holds(found, form_of(obj))
     if isinstance(obj, pd.DataFrame):
         stage.check([stage.place])

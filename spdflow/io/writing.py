@@ -49,6 +49,7 @@ class Writer:
     scratch: Path
     tally: Sequence[da.Array] = ()  # Arrays (..., k) to sum over their pixels, in the pass that computes them anyway.
     sums: dict[str, np.ndarray] = field(default_factory=dict)  # By the array's name.
+    notes: list[str] = field(default_factory=list)  # What the user must know of the values that were written.
 
     def store(self, writes: Sequence[tuple[da.Array, Sink]]) -> None:
         """Arrays on the same chunks go in one pass, and so share the work upstream."""

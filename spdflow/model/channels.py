@@ -26,6 +26,11 @@ def gains(names: Sequence[str]) -> list[float]:
     return [math.sqrt(2) if is_quad and is_cross(name) else 1.0 for name in names]
 
 
+def power_gains(names: Sequence[str]) -> list[int]:
+    """Return the factor on each channel's power in a field: 2 for HV beside HH and VV, and else 1."""
+    return [round(gain**2) for gain in gains(names)]
+
+
 def channel_attrs(names: Sequence[str]) -> dict[str, str]:
     """For the covariance of two channels in this order: their names, and PolSARpro's word for the pair."""
     if len(names) != 2 or not set(names) <= set(CHANNELS):

@@ -32,6 +32,8 @@ def check_options(pipeline: Pipeline) -> None:
             raise SpdflowError(f"Output {number}, path: {output.path} is, or lies in, another output.")
         if not output.is_picture:
             formats.to_write(formats.located(output.path))
+        if output.decibels and output.is_picture:
+            raise SpdflowError(f"Output {number}, decibels: it is for a file of powers, not a picture. Leave it out.")
         if output.convention is not None:
             CONVENTION.check(output.convention, "convention")
 

@@ -13,11 +13,11 @@ from spdflow.blocks.budget import LEAST_COPIES, PROCESS_BYTES, WORKING_COPIES, c
 from spdflow.blocks.reduction import need_of
 from spdflow.catalog.forms import Form, Sketch
 from spdflow.errors import SpdflowError
-from spdflow.io import files, formats
+from spdflow.io import decibels, files, formats
 from spdflow.model.dims import per_dim, pixel_dims, spatial_dims
 from spdflow.model.schema import float_type, form_of
 from spdflow.model.types import Labeled
-from spdflow.pipeline.spec import INPUT, Pipeline, Step, naming
+from spdflow.pipeline.spec import INPUT, Output, Pipeline, Step, naming
 
 _HINTS = {
     Form.CUBE: " Make a field of it first, with fit-tensors or covariance.",
@@ -59,8 +59,16 @@ def sketches(pipeline: Pipeline, source: Labeled) -> dict[str, Sketch]:
         found[step.name] = made if row.gives else before
     for output in pipeline.outputs:
         if not output.is_picture:
-            formats.check_holds(formats.to_write(formats.located(output.path)), found[output.step].form)
+            _check_output(output, found[output.step].form)
     return found
+
+
+def _check_output(output: Output, form: Form) -> None:
+    written_as = formats.to_write(formats.located(output.path))
+    formats.check_holds(written_as, form)
+    if output.decibels:
+        decibels.check_form(form)
+        formats.check_holds_decibels(written_as)
 
 
 def is_kept(pipeline: Pipeline, step: Step) -> bool:

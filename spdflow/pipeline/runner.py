@@ -179,6 +179,7 @@ def _work(pipeline: spec.Pipeline, source: Labeled, stages: Sequence[Stage], spa
     for name, (lines, tallies) in said.items():
         lines += [tally.words(writer.sums[tally.array.name]) for tally in tallies]
         report.lines += [f"{name}: {line}" for line in lines] if len(said) > 1 else lines
+    report.lines += writer.notes
 
 
 def _applied(step: spec.Step, results: dict[str, Any]) -> tuple[Any, list[summary.Tally]]:
@@ -192,7 +193,7 @@ def _applied(step: spec.Step, results: dict[str, Any]) -> tuple[Any, list[summar
 
 def _written(result: Result, output: spec.Output, stage: Stage, writer: Writer) -> Sequence[Location]:
     if not output.is_picture:
-        return files.write(result, stage, output.convention, writer)
+        return files.write(result, stage, writer, convention=output.convention, decibels=output.decibels)
     from spdflow.plotting.plot import figure_of
 
     figure_of(result, output.index, output.glyphs).savefig(stage.draft, dpi=130, bbox_inches="tight")

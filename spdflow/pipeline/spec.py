@@ -56,6 +56,7 @@ class Output(_Strict):
     step: str
     path: str
     convention: str | None = None
+    decibels: bool = False
     index: int | None = None  # These two are for pictures.
     glyphs: bool = False
 

@@ -16,6 +16,7 @@ from spdflow.blocks.pixels import map_values, with_last_axis
 from spdflow.blocks.recipes import recipe_of
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
+from spdflow.io import decibels
 from spdflow.io.entry.facts import Fact, Source
 from spdflow.io.entry.names import UNIT_OF_KIND, Unit, is_grd, unit_in
 from spdflow.io.entry.parts import Part, some
@@ -173,6 +174,9 @@ def field_in_power(image: Labeled, name: str, request: Request) -> Labeled:
         return image
     if unit.value == Unit.POWER:
         return image
+    if unit.value == Unit.DECIBELS and decibels.are_ours(image):
+        request.applied.add("dB to power")
+        return decibels.restored(image)
     check_unit(name, unit, evidence_in(image.isel(element=0)))
     request.notes.append(f"Took the backscatter as {unit.value.value}, {unit.source.value}.")
     return in_power(image, unit.value)
@@ -191,7 +195,7 @@ def _power(unit: Unit, dtype: np.dtype, stored: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
         if unit == Unit.DECIBELS:
             missing |= values == 0  # Exactly 0 dB is a border that was filled with zeros.
-            values = np.exp(values * (math.log(10) / 10))
+            values = decibels.power_of(values)
         elif unit == Unit.AMPLITUDE:
             values = values * values
     return np.where(missing, np.nan, values) if missing.any() else values

@@ -16,6 +16,7 @@ import xarray as xr
 from spdflow.blocks.pixels import map_pixels
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
+from spdflow.io import decibels
 from spdflow.io.dates import date_in
 from spdflow.io.entry import backscatter, mosaic, objects
 from spdflow.io.entry.facts import Fact, Source
@@ -25,7 +26,7 @@ from spdflow.io.entry.passes import by_pass, dates_of, passes_of
 from spdflow.io.sources import Request
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model.arrays import only_value
-from spdflow.model.channels import gains, in_matrix_order
+from spdflow.model.channels import in_matrix_order, power_gains
 from spdflow.model.dims import labels_along
 from spdflow.model.missing import nodata_of
 from spdflow.model.placement.georeference import georeference_of
@@ -82,7 +83,8 @@ def _as_polarization(part: Part) -> Part:
     if part.image.attrs.get("kind") != POWER.name or part.image.sizes.get("element") != 1:
         return part
     channel = next(iter(channels_of(part.image)), None)
-    power = only_value(part.array, "element")
+    field = decibels.restored(part.array) if decibels.are_ours(part.array) else part.array
+    power = only_value(field, "element")
     return replace(
         part, image=power, is_radar=True, is_ours=True, channel=channel, unit=Fact(Unit.POWER, Source.DECLARED)
     )
@@ -298,8 +300,8 @@ def _radar_scene(cube: xr.DataArray, names: list[str], request: Request) -> xr.D
     if cube.dtype.kind == "c":
         return cube.assign_coords(band=names)
     count = cube.sizes["band"]
-    if set(gains(names)) - {1}:
-        factors = np.square(gains(names)).round().astype(cube.dtype)
+    if set(power_gains(names)) - {1}:
+        factors = np.array(power_gains(names), cube.dtype)
         doubled = map_pixels(functools.partial(np.multiply, factors), [cube.data], count, cube.dtype)
         cube = cube.copy(data=doubled, deep=False)
     field = cube.rename(band="element").assign_coords(element=element_names(Packing.of_diagonal(count)))

@@ -38,7 +38,7 @@ class Format(NamedTuple):
     writes: Literal["file", "files", "folder"] | None = (
         "file"  # Several files have `outputs`, a folder `foreign_files`.
     )
-    lacks: tuple[Literal["nodata", "frame", "basis"], ...] = ()  # Meaning that it has no place for.
+    lacks: tuple[Literal["nodata", "frame", "basis", "units"], ...] = ()  # Meaning that it has no place for.
     sidecars: tuple[str, ...] = ()  # What other programs keep beside a file, and believe over it.
 
     @property
@@ -57,7 +57,7 @@ _TIFF = (*_GDAL, "{name}.vat.dbf", "{name}.enp", "{name}w", "{stem}.tfw")
 
 FORMATS = (
     ZARR := Format("Zarr", "zarr_store", (".zarr",), "folder"),
-    POLSARPRO := Format("PolSARpro", "polsarpro", (), "folder"),
+    POLSARPRO := Format("PolSARpro", "polsarpro", (), "folder", ("units",)),
     ENVI := Format(
         "ENVI",
         "envi",
@@ -66,11 +66,11 @@ FORMATS = (
         ("frame",),
         (*_GDAL, "{name}.sta", "{name}.enp"),
     ),
-    NIFTI := Format("NIfTI", "nifti", (".nii", ".nii.gz"), "files", ("nodata",)),
-    Format("NRRD", "nrrd_file", (".nrrd", ".nhdr"), "files", ("nodata",)),
+    NIFTI := Format("NIfTI", "nifti", (".nii", ".nii.gz"), "files", ("nodata", "units")),
+    Format("NRRD", "nrrd_file", (".nrrd", ".nhdr"), "files", ("nodata", "units")),
     GEOTIFF := Format("GeoTIFF", "geotiff", (".tif", ".tiff"), sidecars=_TIFF),
     Format("NetCDF", "netcdf", (".nc", ".nc4"), sidecars=_GDAL),
-    Format("NumPy", "npy", (".npy",), "file", ("nodata", "frame", "basis")),
+    Format("NumPy", "npy", (".npy",), "file", ("nodata", "frame", "basis", "units")),
     Format("HDF5", "netcdf", (".h5", ".hdf5", ".he5"), None),
     Format("NISAR", "nisar", (), None),
     Format("EMIT", "emit", (), None),
@@ -179,6 +179,14 @@ def check_holds(found: Format, form: Form) -> None:
     if (found == CSV) != (form == Form.TABLE):
         mend = "Save it as .csv" if form == Form.TABLE else "Save it as .zarr"
         raise SpdflowError(f"A {found.name} file cannot hold {form.value}. {mend}.")
+
+
+def check_holds_decibels(found: Format) -> None:
+    if "units" in found.lacks:
+        raise SpdflowError(
+            f"The {found.name} format cannot declare that its values are in dB. "
+            "Leave decibels out, or save it as .tif, .img, .nc or .zarr."
+        )
 
 
 def to_write(path: Location) -> Format:

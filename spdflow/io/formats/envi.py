@@ -11,13 +11,15 @@ import xarray as xr
 
 from spdflow.blocks.pixels import with_last_axis
 from spdflow.errors import MissingFileError, SpdflowError
+from spdflow.io import decibels
 from spdflow.io.formats import envi_bands, envi_header
+from spdflow.io.formats.band_stacks import as_stack, is_edited_stack, layout_of
 from spdflow.io.formats.envi_header import DATA_SUFFIXES, INTERLEAVES, TYPES, Header, listed
 from spdflow.io.formats.layers import Marks, from_layers, one_line, to_layers, true_names
 from spdflow.io.formats.planes import read_scaled
 from spdflow.io.formats.raw import RawFile
 from spdflow.io.sources import Request, check_sizes, lazy_array
-from spdflow.io.writing import Writer, image_axes
+from spdflow.io.writing import Writer
 from spdflow.model.arrays import lazy
 from spdflow.model.missing import nodata_of
 from spdflow.model.placement.maps import on_map
@@ -25,8 +27,9 @@ from spdflow.model.provenance import summary_of
 from spdflow.model.schema import float_type
 from spdflow.model.types import Labeled
 
-_TEXT_MARKS = ("kind", "type", "channels")
-_LIST_MARKS = ("names", "maps", "spectra")  # These are percent-encoded, since a header has no way to quote.
+_TEXT_MARKS = ("kind", "type", "channels", decibels.MARK)
+# These are percent-encoded, since a header has no way to quote.
+_LIST_MARKS = ("names", "maps", "spectra", "stack", "labels", "prefixes", "suffixes")
 
 
 def _pair(path: Path) -> tuple[Path, Path]:
@@ -68,19 +71,25 @@ def read(path: Path, request: Request) -> Labeled:
     is_scaled = (scales != 1).any() or shifts.any()
     reader = functools.partial(read_scaled, file.read, scales, shifts, nodata) if is_scaled else file.read_copy
     dtype = scales.dtype if is_scaled and file.dtype.kind != "c" else file.dtype
-    array = lazy_array(reader, sizes, dtype, [data, header_path], request.chunks)
+    marks = _marks(header)
+    is_edited = is_edited_stack(marks, listed(header, "band names"), _spelled)
+    if is_edited:
+        marks = {}
+    array = lazy_array(reader, sizes, dtype, [data, header_path], "auto" if "stack" in marks else request.chunks)
     array = envi_bands.described(array, header_path, header)
     if not is_scaled and not math.isnan(nodata):
         array.attrs["nodata"] = nodata
-    marks = _marks(header)
     if is_library:
         return _with_spectra_names(
             array, true_names(listed(header, "spectra names"), marks.get("spectra", []), _spelled)
         )
     interleave = "".join(listed(header, "interleave")).lower()
     array.attrs["interleave"] = interleave if interleave in INTERLEAVES else "bsq"
-    image = from_layers(on_map(array, envi_header.georeference(header)), marks, _spelled)
-    image.encoding["is_ours"] = envi_header.is_ours(header)
+    array = on_map(array, envi_header.georeference(header))
+    if "stack" in marks:
+        array = as_stack(array, marks, spelling=_spelled, chunks=request.chunks)
+    image = from_layers(array, marks, _spelled)
+    image.encoding["is_ours"] = envi_header.is_ours(header) and not is_edited
     return image
 
 
@@ -114,28 +123,37 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
         for name in ["u1", "i2", "u2", "i4", "u4", "i8", "u8", *TYPES.values()]
         if np.can_cast(data.dtype, name)
     )
+    bands: Labeled
     if path.suffix.lower() == ".sli":
         if array.ndim != 2:
             raise SpdflowError("A spectral library holds a list of spectra, not an image. Save this as .img or .zarr.")
-        data, interleave, axes = with_last_axis(data), "bsq", INTERLEAVES["bsq"]
+        data, interleave, bands = with_last_axis(data), "bsq", array
+        shape = data.shape
+        axes: tuple[int, ...] = INTERLEAVES[interleave]
         names = [str(name) for name in array[array.dims[0]].values]
         shown = [_spelled(name) for name in names]
         fields = {"file type": "ENVI Spectral Library", "spectra names": shown}
         if shown != names:
             marks["spectra"] = names
     else:
-        rows, columns = image_axes(array, "ENVI")
+        layout = layout_of(array, marks, "ENVI", _spelled)
+        bands = layout.bands
+        shape = layout.shape
+        marks = layout.marks
         interleave = (
             path.suffix.lower()[1:] if path.suffix.lower()[1:] in INTERLEAVES else array.attrs.get("interleave", "bsq")
         )
-        axes = tuple((rows, columns, 2)[axis] for axis in INTERLEAVES[interleave])  # type: ignore[assignment]
-        fields = envi_header.georeference_fields(array)
-        fields |= {"band names": array["band"].values.tolist()} if "band" in array.coords else {}
+        rows_columns_bands = [(layout.rows,), (layout.columns,), (*layout.stack_axes, data.ndim - 1)]
+        axes = tuple(axis for position in INTERLEAVES[interleave] for axis in rows_columns_bands[position])
+        fields = envi_header.georeference_fields(layout.image)
+        fields |= {"band names": bands["band"].values.tolist()} if "band" in bands.coords else {}
     file = RawFile(data_path, data.shape, dtype, 0, axes)
-    for key in {"wavelength", "fwhm", "bbl"} & set(array.coords):
-        fields[key] = array[key].values.astype(int if key == "bbl" else float).tolist()
+    for key in {"wavelength", "fwhm", "bbl"} & set(bands.coords):
+        fields[key] = bands[key].values.astype(int if key == "bbl" else float).tolist()
     if "wavelength" in fields:
-        fields["wavelength units"] = array["wavelength"].attrs.get("units", "Unknown")
+        fields["wavelength units"] = bands["wavelength"].attrs.get("units", "Unknown")
+    if unit := array.attrs.get("units"):
+        fields["data units"] = _spelled(str(unit))
     if not math.isnan(nodata_of(array)) or ("nodata" in array.attrs and dtype.kind == "f"):
         fields["data ignore value"] = nodata_of(array)
     if "reflectance_scale" in array.attrs:  # A store of format 1 may hold unscaled values with their factor.
@@ -145,7 +163,8 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
             [quote(name, errors="surrogatepass") for name in mark] if key in _LIST_MARKS else mark
         )
     fields |= {"description": [_spelled(summary)]} if (summary := summary_of(array)) else {}
-    envi_header.write_header(header_path, envi_header.describing(file, interleave) | dict(sorted(fields.items())))
+    as_read = RawFile(data_path, shape, dtype, axes=INTERLEAVES[interleave])
+    envi_header.write_header(header_path, envi_header.describing(as_read, interleave) | dict(sorted(fields.items())))
     file.create()
     writer.store([(data, file.write)])
 

@@ -186,7 +186,8 @@ def _formatted(header: Header) -> str:
 
 
 def is_ours(header: Header) -> bool:
-    return "spdflow type" in header or str(header.get("description")).startswith("spdflow")
+    is_marked = "spdflow type" in header or "spdflow stack" in header
+    return is_marked or str(header.get("description")).startswith("spdflow")
 
 
 def describing(file: RawFile, interleave: str = "bsq") -> dict[str, Any]:

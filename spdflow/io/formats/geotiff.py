@@ -1,4 +1,4 @@
-"""GeoTIFF: cubes, fields, maps and labels. It is written tiled, with its CRS, no-data value and color table."""
+"""GeoTIFF: cubes, fields, maps, labels and stacks. It is written tiled, with its CRS, no-data value and color table."""
 
 import contextlib
 import functools
@@ -24,12 +24,13 @@ from spdflow.blocks.disk import for_library
 from spdflow.blocks.recipes import Read, Region
 from spdflow.errors import SpdflowError
 from spdflow.io.formats import envi_bands, envi_header, snap
+from spdflow.io.formats.band_stacks import Layout, as_stack, is_edited_stack, layout_of
 from spdflow.io.formats.gdal import with_sidecars
 from spdflow.io.formats.layers import from_layers, one_line, to_layers, with_band_units
 from spdflow.io.formats.planes import Plane, Planes, read_masked, read_scaled
 from spdflow.io.formats.raw import RawFile
 from spdflow.io.sources import Request, lazy_array
-from spdflow.io.writing import FORMAT_VERSION, PLACE_AND_NODATA, Writer, check_version, image_axes, plain
+from spdflow.io.writing import FORMAT_VERSION, PLACE_AND_NODATA, Writer, check_version, plain
 from spdflow.model.arrays import lazy
 from spdflow.model.colors import class_colors
 from spdflow.model.maps import MOST_CLASSES
@@ -120,6 +121,9 @@ def read_with_header(path: Path, header_path: Path | None, request: Request) -> 
     with opened(path) as file:
         record = json.loads(file.tags().get("SPDFLOW", "{}"))
         check_version(path, record)
+        if is_edited_stack(record.get("marks", {}), file.descriptions, one_line):
+            record = {}
+        marks = record.get("marks", {})
         reader, bands, dtype, nodata = values_of(path, file, request)
         place = placed(file) or envi_header.georeference(header) or _from_world_file(path)
         root = None if record or header else snap.embedded_in(path)
@@ -141,13 +145,17 @@ def read_with_header(path: Path, header_path: Path | None, request: Request) -> 
                 reader = functools.partial(read_scaled, reader, scales, shifts, nodata)
                 dtype = np.result_type(dtype, np.float32)
                 nodata = math.nan
-        array = lazy_array(reader, sizes, dtype, paths, request.chunks, stored)
+        array = lazy_array(reader, sizes, dtype, paths, "auto" if "stack" in marks else request.chunks, stored)
         array = _described(array, file, bands).assign_attrs(record.get("attrs", {}))
     if header_path:
         array = envi_bands.described(array, header_path, header)
     if not math.isnan(nodata):
         array.attrs["nodata"] = nodata
-    image = from_layers(on_map(array, place), record.get("marks", {}), one_line)
+    array = on_map(array, place)
+    if "stack" in marks:
+        array = as_stack(array, marks, spelling=one_line, chunks=request.chunks, stored=stored)
+        stored = (1, *stored)
+    image = from_layers(array, marks, one_line)
     image.encoding |= {"stored": stored, "is_ours": bool(record)}
     return image
 
@@ -206,26 +214,28 @@ def _described(array: xr.DataArray, file: rasterio.io.DatasetReader, bands: list
 def write(obj: Labeled, path: Path, writer: Writer) -> None:
     """A TIFF takes one writer, so the workers fill a raw file, which is then copied a tile at a time."""
     array, marks = to_layers(obj, "GeoTIFF", one_line)
-    rows, columns = image_axes(array, "GeoTIFF")
-    transform = transform_of(array)
+    layout = layout_of(array, marks, "GeoTIFF", one_line)
+    transform = transform_of(layout.image)
     data = lazy(array)
     dtype = np.dtype(np.uint8 if data.dtype == bool else data.dtype)
-    raw = RawFile(writer.scratch / "image.raw", data.shape, dtype, 0, (rows, columns, 2))
+    axes = (*layout.stack_axes, layout.rows, layout.columns, data.ndim - 1)
+    raw = RawFile(writer.scratch / "image.raw", data.shape, dtype, axes=axes)
     raw.create()
     writer.store([(data, raw.write)])
 
-    upright = RawFile(raw.path, (data.shape[rows], data.shape[columns], data.shape[2]), dtype)
+    height, width, count = layout.shape
     is_labels = "type" not in marks and dtype.name in ("uint8", "uint16") and "flag_values" not in array.attrs
+    has_palette = is_labels and count == 1
     attrs = {key: value for key, value in plain(array.attrs).items() if key not in PLACE_AND_NODATA}
     nodata = nodata_of(array)
     profile = {
-        "driver": "GTiff", "height": upright.shape[0], "width": upright.shape[1], "count": upright.shape[2],
-        "dtype": dtype, "crs": crs_of(array), "transform": transform and rasterio.Affine(*transform),
+        "driver": "GTiff", "height": height, "width": width, "count": count,
+        "dtype": dtype, "crs": crs_of(layout.image), "transform": transform and rasterio.Affine(*transform),
         "nodata": nodata if dtype.kind == "f" or not math.isnan(nodata) else 0 if is_labels else None,
         "tiled": True, "blockxsize": _TILE, "blockysize": _TILE, "interleave": "band", "bigtiff": "if_safer",
-        "compress": "deflate", "zlevel": 1, "photometric": "palette" if is_labels else "minisblack",
+        "compress": "deflate", "zlevel": 1, "photometric": "palette" if has_palette else "minisblack",
     }  # fmt: skip
-    points, crs = gcps_of(array)
+    points, crs = gcps_of(layout.image)
     if points.size and transform is None:
         gcps = [GroundControlPoint(*point, id=str(i)) for i, point in enumerate(points.tolist(), 1)]
         profile |= {"gcps": gcps, "crs": crs or rasterio.CRS()}
@@ -234,13 +244,24 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
         rasterio.Env(GDAL_CACHEMAX=2**26),
         rasterio.open(f"{uuid.uuid4().hex}.tif", "w", opener=functools.partial(_only, target), **profile) as file,
     ):
-        file.update_tags(SPDFLOW=json.dumps({"format_version": FORMAT_VERSION, "marks": marks, "attrs": attrs}))
-        _describe_bands(file, array)
-        if is_labels:
+        file.update_tags(SPDFLOW=json.dumps({"format_version": FORMAT_VERSION, "marks": layout.marks, "attrs": attrs}))
+        _describe_bands(file, layout)
+        if has_palette:
             colors = class_colors(255 if dtype == np.uint8 else MOST_CLASSES)
             file.write_colormap(1, dict(enumerate(map(tuple, colors.tolist()))))
+        _copy_tiles(raw, file)
+
+
+def _copy_tiles(raw: RawFile, file: rasterio.io.DatasetWriter) -> None:
+    """Copy the images that lie one after another in a raw file, so that only a tile of one is held at a time."""
+    count = raw.shape[-1]
+    shape = (file.height, file.width, count)
+    band_bytes = file.height * file.width * raw.dtype.itemsize
+    for first in range(0, file.count, count):
+        image = RawFile(raw.path, shape, raw.dtype, offset=first * band_bytes)
         for _, window in file.block_windows(1):
-            file.write(np.moveaxis(upright.read((*window.toslices(), slice(None))), -1, 0), window=window)
+            tile = image.read((*window.toslices(), slice(None)))
+            file.write(np.moveaxis(tile, -1, 0), indexes=file.indexes[first : first + count], window=window)
 
 
 def _only(file: io.FileIO, name: str, mode: str = "r") -> io.FileIO:
@@ -250,12 +271,15 @@ def _only(file: io.FileIO, name: str, mode: str = "r") -> io.FileIO:
     return file
 
 
-def _describe_bands(file: rasterio.io.DatasetReader, array: xr.DataArray) -> None:
+def _describe_bands(file: rasterio.io.DatasetWriter, layout: Layout) -> None:
+    bands = layout.bands
+    if "band" in bands.coords:
+        file.descriptions = list(map(str, bands["band"].values))
+    if "band_units" in bands.coords:
+        file.units = list(map(str, bands["band_units"].values))
+    elif unit := layout.image.attrs.get("units"):
+        file.units = [one_line(str(unit))] * file.count
     for i, band in enumerate(file.indexes):
-        if "band" in array.coords:
-            file.set_band_description(band, str(array["band"].values[i]))
-        if "band_units" in array.coords:
-            file.set_band_unit(band, str(array["band_units"].values[i]))
-        file.update_tags(band, **{key: float(array[key].values[i]) for key in _BAND_COORDS if key in array.coords})
-        if "wavelength" in array.coords:
-            file.update_tags(band, wavelength_units=array["wavelength"].attrs.get("units", "Unknown"))
+        file.update_tags(band, **{key: float(bands[key].values[i]) for key in _BAND_COORDS if key in bands.coords})
+        if "wavelength" in bands.coords:
+            file.update_tags(band, wavelength_units=bands["wavelength"].attrs.get("units", "Unknown"))

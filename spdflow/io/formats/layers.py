@@ -2,16 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import xarray as xr
 
 from spdflow.blocks.pixels import columns, joined_columns, with_last_axis
 from spdflow.catalog.forms import Form
+from spdflow.errors import SpdflowError
+from spdflow.io import decibels
 from spdflow.io.writing import one_array
 from spdflow.kernels.backend.packing import Packing
-from spdflow.model.arrays import lazy, on_grid
+from spdflow.model.arrays import lazy, on_grid, transposed
 from spdflow.model.channels import gains
 from spdflow.model.dims import is_stack_dim, pixel_dims
 from spdflow.model.schema import (
@@ -27,12 +29,14 @@ from spdflow.model.schema import (
 )
 from spdflow.model.types import Labeled
 
-# What a file of ours records besides its bands. `type`, `kind` and `channels` are text. `names` lists the bands' true
-# names where the format cannot show them, and `maps` the map of each band where its name does not tell.
+# What a file of ours records besides its bands. `type`, `kind`, `channels` and `decibels` are text. `names` lists the
+# bands' true names where the format cannot show them, and `maps` the map of each band where its name does not tell.
+# `band_stacks` adds those of a stack.
 Marks = dict[str, Any]
 Spelling = Callable[[str], str]  # It gives the nearest to a name that a format can show.
 
 _UNNAMED = "map"
+_FIELD_ATTRS = ("channels", decibels.MARK)  # These are marks too, since ENVI keeps no attributes.
 
 
 def one_line(name: str) -> str:
@@ -59,8 +63,6 @@ def with_band_units(array: xr.DataArray, units: Sequence[str]) -> xr.DataArray:
 
 def to_layers(obj: Labeled, format_name: str, spelling: Spelling) -> tuple[xr.DataArray, Marks]:
     """Return an array with `band` last, named as the format can show, and the marks that `from_layers` needs."""
-    if lone := [dim for dim in pixel_dims(obj) if obj.sizes[dim] == 1 and is_stack_dim(obj, dim)]:  # Such as one date.
-        obj = obj.squeeze(lone)
     array, marks = _maps_as_layers(obj, format_name) if is_a(obj, Form.MAPS) else _as_layers(obj, format_name)
     if "band" not in array.coords:
         return array, marks
@@ -72,7 +74,20 @@ def to_layers(obj: Labeled, format_name: str, spelling: Spelling) -> tuple[xr.Da
     return array.assign_coords(band=shown), marks
 
 
+def lone_dims(obj: Labeled) -> list[Hashable]:
+    """Return the dims of a stack that has one member, such as one date."""
+    return [dim for dim in pixel_dims(obj) if obj.sizes[dim] == 1 and is_stack_dim(obj, dim)]
+
+
+def _share_dims(maps: Labeled) -> bool:
+    return len({frozenset(pixel_dims(array)) for _, array in maps.items()}) < 2
+
+
 def _maps_as_layers(maps: Labeled, format_name: str) -> tuple[xr.DataArray, Marks]:
+    if not _share_dims(maps):
+        maps = maps.squeeze(lone_dims(maps))
+    if not _share_dims(maps):
+        raise SpdflowError(f"{format_name} holds maps on the same dims, and these differ. Save them as .zarr.")
     parts, names, owners = [], [], []
     for key, array in maps.items():
         part = _as_layers(array, format_name)[0]
@@ -80,7 +95,7 @@ def _maps_as_layers(maps: Labeled, format_name: str) -> tuple[xr.DataArray, Mark
         names += [f"{key}:{band}" for band in part["band"].values] if "band" in array.dims else [str(key)]
         owners += [str(key)] * part.sizes["band"]
     first = parts[0].copy(data=lazy(parts[0]), deep=False)
-    data = joined_columns([lazy(part, first.data.chunks) for part in parts])
+    data = joined_columns([lazy(transposed(part, *first.dims), first.data.chunks) for part in parts])
     marks: Marks = {"type": "Dataset"}
     if any(":" in owner for owner in owners):
         marks["maps"] = owners
@@ -96,8 +111,10 @@ def _as_layers(obj: Labeled, format_name: str) -> tuple[xr.DataArray, Marks]:
             channels_of(array),
         )
         # A band is named for its channel only where it holds that channel's own power.
-        names = channels if kind == POWER and set(gains(channels)) == {1} else names
-        marks = {"type": "field"} | ({"kind": kind.name} if kind.name else {}) | picked(array, ("channels",))
+        are_own_powers = decibels.are_ours(array) or set(gains(channels)) == {1}
+        if kind == POWER and are_own_powers and len(channels) == len(names):
+            names = channels
+        marks = {"type": "field"} | ({"kind": kind.name} if kind.name else {}) | picked(array, _FIELD_ATTRS)
         return array.rename(element="band").assign_coords(band=names), marks
     if "band" in array.dims:
         return array, {"type": "cube"}
@@ -120,7 +137,8 @@ def from_layers(array: xr.DataArray, marks: Marks, spelling: Spelling) -> Labele
     packing = packing_named(elements) if len(letters) == 1 and marks.get("type") != "cube" else None
     if packing and (not packing.is_diagonal or letters == {"C"}):
         kind = POWER.name if packing.is_diagonal else marks.get("kind") or BY_LETTER.get(letters.pop(), PLAIN).name
-        attrs = {key: value for key, value in (("kind", kind), ("channels", marks.get("channels"))) if value}
+        attrs = {"kind": kind} if kind else {}
+        attrs |= {key: marks[key] for key in _FIELD_ATTRS if marks.get(key)}
         array = array.drop_vars("band_units", errors="ignore")  # Such as "real" and "imaginary".
         return array.rename(band="element").assign_coords(element=elements).assign_attrs(attrs)
     if count == 1 and marks.get("type") != "cube":
