@@ -8,14 +8,13 @@ from typing import Literal, overload
 import numpy as np
 import xarray as xr
 
-from spdflow.analysis.filters.default import default_filter
+from spdflow.analysis.filters.default import denoised
 from spdflow.analysis.filters.power_range import power_range_of
 from spdflow.blocks.pixels import columns
 from spdflow.catalog.options import positive
 from spdflow.errors import SpdflowError
 from spdflow.kernels.matrix.averages import ARITHMETIC, AVERAGES
 from spdflow.kernels.window.average import Filter, filter_block
-from spdflow.kernels.window.denoise import passes
 from spdflow.kernels.window.status import Status
 from spdflow.kernels.window.taps import gaussian_radius, make_taps
 from spdflow.model.arrays import on_grid
@@ -114,10 +113,9 @@ def smooth(
     radii = scene.radii(window or 1)
     attrs = {}
     if window is None and sigmas is None:
-        denoiser, found = default_filter(scene)
+        both, found = denoised(scene, uses_dates=dims is None, with_status=return_status)
+        scene = scene.noted(found.note)
         attrs = found.attrs
-        function = functools.partial(passes.denoise_block, denoiser=denoiser, with_status=return_status)
-        scene, depth = scene.noted(found.note), passes.depth(denoiser)
     else:
         scene, power_range = scene if average.takes_unusable else scene.with_enough_looks(), 0.0
         if (scene.kind.family == "radar" if keep_power == "auto" else keep_power) and average is not ARITHMETIC:
@@ -125,8 +123,7 @@ def smooth(
         radii = [gaussian_radius(s) for s in sigmas] if window is None and sigmas else radii
         taps = make_taps(scene.within(radii), sigmas and scene.spread(sigmas, 0.0))
         spec = Filter(average, taps, scene.rule, tol, power_range, False, mask is not None, return_status)
-        function, depth = functools.partial(filter_block, spec=spec), list(taps.depth)
-    both = scene.filtered(function, depth, return_status)
+        both = scene.filtered(functools.partial(filter_block, spec=spec), taps.depth, return_status)
     if not return_status:
         return scene.wrap(both).assign_attrs(attrs)
     result = scene.wrap(columns(both, slice(-1))).assign_attrs(attrs)

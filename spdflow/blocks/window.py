@@ -36,9 +36,11 @@ class _Axis(NamedTuple):
     step: int
     first: int
     multiple: int  # Of a core's start in the result.
+    is_grouped: bool = False  # Then a core ends at such a multiple too, or at the border.
 
     def widened(self, part: slice) -> slice:
-        return slice(part.start - part.start % self.multiple, part.stop)
+        stop = min(part.stop + -part.stop % self.multiple, self.length) if self.is_grouped else part.stop
+        return slice(part.start - part.start % self.multiple, stop)
 
     def core(self, part: slice, origin: int = 0) -> slice:
         first = self.first - origin
@@ -59,19 +61,27 @@ def map_window(
     step: Sequence[int] | None = None,
     align: Mapping[int, int] | None = None,
     tiled: Collection[int] = (),
+    groups: Mapping[int, int] | None = None,
+    extra: int | None = None,
 ) -> da.Array:
     """`function(block, mask, core)` gives `width` values for each pixel of `block[core]`.
 
     A block has a halo of `depth` pixels, except at the border. `core` takes every `step`-th pixel of the scene.
     Along an axis in `align`, each core starts at a multiple of the number given. Along one in `tiled`, whole blocks of
-    `step` pixels tile the scene from its corner, and `core` takes the middle of each.
+    `step` pixels tile the scene from its corner, and `core` takes the middle of each. Along one in `groups`, a core
+    holds whole groups of that size. `extra` is a task's memory besides its tile, if it is not that of a plain filter.
 
     From a file, each task reads its own halo. Any other array goes through `map_overlap`.
     """
     axes, chunks, kept = [], [], []
+    groups = groups or {}
     for i, (length, reach, s) in enumerate(zip(data.shape, depth, step or [1] * len(depth), strict=False)):
-        multiple = (align or {}).get(i, 1)
-        axes.append(_Axis(length, (s - 1) // 2, s, s // 2, 1) if i in tiled else _Axis(length, reach, s, 0, multiple))
+        multiple = groups.get(i) or (align or {}).get(i, 1)
+        axes.append(
+            _Axis(length, (s - 1) // 2, s, s // 2, 1)
+            if i in tiled
+            else _Axis(length, reach, s, 0, multiple, is_grouped=i in groups)
+        )
         chunks.append(_fitted(data.chunks[i], max(reach, s), s if i in tiled else multiple))
         edges = np.cumsum([0, *chunks[-1]])
         kept.append(tuple(np.diff(edges // s if i in tiled else -(-edges // s)).tolist()))
@@ -80,7 +90,7 @@ def map_window(
         # The box as it is read, and twice more in float64, once with a margin past the scene's border.
         padded = [max(sizes) + 2 * axis.depth for sizes, axis in zip(chunks, axes, strict=True)]
         box = math.prod(map(min, padded, data.shape))
-        extra = data.shape[-1] * (box * (data.itemsize + 8) + 8 * min(math.prod(padded), 9 * box))
+        extra = extra or data.shape[-1] * (box * (data.itemsize + 8) + 8 * min(math.prod(padded), 9 * box))
         recipe = Recipe.after(recipes, functools.partial(_read, function, recipes, axes), shape, 1, extra)
         if not recipe.is_in_memory:
             return from_recipe(recipe, (*kept, (width,)), dtype)
@@ -135,7 +145,7 @@ def _read(function: BlockFilter, recipes: list[Recipe | None], axes: list[_Axis]
     block, mask = read_all(recipes, box)
     assert block is not None
     result = _filtered(function, axes, wider, [part.start for part in box], block, mask)
-    return result[tuple(slice(a.start - b.start, None) for a, b in zip(region, wider, strict=False))]
+    return result[tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(region, wider, strict=False))]
 
 
 def with_room_for(data: da.Array, pixel_bytes: int) -> da.Array:

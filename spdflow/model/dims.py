@@ -85,6 +85,10 @@ def is_stack_dim(array: Labeled, dim: Hashable) -> bool:
     return is_labeled or bool(_STACK_NAME.fullmatch(str(dim).lower()))
 
 
+def is_date_dim(array: Labeled, dim: Hashable) -> bool:
+    return str(dim).lower() in ("time", "date") or (dim in array.indexes and array[dim].dtype.kind == "M")
+
+
 def roles_of(array: xr.DataArray, named: Dims | None = None) -> Roles:
     """Sort an array's pixel dims. `named` are the spatial ones, if the user gave them."""
     dims = pixel_dims(array)

@@ -87,6 +87,10 @@ class Large:
     def square(self) -> Large:
         return self.like([self.array @ self.array])
 
+    def between(self, sides: Large) -> Large:
+        """A X A."""
+        return self.transformed(sides.array)
+
     def pivots(self) -> list[Value]:
         return [root**2 for root in self.like([_or_nan(np.linalg.cholesky, self.array)]).diagonal()]
 

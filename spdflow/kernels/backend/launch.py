@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numba.core import cgutils
+from numpy.typing import DTypeLike
 
 from spdflow.kernels.backend import arguments
 from spdflow.kernels.backend.arguments import Array, Position
@@ -50,8 +51,8 @@ class Columns(NamedTuple):
     width: Position
 
     @classmethod
-    def empty(cls, planes: int, pixels: int, packing: Packing) -> "Columns":
-        return cls(np.zeros((planes, pixels + spare(packing))), pixels + spare(packing))
+    def empty(cls, planes: int, pixels: int, packing: Packing, dtype: DTypeLike = float) -> "Columns":
+        return cls(np.zeros((planes, pixels + spare(packing)), dtype), pixels + spare(packing))
 
     def get(self, pixels: Pixels, plane: Position) -> Value:
         return self.array[pixels.column + self.width * plane]

@@ -87,6 +87,12 @@ class Small:
         a = self.rows()
         return self.build(lambda i, j: dot((a[i][k], a[k][j]) for k in range(self.n)))
 
+    def between(self, sides: Small) -> Small:
+        """A X A."""
+        a, x = sides.rows(), self.rows()
+        left = functools.cache(lambda i, j: dot((a[i][k], x[k][j]) for k in range(self.n)))
+        return self.build(lambda i, j: dot((left(i, k), a[k][j]) for k in range(self.n)))
+
     def ldl(self, adjust: Callable[[Value], Value] = lambda pivot: pivot) -> tuple[Rows, list[Value]]:
         """The unit lower triangle L and the pivots D of L D Lᴴ. `adjust` may alter a pivot before it is used."""
         a, n = self.rows(), self.n

@@ -1,5 +1,6 @@
 """A filter of several passes over one block, each reading the planes that the one before it wrote."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -9,7 +10,8 @@ from spdflow.kernels.backend.arguments import Array, Position
 from spdflow.kernels.backend.flow import Value, fold, when, where
 from spdflow.kernels.backend.launch import Pixels, launch
 from spdflow.kernels.backend.matrices import Matrix
-from spdflow.kernels.backend.vector.lanes import DOUBLE, SINGLE
+from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.backend.vector.lanes import DOUBLE, SINGLE, Precision
 from spdflow.kernels.matrix.validity import MISSING, USABLE, Rule, clipped, is_definite
 from spdflow.kernels.window.planes import VALIDITY, Box, Pixel, PlaneRows, Planes, Rows, Site, lane_axis
 from spdflow.kernels.window.status import Status
@@ -19,6 +21,7 @@ T = TypeVar("T")
 
 # The planes that every filter has. WEIGHT is 1 for data and otherwise 0. DATA is the first of a matrix's.
 STATUS, WEIGHT, DATA = range(VALIDITY + 1, VALIDITY + 4)
+_MOST_PIXELS = 2**19  # A larger core is filtered in parts, since its planes take many times its memory.
 _RANGE = 1e9  # A matrix further than this from the scene's unit would overflow single precision.
 
 
@@ -34,6 +37,10 @@ class Around(NamedTuple):
         return fold(self.samples, lambda k, total: add(total, site.moved(self.offsets[k]), self.weights[k]), start)
 
 
+def precision_for(dtype: np.dtype, packing: Packing) -> Precision:
+    return SINGLE if dtype == np.float32 and packing.is_small else DOUBLE
+
+
 class Canvas:
     """A block in planes. Each pass covers the core, and only as much of the halo as later passes will read."""
 
@@ -42,13 +49,16 @@ class Canvas:
         self._first, self._end, _ = np.array([p.indices(n) for p, n in zip(core, self._shape, strict=True)]).T
         reaches = np.array([taps.depth for taps in denoiser.reads])
         self.halo, self._along = reaches.sum(axis=0), lane_axis(self._end - self._first)
-        self._precision = SINGLE if block.dtype == np.float32 and self.packing.is_small else DOUBLE
+        self._precision = precision_for(block.dtype, self.packing)
         blank, pad = np.zeros(planes, self._precision.info.dtype), reaches.max(axis=0)[:, None].repeat(2, axis=1)
         self.planes = Planes(Box.whole(self._shape, self._along), pad, blank, self.packing)
 
     @property
     def box(self) -> Box:
-        first, end = np.maximum(self._first - self.halo, 0), np.minimum(self._end + self.halo, self._shape)
+        return self.box_with(self.halo)
+
+    def box_with(self, halo: np.ndarray) -> Box:
+        first, end = np.maximum(self._first - halo, 0), np.minimum(self._end + halo, self._shape)
         return Box(first, end - first, np.ones_like(first), self._along)
 
     def around(self, taps: Taps) -> Around:
@@ -109,7 +119,36 @@ def denoise_block(
     block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, ...], denoiser: Denoiser, with_status: bool
 ) -> np.ndarray:
     """Filter the `core` of a block (..., element) that includes its halo. The status may follow as one more element."""
-    canvas, result = denoiser.filter(block, mask, core)
+    parts = [range(n)[part] for n, part in zip(block.shape, core, strict=False)]
+    if math.prod(map(len, parts)) <= _MOST_PIXELS:
+        canvas, result = denoiser.filter(block, mask, core)
+        return finished(canvas, result, block, denoiser, with_status)
+    unfiltered = [axis for axis, reach in enumerate(depth(denoiser)) if not reach and len(parts[axis]) > 1]
+    axis = max(unfiltered or range(len(parts)), key=lambda axis: len(parts[axis]))
+    middle = parts[axis].start + len(parts[axis]) // 2
+    halves = []
+    for half in slice(parts[axis].start, middle), slice(middle, parts[axis].stop):
+        wider, inner = with_halo((*core[:axis], half, *core[axis + 1 :]), depth(denoiser), block.shape[:-1])
+        halves.append(denoise_block(block[wider], None if mask is None else mask[wider], inner, denoiser, with_status))
+    return np.concatenate(halves, axis)
+
+
+def with_halo(
+    core: tuple[slice, ...], halo: Sequence[int], shape: Sequence[int]
+) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
+    """Return a core with as much of a halo as a block has, and where the core lies in that."""
+    wider = []
+    inner = []
+    for part, reach, length in zip(core, halo, shape, strict=True):
+        start, stop, _ = part.indices(length)
+        first = max(start - reach, 0)
+        wider.append(slice(first, min(stop + reach, length)))
+        inner.append(slice(start - first, stop - first))
+    return tuple(wider), tuple(inner)
+
+
+def finished(canvas: Canvas, result: int, block: np.ndarray, denoiser: Denoiser, with_status: bool) -> np.ndarray:
+    """Return the core of the planes from `result` on. A pixel that the filter left alone is as `block` has it."""
     box, rule = canvas.box, denoiser.rule
     out = np.empty((*box.size, rule.packing.size + with_status), block.dtype)
     target = Box.whole(box.size, box.along).rows(out)

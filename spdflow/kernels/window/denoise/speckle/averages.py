@@ -10,18 +10,27 @@ from typing import NamedTuple
 import numpy as np
 
 from spdflow.kernels.backend.arguments import Position
-from spdflow.kernels.backend.flow import Value, added, when, where
+from spdflow.kernels.backend.flow import Value, added, fold, when, where
 from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.window.denoise.passes import DATA, STATUS, WEIGHT, Around, Canvas, is_wanted, span
 from spdflow.kernels.window.denoise.speckle.constants import Constants
 from spdflow.kernels.window.denoise.speckle.correlation import Correlation
-from spdflow.kernels.window.denoise.speckle.layout import Channels, Layout, are_powers, channel_powers, read, write
+from spdflow.kernels.window.denoise.speckle.layout import (
+    Channels,
+    Layout,
+    are_powers,
+    channel_powers,
+    clamped,
+    read,
+    write,
+)
 from spdflow.kernels.window.denoise.speckle.looks import Speckle
-from spdflow.kernels.window.planes import Site
+from spdflow.kernels.window.planes import PlaneRows, Planes, Site
 from spdflow.kernels.window.taps import Taps, make_taps
 
 # Between taps, for so many spatial axes. Each is about the sum of the two before, so the window has no gaps.
 _STEPS = {1: (1, 1, 2, 3, 5, 8, 13), 2: (1, 1, 2, 3, 5, 8), 3: (1, 1, 2, 3)}
+_FULL_WEIGHT = 127.0  # As a byte.
 _UNKNOWN = 1e6  # The share of the variance that a hole has.
 
 
@@ -40,12 +49,41 @@ def passes_for(noise: Speckle, nearness: np.ndarray, constants: Constants) -> li
     steps = _STEPS.get(int(np.count_nonzero(nearness)), (1, 1)) if noise.variance else (1,)
     correlation = noise.correlation
     passes: list[Pass] = []
-    for step in steps:
+    for step in steps[: constants.most_passes]:
         correlation, left = correlation.averaged(step, nearness)
         gain = math.log(left) / math.log(left_if_independent) if left_if_independent < 1 else 0.0
         gain *= constants.later_gain if passes else constants.first_gain
         passes.append(Pass(Taps(offsets * step, weights), leniency=constants.limit_growth ** len(passes), gain=gain))
     return passes
+
+
+class Edges(NamedTuple):
+    """The weight of each neighbor in each pass, as bytes. One filter writes them, and others of its block obey them."""
+
+    planes: Planes
+    is_written: bool
+
+    @classmethod
+    def blank(cls, canvas: Canvas, passes: list[Pass]) -> "Edges":
+        box = canvas.planes.box
+        count = sum(len(each.taps.weights) for each in passes)
+        no_padding = np.zeros((len(box.size), 2), int)
+        return cls(Planes(box, no_padding, np.zeros(count, np.uint8), canvas.packing), is_written=False)
+
+
+class _PassEdges(NamedTuple):
+    rows: PlaneRows
+    first: Position
+    is_written: bool
+
+
+class _Test(NamedTuple):
+    """A `Pass` in the planes."""
+
+    around: Around
+    leniency: Value
+    gain: Value
+    edges: _PassEdges | None
 
 
 class _Model(NamedTuple):
@@ -61,7 +99,9 @@ def _hiding(rank: int) -> float:
     return 2.0 * rank * (1.0 if rank < 10 else (4 / rank) ** 1.3)
 
 
-def average(canvas: Canvas, layout: Layout, passes: list[Pass], noise: Speckle, constants: Constants) -> None:
+def average(
+    canvas: Canvas, layout: Layout, passes: list[Pass], noise: Speckle, constants: Constants, edges: Edges | None
+) -> None:
     """Write the planes `estimate`."""
     model = _Model(layout, constants, rank=float(noise.rank), freedom=float(noise.freedom), hiding=_hiding(noise.rank))
     source, target = layout.estimate, layout.scratch
@@ -69,8 +109,12 @@ def average(canvas: Canvas, layout: Layout, passes: list[Pass], noise: Speckle, 
         source, target = target, source
     uses = [STATUS, *range(layout.variance, layout.scratch), *span(layout.scratch, layout.scratch - layout.estimate)]
     canvas.run(_begin, None, [*span(DATA, canvas.packing.size), *uses], model, source)
-    for taps, leniency, gain in passes:
-        canvas.run(_average, taps, uses, canvas.around(taps), leniency, gain, model, source, target)
+    for number, (taps, leniency, gain) in enumerate(passes):
+        own_edges = None
+        if edges:
+            rows = edges.planes.rows(canvas.box_with(canvas.halo - taps.depth))
+            own_edges = _PassEdges(rows, first=number * len(taps.weights), is_written=edges.is_written)
+        canvas.run(_average, taps, uses, _Test(canvas.around(taps), leniency, gain, own_edges), model, source, target)
         source, target = target, source
 
 
@@ -121,7 +165,9 @@ def _begin(site: Site, model: _Model, target: Position) -> None:
     _Estimate.of(site, site.matrix(DATA), share, model).put(site, target)
 
 
-def _agreement(own: _Estimate, other: _Estimate, precisions: Channels, variance: Value, darker: Value, model: _Model) -> Value:
+def _agreement(
+    own: _Estimate, other: _Estimate, precisions: Channels, variance: Value, darker: Value, model: _Model
+) -> Value:
     """Return 1 for equal estimates, falling to 0 where speckle no longer explains their difference."""
     side = 1 if are_powers(own.matrix.packing) else own.matrix.n
     joint_logs = _loaded_logs(own.matrix + other.matrix, added(own.loads, other.loads))
@@ -141,6 +187,16 @@ def _agreement(own: _Estimate, other: _Estimate, precisions: Channels, variance:
     return 1.0 - statistic * few / ((limit * few + further) * share)
 
 
+def _with_edges(site: Site, edges: _PassEdges | None, tap: Position, agreement: Value) -> Value:
+    if edges is None:
+        return agreement
+    weights = edges.rows.site(site.pixels)
+    if edges.is_written:
+        return agreement * weights[edges.first + tap] * (1 / _FULL_WEIGHT)
+    weights[edges.first + tap] = agreement * _FULL_WEIGHT + 0.5
+    return agreement
+
+
 class _Sums(NamedTuple):
     matrix: Matrix
     weight: Value
@@ -148,26 +204,30 @@ class _Sums(NamedTuple):
     share: Value  # and each times its share of the variance.
 
 
-def _average(site: Site, around: Around, leniency: Value, gain: Value, model: _Model, source: Position, target: Position) -> None:
+def _average(site: Site, test: _Test, model: _Model, source: Position, target: Position) -> None:
     own = _Estimate.at(site, source)
 
     def averaged() -> _Estimate:
         variances = read(site, model.layout.variance)
-        precisions = tuple(1.0 / (variance * leniency) for variance in variances)
-        darker = 1.0 / (1.0 + model.constants.dark_allowance * (leniency - 1.0) * own.share * own.share)
+        precisions = tuple(1.0 / (variance * test.leniency) for variance in variances)
+        darker = 1.0 / (1.0 + model.constants.dark_allowance * (test.leniency - 1.0) * own.share * own.share)
         is_known = own.share < _UNKNOWN
 
-        def add(sums: _Sums, neighbor: Site, tap: Value) -> _Sums:
+        def add(tap: Position, sums: _Sums) -> _Sums:
+            neighbor = site.moved(test.around.offsets[tap])
             other = _Estimate.at(neighbor, source)
-            agreement = where(is_known, _agreement(own, other, precisions, variances[0], darker, model), 1.0)
-            weight = where(agreement > 0.0, agreement * tap, 0.0) * neighbor[WEIGHT]
+            agreement = clamped(_agreement(own, other, precisions, variances[0], darker, model))
+            agreement = _with_edges(site, test.edges, tap, agreement)
+            weight = where(is_known, agreement, 1.0) * test.around.weights[tap] * neighbor[WEIGHT]
             square = weight * weight
             return added(sums, _Sums(other.matrix * weight, weight, square, square * other.share))
 
         first = where(is_known, 1.0, 1e-9)
-        sums = around.fold(site, add, _Sums(own.matrix * first, first, first * first, first * first * own.share))
+        sums = fold(
+            test.around.samples, add, _Sums(own.matrix * first, first, first * first, first * first * own.share)
+        )
         concentration = sums.squares / (sums.weight * sums.weight)
-        share = sums.share / sums.squares * np.exp(gain * np.log(concentration))
+        share = sums.share / sums.squares * np.exp(test.gain * np.log(concentration))
         share = where(sums.weight > 1e-6, share, _UNKNOWN)
         return _Estimate.of(site, sums.matrix * (1.0 / sums.weight), share, model)
 

@@ -1,5 +1,6 @@
 """The constants of the default filter for speckle."""
 
+import math
 from typing import NamedTuple
 
 
@@ -9,6 +10,11 @@ class Constants(NamedTuple):
     The search used other seeds than that script reports, and held the flat scenes, the slicks and the quad-pol fields
     of benchmarks/accuracy.py to their bounds. A "variance" is speckle's relative one: one over the looks.
     """
+
+    # How far the filter reaches.
+    most_passes: int = 7  # Of the averages. With these two, a volume or a line takes as many as suit it.
+    most_levels: int = 4  # Of the wavelets. The fourth takes 0.01 dB off the error on land.
+    has_lines: bool = True
 
     # Measuring the noise.
     texture_factor: float = 1.6  # A channel's texture over the part that it shares. OPERA's land has 1.2 to 1.5.
@@ -51,5 +57,18 @@ class Constants(NamedTuple):
     hint_weight: float = 1.5  # What the wavelets gave back at the pixel adds to that evidence with this weight,
     most_hint: float = 0.9  # by up to so many standard errors.
 
+    # A stack's lasting image.
+    like_levels: float = 0.5  # dB. Levels as close as this to the median differ by speckle.
+    event_spreads: float = 4.0  # A date counts half if its level is so many usual distances from the median,
+    least_event: float = 2.0  # and at least so many dB.
+    passing_contrast: float = 10.0  # A pixel so much brighter than its level, such as a ship's, does not last,
+    over_darkest: float = 1.25  # unless it is bright on all dates. The fourth root of a mean over its dates' least.
+    least_new_speckle: float = 0.02  # Dates that differ by less than this share of a pixel's variation are copies.
+
 
 CONSTANTS = Constants()
+
+# What differs in a stack, as fitted on the stacks of benchmarks/sentinel.py. The reach is less, since the two add up.
+FOR_LASTING = CONSTANTS._replace(most_passes=5, most_levels=3, has_lines=False)
+FOR_RATIOS = CONSTANTS._replace(most_levels=2, limit=12.0, limit_growth=1.2, significance=3.0, line_threshold=4.0)
+FOR_EDGES = FOR_RATIOS._replace(limit=0.0, limit_per_freedom=4.5, limit_growth=1.1, target_contrast=math.inf)

@@ -47,11 +47,11 @@ class SpeckleDenoiser:
 
     @functools.cached_property
     def _levels(self) -> list[wavelets.Level]:
-        return wavelets.levels_for(self.nearness > 0, self.noise.correlation)
+        return wavelets.levels_for(self.nearness > 0, self.noise.correlation, most=self.constants.most_levels)
 
     @functools.cached_property
     def _segments(self) -> list[lines.Segment]:
-        return lines.segments_for(self.nearness > 0, self.noise.correlation)
+        return lines.segments_for(self.nearness > 0, self.noise.correlation) if self.constants.has_lines else []
 
     @functools.cached_property
     def reads(self) -> list[Taps]:
@@ -70,30 +70,51 @@ class SpeckleDenoiser:
 
     def measured(self, block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, ...]) -> Canvas:
         """Lay a block out, and measure its speckle."""
-        layout = self.layout
-        canvas = Canvas(block, core, self, layout.end)
-        slack = 0.5 * self.constants.least_load
-        has_mask = mask is not None
-        canvas.planes.lay_out(block, mask, self.rule, screening.lay_out, self.unit, slack, has_mask, layout.scratch)
+        canvas = self._laid_out(block, mask, core)
         if not self.noise.variance:
-            canvas.planes.array[..., layout.variance : layout.estimate, :] = 0
+            canvas.planes.array[..., self.layout.variance : self.layout.estimate, :] = 0
             return canvas
         if are_powers(self.rule.packing):
-            screening.admit_zeros(canvas, self._surroundings, is_zero=layout.scratch)
+            screening.admit_zeros(canvas, self._surroundings, is_zero=self.layout.scratch)
         local_noise.measure(
-            canvas, layout, self._noise_window, self.pairs, self.noise.variance, self.noise.rank, self.constants
+            canvas, self.layout, self._noise_window, self.pairs, self.noise.variance, self.noise.rank, self.constants
         )
         return canvas
 
-    def filtered(self, canvas: Canvas) -> int:
+    def _laid_out(self, block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, ...]) -> Canvas:
+        canvas = Canvas(block, core, self, self.layout.end)
+        slack = 0.5 * self.constants.least_load
+        has_mask = mask is not None
+        canvas.planes.lay_out(
+            block, mask, self.rule, screening.lay_out, self.unit, slack, has_mask, self.layout.scratch
+        )
+        return canvas
+
+    def filtered(self, canvas: Canvas, edges: averages.Edges | None = None) -> int:
         """Filter what `measured` gave, and return the first plane of the result."""
         layout = self.layout
         rank = self.noise.rank
         if self.noise.variance:
             screening.screen(canvas, layout, self._surroundings, rank, self.constants)
-        averages.average(canvas, layout, self._passes, self.noise, self.constants)
+        averages.average(canvas, layout, self._passes, self.noise, self.constants, edges)
         if self.noise.variance:
             wavelets.restore(canvas, layout, self._levels, self.pairs, rank, self.constants)
         if self.noise.variance and self._segments:
             lines.restore(canvas, layout, self._segments, self.reads[-1], rank, self.constants)
         return layout.estimate
+
+    def edges(self, block: np.ndarray, core: tuple[slice, ...]) -> averages.Edges:
+        """Return the weights that the averages give each neighbor."""
+        canvas = self.measured(block, None, core)
+        edges = averages.Edges.blank(canvas, self._passes)
+        screening.screen(canvas, self.layout, self._surroundings, self.noise.rank, self.constants)
+        averages.average(canvas, self.layout, self._passes, self.noise, self.constants, edges)
+        return edges._replace(is_written=True)
+
+    def variances_between(self, twins: np.ndarray) -> list[np.ndarray]:
+        """Return each channel's local variance, from two images of one truth that lie along the first axis."""
+        window = self._noise_window.between_twins()
+        canvas = self._laid_out(twins, None, (slice(0, 1), *[slice(None)] * (twins.ndim - 2)))
+        canvas.halo = np.sum([taps.depth for taps in window.reads], axis=0)
+        local_noise.measure(canvas, self.layout, window, (), self.noise.variance, self.noise.rank, self.constants)
+        return [canvas.planes.view(plane).copy() for plane in range(self.layout.variance, self.layout.floor)]

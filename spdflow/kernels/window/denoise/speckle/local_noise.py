@@ -48,6 +48,10 @@ class NoiseWindow(NamedTuple):
         window = windows.bell(spatial, taps=_WINDOW_TAPS.get(int(spatial.sum()), 2), steps=lags)
         return cls(Taps(offsets, 1 / (1 - correlation.at(offsets))), window)
 
+    def between_twins(self) -> "NoiseWindow":
+        """Return it for pairs of a pixel and the next along the first axis."""
+        return self._replace(neighbors=Taps(np.eye(1, self.neighbors.offsets.shape[1], dtype=np.int64), np.ones(1)))
+
     @property
     def reads(self) -> list[Taps]:
         return [self.neighbors, *self.window]
@@ -71,7 +75,9 @@ def measure(
     canvas.run(_compare, where_.neighbors, uses, canvas.around(where_.neighbors), pairs, layout.scratch)
     means = windows.begin_means(canvas, where_.window, first=layout.scratch, count=count)
     corrections = where_.neighbors.weights
-    prior = _Prior(variance, rank=float(rank), pairs=constants.prior_pairs * len(corrections), unlike=1 / corrections.mean())
+    prior = _Prior(
+        variance, rank=float(rank), pairs=constants.prior_pairs * len(corrections), unlike=1 / corrections.mean()
+    )
     uses = [*means.planes, *range(layout.variance, layout.level)]
     canvas.run(_conclude, where_.window[-1], uses, means, prior, layout, constants)
 

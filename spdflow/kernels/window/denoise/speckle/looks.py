@@ -203,7 +203,9 @@ def _of_powers(powers: np.ndarray, present: np.ndarray, pairs: Pairs, axis: int,
         contrasts = tuple(contrast_of(*(view[both] for view in _apart(each, axis, lag))) for each in channels)
     shared = np.sum(shared_product(contrasts, pairs)) / max(count, 1) if pairs else 0.0
     squares = np.array([each @ each for each in contrasts]) / max(count, 1)
-    return variance_of_power(squares, shared, unlike=1.0, constants=CONSTANTS) * channels.any(axis=tuple(range(1, powers.ndim))), count
+    return variance_of_power(squares, shared, unlike=1.0, constants=CONSTANTS) * channels.any(
+        axis=tuple(range(1, powers.ndim))
+    ), count
 
 
 def _variogram(at_lag: Callable[[int, int], tuple[np.ndarray, int]], axis: int, length: int) -> np.ndarray:

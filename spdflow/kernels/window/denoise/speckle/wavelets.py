@@ -50,12 +50,12 @@ class Level(NamedTuple):
     window: windows.Window
 
 
-def levels_for(spatial: np.ndarray, correlation: Correlation) -> list[Level]:
+def levels_for(spatial: np.ndarray, correlation: Correlation, most: int) -> list[Level]:
     """Return the levels. A band is high along some of the axes, and low along the rest."""
     axes = np.flatnonzero(spatial)
     offsets = make_taps(spatial.astype(int).tolist()).offsets
     levels = []
-    for number, (taps, step) in enumerate(_WINDOWS.get(len(axes), ())):
+    for number, (taps, step) in enumerate(_WINDOWS.get(len(axes), ())[:most]):
         spacing = 2**number
         window = windows.bell(spatial, taps=taps, steps=step)
         bands = []

@@ -1,0 +1,121 @@
+"""The steps of the speckle filter for a stack, in their order."""
+
+import functools
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.matrix.validity import Rule
+from spdflow.kernels.window.denoise import passes
+from spdflow.kernels.window.denoise.speckle import constants
+from spdflow.kernels.window.denoise.speckle.averages import Edges
+from spdflow.kernels.window.denoise.speckle.image import SpeckleDenoiser
+from spdflow.kernels.window.denoise.speckle.layout import channel_count
+from spdflow.kernels.window.denoise.speckle.stack import lasting
+from spdflow.kernels.window.denoise.speckle.stack.ratios import Divisor
+from spdflow.kernels.window.status import Status
+
+Region = tuple[slice, ...]
+
+_PERIODS = 4  # The edges are found in the ratios' means over so many runs of dates. More gain under 0.01 dB.
+
+
+@dataclass(frozen=True, eq=False)
+class StackDenoiser:
+    """It filters the dates in groups of `group`, from the first. Inside it, the axis of dates comes first."""
+
+    alone: SpeckleDenoiser  # The filter for one date, with the axis of dates first.
+    axis: int  # Of the dates, in a block.
+    group: int
+
+    @functools.cached_property
+    def _for_ratios(self) -> SpeckleDenoiser:
+        packing = self.alone.rule.packing
+        noise = self.alone.noise._replace(unit=packing.pack(np.eye(packing.n)))
+        return replace(self.alone, noise=noise, constants=constants.FOR_RATIOS)
+
+    @functools.cached_property
+    def _for_lasting(self) -> SpeckleDenoiser:
+        return replace(self._for_ratios, constants=constants.FOR_LASTING)
+
+    @functools.cached_property
+    def _for_edges(self) -> SpeckleDenoiser:
+        noise = self.alone.noise._replace(rank=_PERIODS, freedom=_PERIODS, unit=np.ones(_PERIODS))
+        rule = Rule(Packing.of_diagonal(_PERIODS), self.alone.rule.epsilon)
+        return replace(self.alone, rule=rule, noise=noise, pairs=(), constants=constants.FOR_EDGES)
+
+    @property
+    def depth(self) -> list[int]:
+        """Return the halo along each axis of a block."""
+        levels = lasting.LEVEL_RADIUS * (self.alone.nearness > 0)
+        _, *others = (levels + passes.depth(self._for_lasting) + passes.depth(self._for_ratios)).tolist()
+        others.insert(self.axis, 0)
+        return others
+
+    @property
+    def pixel_bytes(self) -> int:
+        """Return the most that it holds for a pixel in float32, besides the dates and their results."""
+        size = self.alone.rule.packing.size
+        planes = max(2 * self.alone.layout.end, self._for_edges.layout.end + self.alone.layout.end)
+        return 4 * (planes + 8 * size + self.group)
+
+    def __call__(self, block: np.ndarray, mask: np.ndarray | None, core: Region, with_status: bool) -> np.ndarray:
+        """Filter the `core` of a block of whole groups, as `passes.denoise_block` does."""
+        block = np.moveaxis(block, self.axis, 0)
+        mask = None if mask is None else np.moveaxis(mask, self.axis, 0)
+        core = (slice(0, 1), *core[: self.axis], *core[self.axis + 1 :])
+        out = np.empty((len(block), *block[core].shape[1:-1], block.shape[-1] + with_status), block.dtype)
+        for first in range(0, len(block), self.group):
+            group = slice(first, first + self.group)
+            self._filter(block[group], None if mask is None else mask[group], core, out[group])
+        return np.moveaxis(out, 0, self.axis)
+
+    def _filter(self, dates: np.ndarray, mask: np.ndarray | None, core: Region, out: np.ndarray) -> None:
+        size = dates.shape[-1]
+        included = np.ascontiguousarray(dates if mask is None else np.where(mask[..., None], dates, np.nan))
+        wider, inner = passes.with_halo(core, passes.depth(self._for_ratios), shape=(1, *dates.shape[1:-1]))
+        divisor = Divisor.of(self._lasting(included, wider), self.alone.rule, self.alone.noise.unit)
+        every_date = (slice(None), *wider[1:])
+        edges = self._edges(included[every_date], divisor, inner)
+        for number in range(len(dates)):
+            region = (slice(number, number + 1), *wider[1:])
+            ratio, _ = divisor.divided(included[region])
+            canvas = self._for_ratios.measured(ratio, None if mask is None else mask[region], inner)
+            plane = self._for_ratios.filtered(canvas, edges)
+            filtered = passes.finished(canvas, plane, ratio, self._for_ratios, with_status=True)
+            del canvas  # So that the next one reuses its memory.
+            status = filtered[..., size]
+            filtered[status == Status.MISSING, :size] = np.nan
+            out[number, ..., :size] = divisor.multiplied(filtered[..., :size], dates[region], inner)[0]
+            out[number, ..., size:] = filtered[0, ..., size : out.shape[-1]]
+
+    def _lasting(self, dates: np.ndarray, core: Region) -> np.ndarray:
+        """Return the dates' mean for the `core`, filtered as far as its own speckle calls for."""
+        denoiser = self._for_lasting
+        means = lasting.means_of(dates, denoiser.nearness > 0, denoiser.rule, self.alone.noise.unit, denoiser.constants)
+        by_halves = denoiser.variances_between(means.halves)
+        canvas = denoiser.measured(means.whole, None, core)
+        for channel in range(channel_count(denoiser.rule.packing)):
+            # By its neighbors, a pixel's lasting texture would count as speckle. By the halves, it does not.
+            variance = canvas.planes.view(denoiser.layout.variance + channel)
+            between = by_halves[channel][:1] / 2
+            with np.errstate(invalid="ignore"):
+                are_copies = between * len(dates) < denoiser.constants.least_new_speckle * variance
+                np.minimum(variance, between, out=variance, where=~are_copies)
+        return passes.finished(canvas, denoiser.filtered(canvas), means.whole, denoiser, with_status=False)
+
+    def _edges(self, dates: np.ndarray, divisor: Divisor, core: Region) -> Edges:
+        """Return the weights between neighbors that the dates' ratios agree on."""
+        sums = np.zeros((_PERIODS, 1, *dates.shape[1:-1]), dates.dtype)
+        counts = np.zeros_like(sums)
+        for number in range(len(dates)):
+            _, power = divisor.divided(dates[number : number + 1])
+            period = number * _PERIODS // len(dates)
+            is_present = np.isfinite(power)
+            # A bounded ratio, so that a ship sets no pixel apart on the other dates.
+            power = np.sqrt(np.clip(power, 0, self.alone.constants.passing_contrast))
+            sums[period] += np.where(is_present, power, 0)
+            counts[period] += is_present
+        means = np.divide(sums, counts, out=np.ones_like(sums), where=counts > 0)
+        return self._for_edges.edges(np.stack(list(means * means + 1e-6), axis=-1), core)

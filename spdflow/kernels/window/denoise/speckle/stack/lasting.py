@@ -1,0 +1,146 @@
+"""The mean of a stack's dates, without what happened on only some of them.
+
+Each date is first brought to the dates' median level, so that a bright season counts no more than a dark one, and a
+flood leaves no step. A level is a local mean of the power's fourth root, which a ship hardly moves.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from spdflow.kernels.backend.arguments import Array, Position
+from spdflow.kernels.backend.flow import Value, added, fold, where
+from spdflow.kernels.backend.launch import Columns, Pixels, launch
+from spdflow.kernels.backend.matrices import Matrix
+from spdflow.kernels.matrix.validity import Rule, is_present
+from spdflow.kernels.window.denoise.passes import precision_for, relative
+from spdflow.kernels.window.denoise.speckle.constants import Constants
+from spdflow.kernels.window.denoise.speckle.layout import are_powers, channel_powers
+
+LEVEL_RADIUS = 3  # A smaller window would take a pixel's own speckle for its level.
+_MEDIAN_STEPS = 6  # Of Weiszfeld's iteration. One date in four, 10 dB off, then moves the median by under 0.3 dB.
+_ROOT_PER_DECIBEL = math.log(10) / 40
+
+
+class Means(NamedTuple):
+    """Relative to the scene's unit, and NaN where no date has data."""
+
+    whole: np.ndarray
+    halves: np.ndarray  # Of the even dates and of the odd ones, along the axis of dates. They differ by speckle alone.
+
+
+def means_of(dates: np.ndarray, spatial: np.ndarray, rule: Rule, unit: np.ndarray, constants: Constants) -> Means:
+    """Average a contiguous array (date, ..., element). `spatial` says of each axis whether it is filtered."""
+    count, *shape, size = dates.shape
+    pixels = math.prod(shape)
+    precision = precision_for(dates.dtype, rule.packing)
+    roots = Columns.empty(1, pixels, rule.packing, dates.dtype)
+    levels = Columns.empty(count, pixels, rule.packing, dates.dtype)
+    for date, level in zip(dates, levels.array, strict=True):
+        launch(_write_root, rule.packing, (1, pixels), date, rule, unit, roots, precision=precision)
+        level[:pixels] = local_mean(roots.array[0, :pixels].reshape(shape), spatial[1:], LEVEL_RADIUS).ravel()
+    means = np.empty((3, *shape, size), dates.dtype)
+    series = _Series(dates, levels, count, stride=pixels * size, unit=unit)
+    launch(_average, rule.packing, (1, pixels), series, constants, means, precision=precision)
+    return Means(whole=means[:1], halves=means[1:])
+
+
+def local_mean(values: np.ndarray, spatial: np.ndarray, radius: int) -> np.ndarray:
+    """Return the mean of the positive values in a box round each positive value, and 0 for the others."""
+    is_positive = values > 0
+    sums = np.stack([values, is_positive], dtype=values.dtype)
+    for axis in 1 + np.flatnonzero(spatial):
+        # SciPy's running sums would round differently for each chunk.
+        source = np.moveaxis(sums, axis, 0)
+        target = source.copy(order="K")
+        for step in range(1, radius + 1):
+            target[step:] += source[:-step]
+            target[:-step] += source[step:]
+        sums = np.moveaxis(target, 0, axis)
+    return np.divide(sums[0], sums[1], out=np.zeros_like(values), where=is_positive)
+
+
+def root_of(matrix: Matrix) -> Value:
+    """Return the fourth root of the mean size of a matrix's powers."""
+    powers = channel_powers(matrix)
+    sizes = map(abs, powers) if are_powers(matrix.packing) else (np.maximum(powers[0], 0.0),)
+    return np.sqrt(np.sqrt(sum(sizes) * (1 / len(powers))))
+
+
+def _write_root(pixels: Pixels, date: Array, rule: Rule, unit: Array, roots: Columns) -> None:
+    matrix = pixels.load(date, pixels.at * pixels.packing.size)
+    root = root_of(relative(pixels, matrix, unit))
+    roots.put(pixels, 0, where(is_present(matrix, rule) & (root < math.inf), root, 0.0))
+
+
+class _Series(NamedTuple):
+    dates: Array
+    levels: Columns  # 0 where a date has no data.
+    count: Position
+    stride: Position
+    unit: Array
+
+    def matrix(self, pixels: Pixels, date: Position) -> Matrix:
+        return relative(
+            pixels, pixels.load(self.dates, pixels.at * pixels.packing.size + date * self.stride), self.unit
+        )
+
+
+def _median_and_spread(pixels: Pixels, series: _Series, constants: Constants) -> tuple[Value, Value]:
+    """Return the median of the dates' levels, and the harmonic mean of their distances from it."""
+
+    def step(_: Position, found: tuple[Value, Value]) -> tuple[Value, Value]:
+        median = found[0]
+
+        def add(date: Position, sums: tuple[Value, ...]) -> tuple[Value, ...]:
+            level = series.levels.get(pixels, date)
+            distance = np.maximum(abs(level - median), constants.like_levels * _ROOT_PER_DECIBEL * median)
+            weight = where(median > 0.0, 1.0 / distance, 1.0)
+            return where(level > 0.0, added(sums, (1.0, weight, weight * level)), sums)
+
+        count, weights, levels = fold(series.count, add, (0.0, 1e-30, 0.0))
+        return levels / weights, count / weights
+
+    return fold(1 + _MEDIAN_STEPS, step, (0.0, 0.0))
+
+
+class _Halves(NamedTuple):
+    """Weighted sums. The two swap places at each date."""
+
+    next_sum: Matrix
+    next_weight: Value
+    last_sum: Matrix
+    last_weight: Value
+
+
+def _average(pixels: Pixels, series: _Series, constants: Constants, means: Array) -> None:
+    median, spread = _median_and_spread(pixels, series, constants)
+    tolerance = np.maximum(constants.event_spreads * spread, constants.least_event * _ROOT_PER_DECIBEL * median)
+
+    def darker(date: Position, least: Value) -> Value:
+        level = series.levels.get(pixels, date)
+        return where(level > 0.0, np.minimum(root_of(series.matrix(pixels, date)) / level, least), least)
+
+    # A point counts as lasting only as far as it is bright even on its darkest date.
+    darkest = fold(series.count, darker, math.inf)
+    brightest = np.sqrt(np.sqrt(constants.passing_contrast)) * np.maximum(constants.over_darkest * darkest, 1.0)
+
+    def add(date: Position, sums: _Halves) -> _Halves:
+        level = series.levels.get(pixels, date)
+        matrix = series.matrix(pixels, date)
+        weight = 1.0 / (1.0 + _fourth_power((level - median) / tolerance))
+        leveled = matrix * (weight * _fourth_power(median / level))
+        swapped = _Halves(sums.last_sum, sums.last_weight, sums.next_sum + leveled, sums.next_weight + weight)
+        return where((level > 0.0) & (root_of(matrix) <= brightest * level), swapped, sums)
+
+    zeros = pixels.identity * 0.0
+    sums = fold(series.count, add, _Halves(zeros, 0.0, zeros, 0.0))
+    whole = (sums.next_sum + sums.last_sum, sums.next_weight + sums.last_weight)
+    for number, (total, weight) in enumerate([whole, sums[:2], sums[2:]]):
+        (total * (1.0 / weight)).store(means, pixels.at * pixels.packing.size + number * series.stride)
+
+
+def _fourth_power(value: Value) -> Value:
+    square = value * value
+    return square * square
