@@ -141,6 +141,10 @@ class Planes:
     def rows(self, box: Box) -> PlaneRows:
         return PlaneRows(self.array, box.starts(self.strides, self._origin), self.width)
 
+    def clear_spare(self, planes: slice) -> None:
+        """Put zeros back past the end of each row, where the last lanes of a kernel have written."""
+        self.array[..., planes, self._inner[-1].stop :] = 0
+
     def view(self, plane: int) -> np.ndarray:
         """Without the padding, and with the block's own axes."""
         return np.moveaxis(self.array[..., plane, :][self._inner], -1, self.box.along)

@@ -36,6 +36,7 @@ _UNKNOWN = 1e6  # The share of the variance that a hole has.
 
 class Pass(NamedTuple):
     taps: Taps
+    left: float  # The share of the speckle's variance that is left after it, on even ground.
     leniency: float  # Its test's limit, over the first pass's.
     gain: float  # The looks grow as the count of taps taken, to this power: earlier passes shared their samples.
 
@@ -53,7 +54,14 @@ def passes_for(noise: Speckle, nearness: np.ndarray, constants: Constants) -> li
         correlation, left = correlation.averaged(step, nearness)
         gain = math.log(left) / math.log(left_if_independent) if left_if_independent < 1 else 0.0
         gain *= constants.later_gain if passes else constants.first_gain
-        passes.append(Pass(Taps(offsets * step, weights), leniency=constants.limit_growth ** len(passes), gain=gain))
+        passes.append(
+            Pass(
+                Taps(offsets * step, weights),
+                left=correlation.variance,
+                leniency=constants.limit_growth ** len(passes),
+                gain=gain,
+            )
+        )
     return passes
 
 
@@ -109,7 +117,7 @@ def average(
         source, target = target, source
     uses = [STATUS, *range(layout.variance, layout.scratch), *span(layout.scratch, layout.scratch - layout.estimate)]
     canvas.run(_begin, None, [*span(DATA, canvas.packing.size), *uses], model, source)
-    for number, (taps, leniency, gain) in enumerate(passes):
+    for number, (taps, _, leniency, gain) in enumerate(passes):
         own_edges = None
         if edges:
             rows = edges.planes.rows(canvas.box_with(canvas.halo - taps.depth))

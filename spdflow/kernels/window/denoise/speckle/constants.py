@@ -17,7 +17,8 @@ class Constants(NamedTuple):
     has_lines: bool = True
 
     # Measuring the noise.
-    texture_factor: float = 1.6  # A channel's texture over the part that it shares. OPERA's land has 1.2 to 1.5.
+    texture_factor: float = 1.15  # A channel's texture over the part that it shares. OPERA's land has 1.2 to 1.5.
+    growth_factor: float = 2.2  # Texture over the growth of the contrasts from one lag to twice that.
     least_speckle: float = 0.3  # The share of a channel's variation that is speckle, however much it shares.
     most_variance: float = 3.0  # Powers less their thermal noise can vary without bound. This is a third of a look.
     prior_pairs: float = 0.005  # The scene's own figure counts for this share of a full window's pairs.
@@ -30,32 +31,33 @@ class Constants(NamedTuple):
     target_tail: float = 20.0
 
     # The averages. All are fitted.
-    limit: float = 6.0  # A neighbor has no weight from a χ² of this,
-    limit_per_freedom: float = 1.0  # and this for each degree of freedom.
-    limit_growth: float = 1.3  # From one pass to the next.
-    dark_allowance: float = 6.0  # The limit is so many times higher again for a pixel that is alone and the darker.
-    local_load: float = 0.2  # The test adds this much of the local mean for each unit of variance, so no hole stays.
+    limit: float = 6.8  # A neighbor has no weight from a χ² of this,
+    limit_per_freedom: float = 0.55  # and this for each degree of freedom.
+    limit_growth: float = 1.15  # From one pass to the next.
+    dark_allowance: float = 5.0  # The limit is so many times higher again for a pixel that is alone and the darker.
+    local_load: float = 0.08  # The test adds this much of the local mean for each unit of variance, so no hole stays.
     rank_load: float = 0.36  # To a matrix of few looks it adds this much of its mean eigenvalue,
     least_load: float = 0.01  # and to any matrix this much.
     few_looks: float = 2.5  # Looks count as few below so many for each channel.
     corner_weight: float = 1.4  # A corner shares fewer samples with the center than a side does.
-    first_gain: float = 1.05  # The gain in looks, as a power of what equal weights would give: in the first pass,
-    later_gain: float = 1.2  # and in the others.
+    first_gain: float = 0.86  # The gain in looks, as a power of what equal weights would give: in the first pass,
+    later_gain: float = 1.16  # and in the others.
 
     # The wavelets. All are fitted.
-    offset: float = 0.55  # They work on log(offset + (1 − offset) ratio), which has no long dark tail.
-    variance_bend: float = 0.091  # That has a variance of σ²/(1 + bend σ²), once scaled to a slope of 1.
-    noise_factor: float = 1.15  # The noise that is taken off a band's energy, over the measured.
-    significance: float = 0.4  # What is left counts in full from so many standard errors.
+    offset: float = 0.75  # They work on log(offset + (1 − offset) ratio), which has no long dark tail.
+    variance_bend: float = 0.16  # That has a variance of σ²/(1 + bend σ²), once scaled to a slope of 1.
+    noise_factor: float = 1.22  # The noise that is taken off a band's energy, over the measured.
+    absorbed: float = 34.0  # Less so many times the share of the speckle that the averages left in their estimate.
+    shared_noise: float = 0.025  # The same, for the energy that the channels share.
     level_shift: float = 0.577  # The log falls by this share of the variance given back, which keeps the mean power.
     darkest: float = 0.1  # The least factor that the wavelets apply.
 
     # The lines. All are fitted.
     brightest: float = 3.57  # The most that one pixel's ratio counts for, so that it cannot pass for a line.
-    line_threshold: float = 3.3  # A line counts from so many standard errors,
-    line_ramp: float = 2.4  # and in full from so many more.
-    hint_weight: float = 1.5  # What the wavelets gave back at the pixel adds to that evidence with this weight,
-    most_hint: float = 0.9  # by up to so many standard errors.
+    line_threshold: float = 3.7  # A line counts from so many standard errors,
+    line_ramp: float = 3.0  # and in full from so many more.
+    hint_weight: float = 0.9  # What the wavelets gave back at the pixel adds to that evidence with this weight,
+    most_hint: float = 1.0  # by up to so many standard errors.
 
     # A stack's lasting image.
     like_levels: float = 0.5  # dB. Levels as close as this to the median differ by speckle.
@@ -69,6 +71,10 @@ class Constants(NamedTuple):
 CONSTANTS = Constants()
 
 # What differs in a stack, as fitted on the stacks of benchmarks/sentinel.py. The reach is less, since the two add up.
-FOR_LASTING = CONSTANTS._replace(most_passes=5, most_levels=3, has_lines=False)
-FOR_RATIOS = CONSTANTS._replace(most_levels=2, limit=12.0, limit_growth=1.2, significance=3.0, line_threshold=4.0)
-FOR_EDGES = FOR_RATIOS._replace(limit=0.0, limit_per_freedom=4.5, limit_growth=1.1, target_contrast=math.inf)
+FOR_LASTING = CONSTANTS._replace(
+    most_passes=5, most_levels=3, has_lines=False, limit=15.0, noise_factor=1.4, absorbed=15.0
+)
+FOR_RATIOS = CONSTANTS._replace(
+    most_levels=2, limit=12.0, limit_growth=1.2, noise_factor=1.5, shared_noise=0.3, line_threshold=4.0
+)
+FOR_EDGES = FOR_RATIOS._replace(limit=0.0, limit_per_freedom=4.5, limit_growth=1.3, target_contrast=math.inf)

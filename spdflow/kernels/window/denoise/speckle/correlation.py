@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spdflow.kernels.window.taps import Taps
 
 _LAGS = 256  # As far as any window spans.
 
@@ -36,10 +35,6 @@ class Correlation:
     def variance_of_sum(self, offsets: np.ndarray) -> float:
         """Return that for the pixels at offsets (pixels, axes), if each has variance 1."""
         return float(self.at(offsets[:, None] - offsets).sum())
-
-    def variance_of_squares(self, taps: Taps) -> float:
-        """Return the variance of a weighted sum of the noise's squares, over that of one square."""
-        return float(taps.weights @ self.at(taps.offsets[:, None] - taps.offsets) ** 2 @ taps.weights)
 
     def filtered(self, step: int, profiles: np.ndarray) -> "Correlation":
         """Return it after a symmetric filter of three taps along each axis, `step` apart. `profiles` is (axes, 3)."""

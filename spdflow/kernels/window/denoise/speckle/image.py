@@ -98,7 +98,7 @@ class SpeckleDenoiser:
             screening.screen(canvas, layout, self._surroundings, rank, self.constants)
         averages.average(canvas, layout, self._passes, self.noise, self.constants, edges)
         if self.noise.variance:
-            wavelets.restore(canvas, layout, self._levels, self.pairs, rank, self.constants)
+            wavelets.restore(canvas, layout, self._levels, self.pairs, rank, self._passes[-1].left, self.constants)
         if self.noise.variance and self._segments:
             lines.restore(canvas, layout, self._segments, self.reads[-1], rank, self.constants)
         return layout.estimate

@@ -69,6 +69,6 @@ class Layout(NamedTuple):
     def of(cls, packing: Packing) -> "Layout":
         channels = channel_count(packing)
         state = packing.size + 1 + 2 * channels  # As the averages hold an estimate.
-        scratch = max(state, 5 * channels + 4)  # The second is the wavelets' need.
+        scratch = max(state, max(6 * channels + 4, 5 * channels + 6))  # The second is the wavelets' need.
         sizes = [channels, channels, channels, state, scratch]
         return cls(*itertools.accumulate(sizes, initial=DATA + packing.size))

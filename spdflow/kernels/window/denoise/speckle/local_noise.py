@@ -32,12 +32,14 @@ from spdflow.kernels.window.planes import Site
 from spdflow.kernels.window.taps import Taps
 
 _WINDOW_TAPS = {1: 96, 2: 12, 3: 3}  # To each side, for so many axes: a few hundred pairs, for an error near 7%.
+_MOST_WIDENING = 2  # Of that window, where neighbors share their speckle.
 _MOST_ALIKE = 0.55  # Pixels whose speckle is more correlated than this differ too little to measure it by.
 _LEAST_VARIANCE = 1e-10  # Float32's rounding.
 
 
 class NoiseWindow(NamedTuple):
     neighbors: Taps  # To each side along each axis. A weight undoes the pair's correlation.
+    further: Taps
     window: windows.Window
 
     @classmethod
@@ -45,16 +47,21 @@ class NoiseWindow(NamedTuple):
         lags = correlation.lags_below(_MOST_ALIKE)
         ahead = np.diag(lags)[spatial]
         offsets = np.concatenate([ahead, -ahead])
-        window = windows.bell(spatial, taps=_WINDOW_TAPS.get(int(spatial.sum()), 2), steps=lags)
-        return cls(Taps(offsets, 1 / (1 - correlation.at(offsets))), window)
+        window = windows.bell(spatial, taps=_WINDOW_TAPS.get(int(spatial.sum()), 2) * np.minimum(lags, _MOST_WIDENING))
+        return cls(
+            Taps(offsets, 1 / (1 - correlation.at(offsets))),
+            Taps(2 * offsets, 1 / (1 - correlation.at(2 * offsets))),
+            window,
+        )
 
     def between_twins(self) -> "NoiseWindow":
         """Return it for pairs of a pixel and the next along the first axis."""
-        return self._replace(neighbors=Taps(np.eye(1, self.neighbors.offsets.shape[1], dtype=np.int64), np.ones(1)))
+        twin = Taps(np.eye(1, self.neighbors.offsets.shape[1], dtype=np.int64), np.ones(1))
+        return self._replace(neighbors=twin, further=twin)
 
     @property
     def reads(self) -> list[Taps]:
-        return [self.neighbors, *self.window]
+        return [self.further, *self.window]
 
 
 class _Prior(NamedTuple):
@@ -70,9 +77,17 @@ def measure(
     canvas: Canvas, layout: Layout, where_: NoiseWindow, pairs: Pairs, variance: float, rank: int, constants: Constants
 ) -> None:
     """Write the planes `variance` and `floor`. The scene's `variance` stands in where a window has few pixels."""
-    count = 2 * channel_count(canvas.packing) + 2
+    count = 3 * channel_count(canvas.packing) + 2
     uses = [*span(DATA, canvas.packing.size), *span(layout.scratch, count)]
-    canvas.run(_compare, where_.neighbors, uses, canvas.around(where_.neighbors), pairs, layout.scratch)
+    canvas.run(
+        _compare,
+        where_.further,
+        uses,
+        canvas.around(where_.neighbors),
+        canvas.around(where_.further),
+        pairs,
+        layout.scratch,
+    )
     means = windows.begin_means(canvas, where_.window, first=layout.scratch, count=count)
     corrections = where_.neighbors.weights
     prior = _Prior(
@@ -82,7 +97,7 @@ def measure(
     canvas.run(_conclude, where_.window[-1], uses, means, prior, layout, constants)
 
 
-def _compare(site: Site, neighbors: Around, pairs: Pairs, target: Position) -> None:
+def _compare(site: Site, neighbors: Around, further: Around, pairs: Pairs, target: Position) -> None:
     """Sum over a pixel's pairs: their count, what the channels share, and two figures for each channel."""
     own = site.matrix(DATA)
 
@@ -94,7 +109,14 @@ def _compare(site: Site, neighbors: Around, pairs: Pairs, target: Position) -> N
         is_pair = site[WEIGHT] * other[WEIGHT] > 0.0
         return where(is_pair, added(sums, (1.0, *figures)), sums)
 
-    write(site, target, neighbors.fold(site, add, (0.0,) * (2 * channel_count(own.packing) + 2)))
+    channels = channel_count(own.packing)
+    near = neighbors.fold(site, add, (0.0,) * (2 * channels + 2))
+    far = further.fold(site, add, (0.0,) * (2 * channels + 2))
+    write(
+        site,
+        target,
+        (*near, *where(far[0] > 0.0, scaled(far[2 : 2 + channels], near[0] / far[0]), near[2 : 2 + channels])),
+    )
 
 
 def contrast_of(a: Value, b: Value) -> Value:
@@ -123,10 +145,18 @@ def _conclude(site: Site, means: windows.Means, prior: _Prior, layout: Layout, c
     shared, *figures = scaled(tuple(sums), 1.0 / (count + 1e-20))
     channels = channel_count(packing)
     if are_powers(packing):
-        variances = [variance_of_power(square, shared, prior.unlike, constants) for square in figures[:channels]]
-        floors = scaled(tuple(figures[channels:]), constants.floor_share)
+        variances = [
+            variance_of_power(
+                square,
+                np.maximum(shared, (far - square) * constants.growth_factor / constants.texture_factor),
+                prior.unlike,
+                constants,
+            )
+            for square, far in zip(figures[:channels], figures[2 * channels :])
+        ]
+        floors = scaled(tuple(figures[channels : 2 * channels]), constants.floor_share)
     else:
-        variances = [_variance_of_shape(*figures, rank=prior.rank, is_complex=packing.complex)]
+        variances = [_variance_of_shape(*figures[:2], rank=prior.rank, is_complex=packing.complex)]
         floors = (0.0,)
     trust = count / (count + prior.pairs)
     variances = [clamped(variance, _LEAST_VARIANCE, constants.most_variance) for variance in variances]

@@ -51,7 +51,7 @@ def measure_speckle(patches: Sequence[Patch], axes: Sequence[int], packing: Pack
     with one_blas_thread():
         means = _typical(sizes, present.reshape(len(tiles), -1), packing)
         quiet = quiet._replace(unit=_typical(means[None], np.ones((1, len(means)), bool), packing)[0])
-        chosen = _evenest(_powers(sizes, means, packing), present)
+        chosen = _evenest(_powers(sizes, means, packing), present, share=1.0 if pairs else 0.5)
         if not chosen.size:
             return quiet
         present = present[chosen]
@@ -89,7 +89,8 @@ def measure_speckle(patches: Sequence[Patch], axes: Sequence[int], packing: Pack
 def _tiles(patches: Sequence[Patch], axes: Sequence[int], packing: Packing) -> Patch:
     """(tiles, a side for each axis, element), and which pixels count. They are among the fullest, evenly drawn."""
     first = patches[0][1]
-    sides = [min(_SIDES.get(len(axes), 5), n) if axis in axes else 1 for axis, n in enumerate(first.shape)]
+    usual = _SIDES.get(len(axes), 5)
+    sides = [n // max(round(n / usual), 1) if axis in axes else 1 for axis, n in enumerate(first.shape)]
     found = []
     for block, present in patches:
         views = (np.lib.stride_tricks.sliding_window_view(a, sides, tuple(range(first.ndim))) for a in (block, present))
@@ -142,7 +143,7 @@ def _definite(packed: np.ndarray, packing: Packing) -> np.ndarray:
     return packing.pack((vectors * np.maximum(np.abs(values), 1e-4)[:, None]) @ vectors.conj().swapaxes(1, 2) * outer)
 
 
-def _evenest(powers: np.ndarray, present: np.ndarray) -> np.ndarray:
+def _evenest(powers: np.ndarray, present: np.ndarray, share: float) -> np.ndarray:
     """The half of the tiles whose power varies least, which says nothing of their shapes' noise.
 
     A tile is left out if it was painted: if pixels are equal for longer runs than an enlarged image's are.
@@ -157,7 +158,7 @@ def _evenest(powers: np.ndarray, present: np.ndarray) -> np.ndarray:
             ).mean(axis=inner) > 0.1
     spread = np.log(np.maximum(powers, 1e-30)).var(axis=inner, where=present)
     candidates = np.flatnonzero(~is_painted)
-    return candidates[np.argsort(spread[candidates], kind="stable")[: (len(candidates) + 1) // 2]]
+    return candidates[np.argsort(spread[candidates], kind="stable")[: math.ceil(len(candidates) * share)]]
 
 
 def _shape(pixels: Pixels, tiles: Array, means: Array, members: int, out: Array) -> None:

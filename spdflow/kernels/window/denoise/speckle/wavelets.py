@@ -41,7 +41,6 @@ _WINDOWS = {1: ((48, 1), (32, 2), (20, 4)), 2: ((9, 1), (6, 2), (4, 3), (3, 4)),
 class Band(NamedTuple):
     taps: Taps
     variance: float  # Of speckle in it, over a pixel's.
-    doubt: float  # The relative standard error of its energy in the window.
 
 
 class Level(NamedTuple):
@@ -57,15 +56,14 @@ def levels_for(spatial: np.ndarray, correlation: Correlation, most: int) -> list
     levels = []
     for number, (taps, step) in enumerate(_WINDOWS.get(len(axes), ())[:most]):
         spacing = 2**number
-        window = windows.bell(spatial, taps=taps, steps=step)
+        window = windows.bell(spatial, taps=taps, step=step)
         bands = []
         for choice in itertools.product([_LOW, _HIGH], repeat=len(axes)):
             profiles = np.tile([0.0, 1.0, 0.0], (len(spatial), 1))
             profiles[axes] = choice
             weights = profiles[np.arange(len(spatial)), offsets + 1].prod(axis=1)
             filtered = correlation.filtered(spacing, profiles)
-            doubt = np.sqrt(2 * np.prod([filtered.variance_of_squares(each) for each in window]))
-            bands.append((Band(Taps(offsets * spacing, weights), filtered.variance, float(doubt)), filtered))
+            bands.append((Band(Taps(offsets * spacing, weights), filtered.variance), filtered))
         (low, correlation), *high = bands
         levels.append(Level(low.taps, [band for band, _ in high], window))
     return levels
@@ -97,25 +95,28 @@ class _Noise(NamedTuple):
     """Of one band."""
 
     variance: Value  # Over that of the plane `variance`.
-    doubt: Value
+    left: Value  # The share of the speckle that the averages leave on even ground.
 
 
-def restore(canvas: Canvas, layout: Layout, levels: list[Level], pairs: Pairs, rank: int, constants: Constants) -> None:
+def restore(
+    canvas: Canvas, layout: Layout, levels: list[Level], pairs: Pairs, rank: int, left: float, constants: Constants
+) -> None:
     """Change the planes `estimate`, and leave the logarithm of that change in `level`."""
     channels = channel_count(canvas.packing)
     image, smoother, band, energies = (layout.scratch + i * channels for i in range(4))
-    count = channels + 2
+    count = channels + 3
     matrices = [*span(DATA, canvas.packing.size), *span(layout.estimate, canvas.packing.size)]
     last_halo = canvas.halo - np.sum([taps.depth for taps in reads(levels)], axis=0, dtype=int)
+    canvas.planes.clear_spare(slice(layout.scratch, layout.end))
     canvas.run(_begin, None, [*matrices, *span(image, channels)], layout, image, constants)
     for level in levels:
         halo = canvas.halo
-        for taps, variance, doubt in level.bands:
+        for taps, variance in level.bands:
             canvas.halo = last_halo + taps.depth + windows.extent(level.window).depth
             uses = [*span(image, channels), *span(band, channels + count)]
-            canvas.run(_split, taps, uses, canvas.around(taps), pairs, image, band, energies)
+            canvas.run(_split, taps, uses, canvas.around(taps), pairs, layout, image, band, energies)
             means = windows.begin_means(canvas, level.window, first=energies, count=count)
-            noise = _Noise(variance / (1 if are_powers(canvas.packing) else rank), doubt)
+            noise = _Noise(variance / (1 if are_powers(canvas.packing) else rank), left)
             uses = [*means.planes, *span(band, channels), *range(layout.variance, layout.estimate)]
             canvas.run(_keep, level.window[-1], uses, means, noise, band, layout, constants)
         canvas.halo = halo
@@ -154,11 +155,14 @@ def _smooth(site: Site, around: Around, image: Position, target: Position) -> No
     write(site, target, added(read(site, image), _filtered_steps(site, around, image)))
 
 
-def _split(site: Site, around: Around, pairs: Pairs, image: Position, band: Position, energies: Position) -> None:
+def _split(
+    site: Site, around: Around, pairs: Pairs, layout: Layout, image: Position, band: Position, energies: Position
+) -> None:
     values = _filtered_steps(site, around, image)
     shared = shared_product(values, pairs) if pairs else 0.0
+    kept = where(site[WEIGHT] > 0.0, site[layout.estimate + site.pixels.packing.size], 0.0)
     write(site, band, values)
-    write(site, energies, (site[WEIGHT], shared, *(value * value for value in values)))
+    write(site, energies, (site[WEIGHT], kept, shared, *(value * value for value in values)))
 
 
 def _keep(
@@ -166,17 +170,13 @@ def _keep(
 ) -> None:
     """Add a band's signal to the changes. It is a texture that all channels share, and one of each channel's own."""
     count, *sums = means.at(site)
-    shared_energy, *energies = scaled(tuple(sums), 1.0 / (count + 1e-20))
-    doubt = noise.doubt / np.sqrt(count + 1e-20)
-    speckles = [noise.variance * v / (1.0 + constants.variance_bend * v) for v in read(site, layout.variance)]
-
-    def significant(excess: Value, speckle: Value) -> Value:
-        share = clamped(excess / (constants.significance * doubt * speckle))
-        return np.maximum(excess, 0.0) * share * share
-
-    shared = significant(shared_energy, 0.7 * sum(speckles) * (1 / len(speckles)))
+    kept, shared_energy, *energies = scaled(tuple(sums), 1.0 / (count + 1e-20))
+    # Where the averages took in few neighbors, some of the speckle is in the estimate, and so not in the ratio.
+    variance = noise.variance / (1.0 + constants.absorbed * np.maximum(kept - noise.left, 0.0))
+    speckles = [variance * own / (1.0 + constants.variance_bend * own) for own in read(site, layout.variance)]
+    shared = np.maximum(shared_energy - constants.shared_noise * sum(speckles) * (1 / len(speckles)), 0.0)
     owns = [
-        significant(energy - shared - constants.noise_factor * speckle, speckle)
+        np.maximum(energy - shared - constants.noise_factor * speckle, 0.0)
         for energy, speckle in zip(energies, speckles, strict=True)
     ]
     values = read(site, band)
@@ -187,7 +187,8 @@ def _keep(
     for value, own, precision, speckle in zip(values, owns, precisions, speckles, strict=True):
         signal = shared + own
         given_back = signal * signal / (signal + speckle)
-        changes.append(common + own * precision * (value - common) - constants.level_shift * given_back)
+        found = common + own * precision * (value - common)
+        changes.append(found - constants.level_shift * given_back)
     write(site, layout.level, added(read(site, layout.level), tuple(changes)))
 
 

@@ -14,12 +14,16 @@ from spdflow.kernels.window.taps import Taps
 Window = list[Taps]  # For each axis that is filtered.
 
 
-def bell(spatial: np.ndarray, taps: int, steps: np.ndarray | int = 1) -> Window:
-    """Return a parabolic window with so many taps to each side, `steps` pixels apart. Its weights add up to 1."""
-    places = np.arange(-taps, taps + 1)
-    weights = 1 - (places / (taps + 1)) ** 2
-    axes = np.eye(len(spatial), dtype=np.int64)[spatial] * steps
-    return [Taps(np.outer(places, axis), weights / weights.sum()) for axis in axes]
+def bell(spatial: np.ndarray, taps: np.ndarray | int, step: int = 1) -> Window:
+    """Return a parabolic window with so many taps to each side, `step` pixels apart. Its weights add up to 1."""
+    window = []
+    for axis in np.flatnonzero(spatial):
+        count = np.broadcast_to(taps, spatial.shape)[axis]
+        places = np.arange(-count, count + 1)
+        weights = 1 - (places / (count + 1)) ** 2
+        direction = np.eye(len(spatial), dtype=np.int64)[axis]
+        window.append(Taps(np.outer(places * step, direction), weights / weights.sum()))
+    return window
 
 
 def extent(parts: list[Taps]) -> Taps:
