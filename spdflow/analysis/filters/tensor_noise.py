@@ -6,35 +6,55 @@ from dataclasses import replace
 import numpy as np
 
 from spdflow.analysis.filters.found import NO_NOISE, Found
+from spdflow.kernels.matrix.validity import USABLE
 from spdflow.kernels.window.denoise.tensors import TensorDenoiser
-from spdflow.model.scene import Scene
-
-_ROUNDING = 1e-12  # A relative variance that float32 alone can make.
-_AIR = 2.2  # Air is at least so many times noisier than the quietest fifth of a scan.
-_NO_NOISE = 2.5  # With more anatomy than this, what looks like noise is its own faintest part.
-
-
-_BRAIN_ANATOMY = 0.35
+from spdflow.kernels.window.denoise.tensors.constants import CONSTANTS
+from spdflow.kernels.window.denoise.tensors.correlation import measure_correlation
+from spdflow.kernels.window.denoise.tensors.windows import Windows
+from spdflow.model.scene import Scene, validities
 
 
 def tensor_filter(scene: Scene, nearness: np.ndarray) -> tuple[TensorDenoiser, Found]:
+    """Return the filter for a scan, and what its sample says about the noise.
+
+    `nearness` is a neighbor's weight along each axis. Of the sample, the filter uses only the noise's correlation.
+    """
+    correlation = _correlation(scene, nearness)
     # A power of two, so that a tensor that the filter leaves alone keeps its bits.
-    denoiser = TensorDenoiser(scene.rule, 2.0 ** round(math.log2(scene.diffusivity or 1.0)), nearness)
-    log_variance, unevenness, usable = np.concatenate([denoiser.measure(*patch) for patch in scene.sample()], axis=1)
-    # Air and the rim of the head have bad voxels among them, and a painted background does not vary.
-    varies = log_variance > math.log(_ROUNDING)
-    if not varies.any():
-        return denoiser, NO_NOISE
-    inside = varies & (usable >= np.quantile(usable[varies], 0.95))
-    inside &= log_variance <= np.quantile(log_variance[inside], 0.2) + 2 * math.log(_AIR)
-    anatomy = max(float(np.median(unevenness[inside])) - denoiser.pure_noise, 0.0)
-    if anatomy > _NO_NOISE:
-        return denoiser, NO_NOISE
-    level, share = math.sqrt(np.exp(np.median(log_variance[inside])) / denoiser.detail_share), math.exp(-anatomy)
-    found = f"Found noise of {level:.1%} of the diffusivity, which explains {share:.0%} of how neighboring voxels vary."
-    return replace(denoiser, anatomy=anatomy), Found({"noise_level": level}, found)
+    unit = 2.0 ** round(math.log2(scene.diffusivity or 1.0))
+    # The first lag at which the noise is nearly independent. Beyond the last that was measured, it is taken to be.
+    steps = np.argmax(np.pad(correlation, ((0, 0), (0, 1))) < CONSTANTS.resampled_correlation, axis=1)
+    windows = Windows(nearness=nearness, correlation=correlation, steps=steps, constants=CONSTANTS)
+    denoiser = TensorDenoiser(rule=scene.rule, unit=unit, windows=windows)
+    level, share = _typical_noise(scene, denoiser)
+    if steps.max() > 1 and share < CONSTANTS.least_resampled_share:  # What is so smooth is anatomy.
+        denoiser = replace(denoiser, windows=replace(windows, steps=np.ones_like(steps)))
+        level, share = _typical_noise(scene, denoiser)
+    along = [float(correlation[axis, 1]) for axis in scene.axes]
+    if share < CONSTANTS.least_share:
+        attrs = NO_NOISE.attrs | {"noise_correlation": [0.0] * len(along)}
+        return replace(denoiser, noise_share=0.0), Found(attrs=attrs, note=NO_NOISE.note)
+    note = f"Found noise of {level:.1%} of the diffusivity, which explains {share:.0%} of how neighboring voxels vary."
+    found = Found(attrs={"noise_level": level, "noise_correlation": along}, note=note)
+    return replace(denoiser, noise_share=share), found
 
 
 def is_brain(denoiser: TensorDenoiser) -> bool:
     """Say whether matrices of no stated kind vary as anatomy does, and not as speckle does."""
-    return denoiser.anatomy > _BRAIN_ANATOMY
+    return denoiser.noise_share < CONSTANTS.most_brain_share
+
+
+def _correlation(scene: Scene, nearness: np.ndarray) -> np.ndarray:
+    """Return the noise's correlation as (axes, lags from 0). Air has bad voxels all through it, and so has no say."""
+    blocks = np.stack([block for block, _ in scene.sample()])
+    is_data = np.stack([validities(scene.rule, block, mask) == USABLE for block, mask in scene.sample()])
+    return measure_correlation(blocks, is_data, axes=np.flatnonzero(nearness).tolist(), packing=scene.packing)
+
+
+def _typical_noise(scene: Scene, denoiser: TensorDenoiser) -> tuple[float, float]:
+    """Return the medians of the noise's deviation and of its share, over the voxels that vary. 0 if none does."""
+    variance, share = np.concatenate([denoiser.measure(block, mask) for block, mask in scene.sample()], axis=1)
+    varies = variance > CONSTANTS.least_variance
+    if not varies.any():
+        return 0.0, 0.0
+    return math.sqrt(np.median(variance[varies])), float(np.median(share[varies]))

@@ -1,0 +1,113 @@
+"""The constants of the tensor filter."""
+
+from typing import NamedTuple
+
+
+class Constants(NamedTuple):
+    """Each constant stands with its meaning and how it was chosen.
+
+    *Fitted* ones were set together, for the least error that keeps FA and one-voxel lesions, on halves of two real
+    scans, on two anatomies scanned in simulation at SNR 5 to 40, and on the phantom. `benchmarks/brains.py` has the
+    measures.
+    """
+
+    # Which voxels are data.
+
+    size_ratio: float = 8.0
+    """Voxels whose diffusivities are further apart than this ignore each other. Fluid and tissue are 5 apart."""
+
+    least_trace: float = 0.3
+    """An indefinite tensor of a lower trace, over the scan's diffusivity, is a failed fit. Tissue has about 3."""
+
+    # What kind of field it is.
+
+    least_variance: float = 1e-12
+    """A relative variance below this is no noise. Rounding to single precision can make it."""
+
+    least_share: float = 0.02
+    """A field whose noise explains less of its details has none. The filter would take under 0.02% of a detail."""
+
+    most_brain_share: float = 0.6
+    """Matrices of no stated kind are a brain if noise explains less of their details. Speckle explains over 0.9."""
+
+    # The correlation of the noise.
+
+    resampled_correlation: float = 0.42
+    """Windows step over neighbors that are more correlated than this.
+
+    It lies between what a spline shift by half a voxel gives, 0.3, and what upsampling by 1.5 gives, 0.5.
+    """
+
+    widening: float = 3.0
+    """The local mean is wider by this times the squared correlation. Fitted: zero-filling by two then doubles it."""
+
+    least_band_gain: float = 0.27
+    """Along one axis, correlation leaves at least this share of the noise in the finest band.
+
+    Linear interpolation halfway between voxels leaves a third. A field with less is smooth, and not noisy.
+    """
+
+    least_resampled_share: float = 0.3
+    """Windows step over neighbors only if noise then explains this share of the details.
+
+    Resampled scans of SNR 20 have 0.35 or more, and interpolated anatomy with no noise added has 0.25 or less.
+    """
+
+    # The noise near a voxel.
+
+    mean_sigma: float = 0.67
+    """The deviation of the local mean's Gaussian, in voxels. Fitted: a wider one suits more noise."""
+
+    rounding: float = 0.05
+    """The noise's metric is that of a tensor this much nearer to a sphere, since a fit mixes its directions. Fitted."""
+
+    completeness_power: float = 8.0
+    """A voxel's say in the noise is the share of its neighbors that are data, to this power.
+
+    Anatomy leaks into the finest band at a border. A voxel on a plane border has a tenth of the say.
+    """
+
+    # The Wiener filter.
+
+    strength: float = 16.0
+    """The noise is counted so many times over, times the square of its share of the details. Fitted.
+
+    Pure noise loses 94% of its detail. Where the share is low, the finest band holds anatomy too, and little is lost.
+    """
+
+    own_weight: float = 0.3
+    """A voxel's weight in the covariance of the details, so that it cannot vouch for its own noise. Fitted."""
+
+    lesion_threshold: float = 2.15
+    """A change of diffusivity by so many deviations of its noise is half undone, and a larger one wholly. Fitted."""
+
+    noise_discount: float = 0.3
+    """Less anisotropy is given back, by this times the noise's share, since noise adds its own. Fitted for no bias."""
+
+    least_anisotropy_ratio: float = 0.5
+    most_anisotropy_ratio: float = 3.0
+    """Bounds on the anisotropy's ratio before and after. They act only where next to none is left."""
+
+    # Flat regions.
+
+    agreement_limit: float = 0.85
+    """Two filtered voxels agree within this squared distance, over their noise's. Fitted.
+
+    It is scaled by the share of the noise's deviation that the local mean leaves, which is 0.3 in a volume.
+    """
+
+    least_agreement: float = 0.2
+    full_agreement: float = 0.35
+    """A region starts to be flat, and is wholly so, when such shares of its voxels agree.
+
+    Nine tenths of a brain at SNR 5 have under 0.13, and the phantom has over 0.3 even at its edges.
+    """
+
+    averaging_limit: float = 0.9
+    """In a flat region, a neighbor's weight falls to 0 at this squared distance, over the noise's. Fitted."""
+
+    distance_rounding: float = 0.5
+    """As `rounding`, for those distances. It is larger since one voxel's shape is less sure than a mean's. Fitted."""
+
+
+CONSTANTS = Constants()

@@ -1,0 +1,115 @@
+"""The order of the tensor filter's passes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from spdflow.kernels.matrix.validity import USABLE, Rule
+from spdflow.kernels.window.denoise.passes import DATA, STATUS, WEIGHT, Canvas, span
+from spdflow.kernels.window.denoise.tensors import flat, noise, regions, wiener
+from spdflow.kernels.window.denoise.tensors.layout import Layout, admit_tensor
+from spdflow.kernels.window.denoise.tensors.windows import Windows
+from spdflow.kernels.window.planes import VALIDITY
+from spdflow.kernels.window.taps import Taps
+
+
+class LocalNoise(NamedTuple):
+    """For some voxels, the noise's variance near each, and the share of the details' variance that it explains."""
+
+    variance: np.ndarray
+    share: np.ndarray
+
+
+class _Pass(NamedTuple):
+    kernel: Callable[..., None]
+    windows: list[Taps]  # Its first arguments, after the site.
+    arguments: tuple[object, ...]
+    uses: range  # The planes to fetch ahead.
+
+    @property
+    def reads(self) -> Taps | None:
+        """The last window is the widest."""
+        return self.windows[-1] if self.windows else None
+
+
+@dataclass(frozen=True, eq=False)
+class TensorDenoiser:
+    """The filter for one scan. The planes hold tensors over `unit`.
+
+    `noise_share` is the share of the details that noise explains in the scan's sample. It does not set the strength:
+    at 0 only holes are filled, and otherwise each voxel follows the noise near it.
+    """
+
+    rule: Rule
+    unit: float
+    windows: Windows
+    noise_share: float = 1.0
+
+    @property
+    def reads(self) -> list[Taps]:
+        return [each.reads for each in self._passes() if each.reads]
+
+    def measure(self, block: np.ndarray, mask: np.ndarray | None) -> LocalNoise:
+        """Return the noise near each voxel of a block that is usable and has all its nearest neighbors."""
+        layout = self._layout
+        canvas = self._run(self._measuring(), block, mask, core=(slice(None),) * (block.ndim - 1))
+        variance, share, validity, weight = canvas.planes.values([layout.variance, layout.share, VALIDITY, WEIGHT])
+        is_usable = (validity == USABLE) & (weight > 0)
+        return LocalNoise(variance=variance[is_usable], share=share[is_usable])
+
+    def filter(self, block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, ...]) -> tuple[Canvas, int]:
+        is_swapped = self.noise_share > 0 and len(self.windows.averages) % 2
+        return self._run(self._passes(), block, mask, core), self._layout.detail if is_swapped else self._layout.result
+
+    @property
+    def _layout(self) -> Layout:
+        return Layout.of(self.rule.packing)
+
+    def _run(self, passes: list[_Pass], block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, ...]) -> Canvas:
+        canvas = Canvas(block, core, self, self._layout.end)
+        canvas.planes.lay_out(block, mask, self.rule, admit_tensor, self.unit, self._layout, self.windows.constants)
+        for each in passes:
+            canvas.run(each.kernel, each.reads, each.uses, *map(canvas.around, each.windows), *each.arguments)
+        return canvas
+
+    def _passes(self) -> list[_Pass]:
+        if not self.noise_share:
+            return [self._measuring()[0], _Pass(wiener.fill_holes, [], (self._layout,), uses=range(0))]
+        return self._measuring() + self._filtering() + self._averaging()
+
+    def _measuring(self) -> list[_Pass]:
+        windows, layout = self.windows, self._layout
+        gains = noise.Gains(band=windows.band_gain, detail=windows.detail_gain)
+        return [
+            _Pass(
+                noise.split_bands,
+                [windows.mean, windows.band],
+                (gains, layout, windows.constants),
+                uses=range(STATUS, layout.result),
+            ),
+            _Pass(noise.sum_energies, [windows.patch], (layout,), uses=range(layout.terms, layout.detail)),
+            _Pass(noise.estimate_noise, [windows.region], (layout,), uses=range(layout.variance, layout.detail)),
+        ]
+
+    def _filtering(self) -> list[_Pass]:
+        windows, layout, constants = self.windows, self._layout, self.windows.constants
+        limit = constants.agreement_limit * math.sqrt(windows.mean_gain)
+        everything = range(DATA, layout.end)
+        return [
+            _Pass(wiener.remove_noise, [windows.patch], (windows.detail_gain, layout, constants), uses=everything),
+            _Pass(regions.write_terms, [windows.agreement], (limit, layout, constants), uses=everything),
+            _Pass(regions.sum_terms, [windows.patch], (layout,), uses=range(layout.terms, layout.detail)),
+            _Pass(regions.restore_anisotropy, [windows.region], (layout, constants), uses=everything),
+        ]
+
+    def _averaging(self) -> list[_Pass]:
+        layout, passes = self._layout, []
+        source, target = layout.result, layout.detail
+        for taps in self.windows.averages:
+            arguments = (source, target, layout, self.windows.constants)
+            passes.append(_Pass(flat.average, [taps], arguments, uses=span(layout.detail, layout.end - layout.detail)))
+            source, target = target, source
+        return passes

@@ -1,0 +1,76 @@
+"""What the tensor filter keeps for each voxel, and which voxels it takes for data."""
+
+from typing import NamedTuple
+
+from spdflow.kernels.backend.arguments import Position
+from spdflow.kernels.backend.flow import Value, when, where
+from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.matrix.validity import UNUSABLE, clipped
+from spdflow.kernels.window.denoise.passes import DATA, Verdict, admit, is_nearly_definite
+from spdflow.kernels.window.denoise.tensors.algebra import second_order
+from spdflow.kernels.window.denoise.tensors.constants import Constants
+from spdflow.kernels.window.planes import Pixel, Site
+
+_SUMS = 4  # The most numbers that one pass sums over a window.
+
+
+class Layout(NamedTuple):
+    """The planes that follow the matrices of DATA. Each holds zeros where there is no data."""
+
+    size: Position  # The trace.
+    variance: Position  # Of the noise, in the affine-invariant metric.
+    share: Position  # Of the details' variance, which that noise explains.
+    flatness: Position  # Of the region round the voxel, from 0 to 1.
+    terms: Position  # The first of some numbers that the next pass sums over a window.
+    sums: Position  # The first of those sums.
+    detail: Position  # The first of a matrix's. Later passes take turns with `result` to write here.
+    result: Position
+    end: Position
+
+    @classmethod
+    def of(cls, packing: Packing) -> "Layout":
+        size = DATA + packing.size
+        terms = size + 4
+        detail = terms + 2 * _SUMS
+        return cls(
+            size=size,
+            variance=size + 1,
+            share=size + 2,
+            flatness=size + 3,
+            terms=terms,
+            sums=terms + _SUMS,
+            detail=detail,
+            result=detail + packing.size,
+            end=detail + 2 * packing.size,
+        )
+
+
+def admit_tensor(site: Site, pixel: Pixel, unit: Value, layout: Layout, constants: Constants) -> None:
+    """Write a voxel's first planes. A thin tensor that noise made indefinite is raised again, and is data."""
+    matrix = pixel.matrix * (1.0 / unit)
+    tensor = second_order(matrix)
+    is_unusable = pixel.validity == UNUSABLE
+    is_failed = is_unusable & ~(is_nearly_definite(tensor) & (tensor.trace() > constants.least_trace))
+    # No fit gives an exactly round tensor. It is a background that a tool painted, as ANTs does.
+    is_round = ~(tensor + -tensor.parts[0]).any_element(lambda value: abs(value) > 0.0)
+    raised = when(is_unusable & ~is_failed, lambda: clipped(matrix), matrix)
+    verdict = Verdict(matrix=raised, is_hole=is_failed, is_clipped=is_unusable, is_aside=is_round)
+    site[layout.size] = second_order(admit(site, pixel, verdict)).trace()
+
+
+def comparable(site: Site, other: Site, layout: Layout, constants: Constants) -> Value:
+    """Return 1 if both voxels are data of a like diffusivity, and otherwise 0."""
+    own = site[layout.size]
+    theirs = other[layout.size]
+    return where((own < constants.size_ratio * theirs) & (theirs < constants.size_ratio * own), 1.0, 0.0)
+
+
+def read(site: Site, first: Position, count: int) -> tuple[Value, ...]:
+    """Return the numbers in consecutive planes."""
+    return tuple(site[first + k] for k in range(count))
+
+
+def write(site: Site, first: Position, values: tuple[Value, ...]) -> None:
+    """Put numbers into consecutive planes."""
+    for k, value in enumerate(values):
+        site[first + k] = value

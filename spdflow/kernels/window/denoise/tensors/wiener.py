@@ -1,0 +1,103 @@
+"""The pass that removes noise from the details.
+
+Anatomy moves the details of a patch along a few of a tensor's six directions, and noise along all. With C the details'
+covariance and N the noise's, a Wiener filter removes N (C + N)⁻¹ of each detail.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from spdflow.kernels.backend.flow import Value, when, where
+from spdflow.kernels.backend.matrices import Matrix
+from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.backend.vector.small import Small, solved
+from spdflow.kernels.window.denoise.passes import DATA, WEIGHT, Around
+from spdflow.kernels.window.denoise.tensors.algebra import TENSOR, TINY, rounded, second_order
+from spdflow.kernels.window.denoise.tensors.constants import Constants
+from spdflow.kernels.window.denoise.tensors.layout import Layout, comparable
+from spdflow.kernels.window.planes import Site
+
+_COVARIANCE = Packing(6)
+_RIDGE = 1e-5  # Of the covariance's trace, so that single precision can invert it.
+
+
+def remove_noise(site: Site, patch: Around, detail_gain: Value, layout: Layout, constants: Constants) -> None:
+    """Write the filtered tensor as the result. A hole gets the local mean."""
+    own = site.matrix(DATA)
+    local_mean = own - site.matrix(layout.detail)
+
+    def filtered() -> Matrix:
+        metric = rounded(second_order(local_mean), constants.rounding)
+        removed = _noise_in_detail(site, patch, metric, detail_gain, layout, constants)
+        trace_variance = site[layout.variance] * metric.dot(metric)
+        result = _with_lesion(own - removed, second_order(removed).trace(), trace_variance, constants)
+        return where((second_order(result).trace() > 0.0) & (result.dot(result) < math.inf), result, own)
+
+    site.put_matrix(layout.result, when(site[WEIGHT] > 0.0, filtered, local_mean))
+
+
+def fill_holes(site: Site, layout: Layout) -> None:
+    """Write data as it is, and for a hole the local mean."""
+    own = site.matrix(DATA)
+    site.put_matrix(layout.result, where(site[WEIGHT] > 0.0, own, own - site.matrix(layout.detail)))
+
+
+def _noise_in_detail(
+    site: Site, patch: Around, metric: Small, detail_gain: Value, layout: Layout, constants: Constants
+) -> Matrix:
+    """Return the part of a voxel's detail that the Wiener filter takes for noise."""
+    detail = site.matrix(layout.detail)
+    strength = constants.strength * site[layout.share] * site[layout.share]
+    unit_noise = _even_noise(metric)
+    noise = unit_noise * (strength * site[layout.variance] * detail_gain)
+    covariance, total = _covariance_of_details(site, patch, layout, constants)
+    ridge = unit_noise * (_RIDGE * covariance.trace() / unit_noise.trace())
+    lower, pivots = (covariance + noise + ridge).ldl()
+    solution = solved(lower, pivots, second_order(detail).parts)
+    if detail.n == 3:
+        return detail.like([_inner([entry.re for entry in row], solution) for row in noise.rows()])
+
+    # What is kept, C (C + N)⁻¹ of the detail, is a weighted sum of the patch's details, which may be of any order.
+    def add(kept: Matrix, other: Site, weight: Value) -> Matrix:
+        theirs = other.matrix(layout.detail)
+        weight = weight * comparable(site, other, layout, constants) / total
+        return kept + theirs * (weight * _inner(second_order(theirs).parts, solution))
+
+    # That sum drops the fourth-order detail that the second order does not predict, however weak the noise is.
+    return (detail - patch.fold(site, add, detail * 0.0)) * np.minimum(strength, 1.0)
+
+
+def _covariance_of_details(site: Site, patch: Around, layout: Layout, constants: Constants) -> tuple[Small, Value]:
+    """Return the covariance of the details' six numbers over a patch, and the sum of the weights."""
+
+    def add(sums: tuple[Value, Small], other: Site, weight: Value) -> tuple[Value, Small]:
+        weight = weight * comparable(site, other, layout, constants)
+        parts = second_order(other.matrix(layout.detail)).parts
+        weighted = [part * weight for part in parts]
+        products = Small(_COVARIANCE, [weighted[i] * parts[j] for i, j, _ in _COVARIANCE.entries])
+        return sums[0] + weight, sums[1] + products
+
+    total, products = patch.fold(site, add, (TINY, Small(_COVARIANCE, [0.0] * _COVARIANCE.size)))
+    return products * (1.0 / total), total
+
+
+def _even_noise(mean: Small) -> Small:
+    """Return the covariance of a tensor's six numbers under unit noise in the affine-invariant metric at `mean`."""
+    m = [[entry.re for entry in row] for row in mean.rows()]
+    pairs = [entry[:2] for entry in TENSOR.entries]
+    indices = ((*pairs[a], *pairs[b]) for a, b, _ in _COVARIANCE.entries)
+    return Small(_COVARIANCE, [0.5 * (m[i][k] * m[j][h] + m[i][h] * m[j][k]) for i, j, k, h in indices])
+
+
+def _with_lesion(filtered: Matrix, removed_trace: Value, trace_variance: Value, constants: Constants) -> Matrix:
+    """Return the tensor scaled back to its own diffusivity, if more of that was removed than noise explains."""
+    ratio = removed_trace * removed_trace / (constants.lesion_threshold * constants.lesion_threshold * trace_variance)
+    squared = ratio * ratio
+    kept = 1.0 - 1.0 / (1.0 + squared * squared)
+    return filtered * (1.0 + kept * removed_trace / second_order(filtered).trace())
+
+
+def _inner(a: Sequence[Value], b: Sequence[Value]) -> Value:
+    return sum(x * y for x, y in zip(a, b, strict=True))
