@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,34 +10,56 @@ from spdflow.analysis.filters.found import NO_NOISE, Found
 from spdflow.kernels.matrix.validity import USABLE
 from spdflow.kernels.window.denoise.tensors import TensorDenoiser
 from spdflow.kernels.window.denoise.tensors.constants import CONSTANTS
-from spdflow.kernels.window.denoise.tensors.correlation import measure_correlation
+from spdflow.kernels.window.denoise.tensors.correlation import (
+    full_boxes,
+    measure_correlation,
+    rings,
+    steps_for,
+    without_anatomy,
+)
 from spdflow.kernels.window.denoise.tensors.windows import Windows
 from spdflow.model.scene import Scene, validities
+
+
+class _TypicalNoise(NamedTuple):
+    level: float  # Its deviation over the diffusivity.
+    share: float  # Of the details' variance.
 
 
 def tensor_filter(scene: Scene, nearness: np.ndarray) -> tuple[TensorDenoiser, Found]:
     """Return the filter for a scan, and what its sample says about the noise.
 
-    `nearness` is a neighbor's weight along each axis. Of the sample, the filter uses only the noise's correlation.
+    `nearness` is a neighbor's weight along each axis. The sample gives the filter its unit and the noise's
+    correlation, and says whether there is any noise. The noise's level is only reported.
     """
-    correlation = _correlation(scene, nearness)
+    blocks = np.stack([block for block, _ in scene.sample()])
+    is_usable = np.stack([validities(scene.rule, block, mask) == USABLE for block, mask in scene.sample()])
+    measured = measure_correlation(blocks, is_usable, axes=np.flatnonzero(nearness).tolist(), packing=scene.packing)
+    correlation = without_anatomy(measured, CONSTANTS)
+    steps = steps_for(correlation, CONSTANTS)
+    windows = Windows(nearness=nearness, correlation=correlation, steps=steps, constants=CONSTANTS)
     # A power of two, so that a tensor that the filter leaves alone keeps its bits.
     unit = 2.0 ** round(math.log2(scene.diffusivity or 1.0))
-    # The first lag at which the noise is nearly independent. Beyond the last that was measured, it is taken to be.
-    steps = np.argmax(np.pad(correlation, ((0, 0), (0, 1))) < CONSTANTS.resampled_correlation, axis=1)
-    windows = Windows(nearness=nearness, correlation=correlation, steps=steps, constants=CONSTANTS)
     denoiser = TensorDenoiser(rule=scene.rule, unit=unit, windows=windows)
-    level, share = _typical_noise(scene, denoiser)
-    if steps.max() > 1 and share < CONSTANTS.least_resampled_share:  # What is so smooth is anatomy.
+
+    is_inside = _inside_head(is_usable, nearness)
+    noise = _typical_noise(scene, denoiser, is_inside)
+    is_smooth_anatomy = (
+        steps.max() > 1 and noise.share < CONSTANTS.least_resampled_share and not rings(correlation, CONSTANTS)
+    )
+    if is_smooth_anatomy:
         denoiser = replace(denoiser, windows=replace(windows, steps=np.ones_like(steps)))
-        level, share = _typical_noise(scene, denoiser)
-    along = [float(correlation[axis, 1]) for axis in scene.axes]
-    if share < CONSTANTS.least_share:
-        attrs = NO_NOISE.attrs | {"noise_correlation": [0.0] * len(along)}
+        noise = _typical_noise(scene, denoiser, is_inside)
+
+    if noise.share < CONSTANTS.least_share:
+        attrs = NO_NOISE.attrs | {"noise_correlation": [0.0] * len(scene.axes)}
         return replace(denoiser, noise_share=0.0), Found(attrs=attrs, note=NO_NOISE.note)
-    note = f"Found noise of {level:.1%} of the diffusivity, which explains {share:.0%} of how neighboring voxels vary."
-    found = Found(attrs={"noise_level": level, "noise_correlation": along}, note=note)
-    return replace(denoiser, noise_share=share), found
+    attrs = {"noise_level": noise.level, "noise_correlation": correlation[list(scene.axes), 1].tolist()}
+    note = (
+        f"Found noise of {noise.level:.1%} of the diffusivity, "
+        f"which explains {noise.share:.0%} of how neighboring voxels vary."
+    )
+    return replace(denoiser, noise_share=noise.share), Found(attrs=attrs, note=note)
 
 
 def is_brain(denoiser: TensorDenoiser) -> bool:
@@ -44,17 +67,20 @@ def is_brain(denoiser: TensorDenoiser) -> bool:
     return denoiser.noise_share < CONSTANTS.most_brain_share
 
 
-def _correlation(scene: Scene, nearness: np.ndarray) -> np.ndarray:
-    """Return the noise's correlation as (axes, lags from 0). Air has bad voxels all through it, and so has no say."""
-    blocks = np.stack([block for block, _ in scene.sample()])
-    is_data = np.stack([validities(scene.rule, block, mask) == USABLE for block, mask in scene.sample()])
-    return measure_correlation(blocks, is_data, axes=np.flatnonzero(nearness).tolist(), packing=scene.packing)
+def _inside_head(is_usable: np.ndarray, nearness: np.ndarray) -> np.ndarray:
+    """Say which of the sample's voxels have only usable neighbors, which air has not. If none has, all usable count."""
+    radii = [0, *(nearness > 0).astype(int).tolist()]
+    padded = np.pad(is_usable, [(radius, radius) for radius in radii], mode="edge")
+    is_inside = full_boxes(padded, sides=[2 * radius + 1 for radius in radii])
+    return is_inside if is_inside.any() else is_usable
 
 
-def _typical_noise(scene: Scene, denoiser: TensorDenoiser) -> tuple[float, float]:
-    """Return the medians of the noise's deviation and of its share, over the voxels that vary. 0 if none does."""
-    variance, share = np.concatenate([denoiser.measure(block, mask) for block, mask in scene.sample()], axis=1)
-    varies = variance > CONSTANTS.least_variance
-    if not varies.any():
-        return 0.0, 0.0
-    return math.sqrt(np.median(variance[varies])), float(np.median(share[varies]))
+def _typical_noise(scene: Scene, denoiser: TensorDenoiser, is_inside: np.ndarray) -> _TypicalNoise:
+    """Return the medians over the sample's voxels that are inside and vary, or zeros if there are none."""
+    found = [denoiser.measure(block, mask) for block, mask in scene.sample()]
+    variance = np.stack([each.variance for each in found])
+    share = np.stack([each.share for each in found])
+    counts = is_inside & (variance > CONSTANTS.least_variance)
+    if not counts.any():
+        return _TypicalNoise(level=0.0, share=0.0)
+    return _TypicalNoise(level=math.sqrt(np.median(variance[counts])), share=float(np.median(share[counts])))

@@ -25,7 +25,7 @@ class Constants(NamedTuple):
     """A relative variance below this is no noise. Rounding to single precision can make it."""
 
     least_share: float = 0.02
-    """A field whose noise explains less of its details has none. The filter would take under 0.02% of a detail."""
+    """A field whose noise explains less of its details has none. The filter would take under 0.1% of a detail."""
 
     most_brain_share: float = 0.6
     """Matrices of no stated kind are a brain if noise explains less of their details. Speckle explains over 0.9."""
@@ -35,7 +35,25 @@ class Constants(NamedTuple):
     resampled_correlation: float = 0.42
     """Windows step over neighbors that are more correlated than this.
 
-    It lies between what a spline shift by half a voxel gives, 0.3, and what upsampling by 1.5 gives, 0.5.
+    It lies between the most that anatomy gave in a real scan, 0.36, and what upsampling by 1.5 gives, 0.47.
+    """
+
+    most_doubtful_correlation: float = 0.12
+    """A lower correlation than that may be the anatomy's, and no more than this is taken for the noise's.
+
+    The difference between two halves of a real scan, which is all noise, has 0.05 to 0.13.
+    """
+
+    ringing_credit: float = 2.0
+    """That bound rises by this times a negative correlation at lag 2, which splines make and anatomy does not.
+
+    A spline shift by half a voxel gives 0.27 at lag 1 and −0.1 at lag 2, and is then believed in full.
+    """
+
+    least_ringing: float = 0.06
+    """A correlation this far below zero at some lag proves resampled noise.
+
+    Zero-filled scans of SNR 40 have 0.1 or more, and interpolated anatomy with no noise added has 0.04 or less.
     """
 
     widening: float = 3.0
@@ -48,9 +66,9 @@ class Constants(NamedTuple):
     """
 
     least_resampled_share: float = 0.3
-    """Windows step over neighbors only if noise then explains this share of the details.
+    """Without that proof, windows step over neighbors only if noise then explains this share of the details.
 
-    Resampled scans of SNR 20 have 0.35 or more, and interpolated anatomy with no noise added has 0.25 or less.
+    Upsampled scans of SNR 20 have more, and interpolated anatomy with no noise added has less.
     """
 
     # The noise near a voxel.
@@ -69,10 +87,11 @@ class Constants(NamedTuple):
 
     # The Wiener filter.
 
-    strength: float = 16.0
-    """The noise is counted so many times over, times the square of its share of the details. Fitted.
+    strength: float = 13.5
+    share_power: float = 1.5
+    """The noise is counted `strength` times over, times its share of the details to this power. Fitted.
 
-    Pure noise loses 94% of its detail. Where the share is low, the finest band holds anatomy too, and little is lost.
+    Pure noise loses 93% of its detail. Where the share is low, the finest band holds anatomy too, and little is lost.
     """
 
     own_weight: float = 0.3

@@ -7,16 +7,18 @@ noise's correlation along this one as it was. For two such values a and b of cor
 
 import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from spdflow.kernels.backend.packing import Packing
+from spdflow.kernels.window.denoise.tensors.constants import Constants
 from spdflow.kernels.window.denoise.tensors.windows import difference
 
 LAGS = 4  # Twice the step that upsampling by two calls for.
 _ORDER = 4  # Of the differences, added up over the other axes. Higher ones would pass little of zero-filled noise.
 _FEWEST_LINES = 100  # With fewer, a correlation is unsure by over 0.04.
-_MOST_LINES = 4000
+_MOST_LINES = 6000
 
 
 def no_correlation(axes: int) -> np.ndarray:
@@ -37,10 +39,52 @@ def measure_correlation(blocks: np.ndarray, is_data: np.ndarray, axes: list[int]
         for other in others:
             profiles[1 + other] = difference(max(_ORDER // len(others), 1))
         lines = _differenced_lines(blocks, is_data, 1 + axis, profiles)
+        lines = _quieter_half(lines @ _deviatoric_coordinates(packing))
         if lines.shape[1] >= _FEWEST_LINES:
-            shapes = lines @ _deviatoric_coordinates(packing)
-            correlation[axis, 1:] = [_correlation_of(shapes[lag:], shapes[:-lag]) for lag in range(1, LAGS + 1)]
+            correlation[axis, 1:] = [_correlation_of(lines[lag:], lines[:-lag]) for lag in range(1, LAGS + 1)]
     return correlation
+
+
+def steps_for(correlation: np.ndarray, constants: Constants) -> np.ndarray:
+    """Return for each axis the first lag at which the noise is nearly independent. Beyond the last, it is."""
+    padded = np.pad(correlation, ((0, 0), (0, 1)))
+    return np.argmax(padded < constants.resampled_correlation, axis=1)
+
+
+def without_anatomy(correlation: np.ndarray, constants: Constants) -> np.ndarray:
+    """Return the correlation less what may be the anatomy's, along the axes that were not plainly resampled."""
+    ringing = correlation[:, 2].clip(max=0)
+    bound = constants.most_doubtful_correlation - constants.ringing_credit * ringing
+    believed = no_correlation(len(correlation))
+    believed[:, 1] = correlation[:, 1].clip(0, bound)
+    believed[:, 2] = ringing
+    is_resampled = steps_for(correlation, constants) > 1
+    return np.where(is_resampled[:, None], correlation, believed)
+
+
+def rings(correlation: np.ndarray, constants: Constants) -> bool:
+    """Say whether the correlation along the resampled axes dips below zero, as that of zero-filled noise does."""
+    resampled = correlation[steps_for(correlation, constants) > 1]
+    return bool(resampled.mean(axis=0).min() < -constants.least_ringing)
+
+
+def full_boxes(is_data: np.ndarray, sides: Sequence[int]) -> np.ndarray:
+    """Say for each place of a box's first corner whether the box holds only data."""
+    is_full = is_data
+    for axis, side in enumerate(sides):
+        moved = np.moveaxis(is_full, axis, 0)
+        for _ in range(side - 1):
+            moved = moved[1:] & moved[:-1]
+        is_full = np.moveaxis(moved, 0, axis)
+    return is_full
+
+
+def _quieter_half(lines: np.ndarray) -> np.ndarray:
+    """Return the half of the lines that vary least, but do vary. The others hold edges, fluid and failed fits."""
+    energies = np.einsum("ple,ple->l", lines, lines)
+    varies = energies > 0
+    most = np.median(energies[varies]) if varies.any() else 0.0
+    return lines[:, varies & (energies <= most)]
 
 
 def _differenced_lines(blocks: np.ndarray, is_data: np.ndarray, axis: int, profiles: list[np.ndarray]) -> np.ndarray:
@@ -52,20 +96,17 @@ def _differenced_lines(blocks: np.ndarray, is_data: np.ndarray, axis: int, profi
     sides[axis] = LAGS + 1
     places = _corners(is_data, sides) @ strides + strides[axis] * np.arange(LAGS + 1)[:, None]
     voxels = blocks.reshape(-1, blocks.shape[-1])
-    lines = np.zeros((*places.shape, blocks.shape[-1]))
+    first = voxels.take(places, axis=0)
+    lines = np.zeros(first.shape)
     for offset, weight in zip(across, weights, strict=True):
-        lines += weight * voxels.take(places + offset, axis=0)
+        # Less the line's own voxels, so that a constant background gives exactly 0.
+        lines += weight * (voxels.take(places + offset, axis=0) - first)
     return lines
 
 
 def _corners(is_data: np.ndarray, sides: list[int]) -> np.ndarray:
     """Return the first corners (corner, axis) of boxes that hold only data. Of too many, those on a lattice."""
-    is_full = is_data
-    for axis, side in enumerate(sides):
-        moved = np.moveaxis(is_full, axis, 0)
-        for _ in range(side - 1):
-            moved = moved[1:] & moved[:-1]
-        is_full = np.moveaxis(moved, 0, axis)
+    is_full = full_boxes(is_data, sides)
     is_long = np.array(sides) > 1
     spacing = math.ceil((np.count_nonzero(is_full) / _MOST_LINES) ** (1 / np.count_nonzero(is_long)))
     spacings = np.where(is_long, max(spacing, 1), 1)

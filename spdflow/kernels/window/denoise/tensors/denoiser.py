@@ -7,17 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spdflow.kernels.matrix.validity import USABLE, Rule
-from spdflow.kernels.window.denoise.passes import DATA, STATUS, WEIGHT, Canvas, span
+from spdflow.kernels.matrix.validity import Rule
+from spdflow.kernels.window.denoise.passes import DATA, STATUS, Canvas, span
 from spdflow.kernels.window.denoise.tensors import flat, noise, regions, wiener
 from spdflow.kernels.window.denoise.tensors.layout import Layout, admit_tensor
 from spdflow.kernels.window.denoise.tensors.windows import Windows
-from spdflow.kernels.window.planes import VALIDITY
 from spdflow.kernels.window.taps import Taps
 
 
 class LocalNoise(NamedTuple):
-    """For some voxels, the noise's variance near each, and the share of the details' variance that it explains."""
+    """The noise's variance near each voxel, and the share of the details' variance that it explains."""
 
     variance: np.ndarray
     share: np.ndarray
@@ -53,12 +52,12 @@ class TensorDenoiser:
         return [each.reads for each in self._passes() if each.reads]
 
     def measure(self, block: np.ndarray, mask: np.ndarray | None) -> LocalNoise:
-        """Return the noise near each voxel of a block that is usable and has all its nearest neighbors."""
+        """Return the noise near each voxel of a block. It is 0 where there is no data."""
         layout = self._layout
         canvas = self._run(self._measuring(), block, mask, core=(slice(None),) * (block.ndim - 1))
-        variance, share, validity, weight = canvas.planes.values([layout.variance, layout.share, VALIDITY, WEIGHT])
-        is_usable = (validity == USABLE) & (weight > 0)
-        return LocalNoise(variance=variance[is_usable], share=share[is_usable])
+        variance = canvas.planes.view(layout.variance).copy()
+        share = canvas.planes.view(layout.share).copy()
+        return LocalNoise(variance=variance, share=share)
 
     def filter(self, block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, ...]) -> tuple[Canvas, int]:
         is_swapped = self.noise_share > 0 and len(self.windows.averages) % 2

@@ -49,7 +49,7 @@ def _noise_in_detail(
 ) -> Matrix:
     """Return the part of a voxel's detail that the Wiener filter takes for noise."""
     detail = site.matrix(layout.detail)
-    strength = constants.strength * site[layout.share] * site[layout.share]
+    strength = constants.strength * np.exp(constants.share_power * np.log(site[layout.share]))
     unit_noise = _even_noise(metric)
     noise = unit_noise * (strength * site[layout.variance] * detail_gain)
     covariance, total = _covariance_of_details(site, patch, layout, constants)
