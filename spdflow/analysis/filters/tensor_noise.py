@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spdflow.analysis.filters.found import NO_NOISE, Found
+from spdflow.blocks.sampling import Patch
 from spdflow.kernels.matrix.validity import USABLE
 from spdflow.kernels.window.denoise.tensors import TensorDenoiser
 from spdflow.kernels.window.denoise.tensors.constants import CONSTANTS
@@ -76,8 +77,20 @@ def _inside_head(is_usable: np.ndarray, nearness: np.ndarray) -> np.ndarray:
 
 
 def _typical_noise(scene: Scene, denoiser: TensorDenoiser, is_inside: np.ndarray) -> _TypicalNoise:
-    """Return the medians over the sample's voxels that are inside and vary, or zeros if there are none."""
-    found = [denoiser.measure(block, mask) for block, mask in scene.sample()]
+    """Return the medians over the voxels that are inside and vary, or zeros if there are none.
+
+    The fullest third of the sample's patches is enough for that. All are measured only if those show no noise.
+    """
+    order = np.argsort(-is_inside.reshape(len(is_inside), -1).sum(axis=1), kind="stable")
+    fullest = order[: math.ceil(len(order) / 3)]
+    noise = _median_noise(denoiser, [scene.sample()[k] for k in fullest], is_inside[fullest])
+    if noise.share < CONSTANTS.least_share and len(order) > 1:
+        return _median_noise(denoiser, scene.sample(), is_inside)
+    return noise
+
+
+def _median_noise(denoiser: TensorDenoiser, patches: list[Patch], is_inside: np.ndarray) -> _TypicalNoise:
+    found = [denoiser.measure(block, mask) for block, mask in patches]
     variance = np.stack([each.variance for each in found])
     share = np.stack([each.share for each in found])
     counts = is_inside & (variance > CONSTANTS.least_variance)

@@ -25,7 +25,7 @@ class Constants(NamedTuple):
     """A relative variance below this is no noise. Rounding to single precision can make it."""
 
     least_share: float = 0.02
-    """A field whose noise explains less of its details has none. The filter would take under 0.1% of a detail."""
+    """A field whose noise explains less of its details has none. The filter would take under 0.02% of a detail."""
 
     most_brain_share: float = 0.6
     """Matrices of no stated kind are a brain if noise explains less of their details. Speckle explains over 0.9."""
@@ -38,13 +38,13 @@ class Constants(NamedTuple):
     It lies between the most that anatomy gave in a real scan, 0.36, and what upsampling by 1.5 gives, 0.47.
     """
 
-    most_doubtful_correlation: float = 0.12
+    most_doubtful_correlation: float = 0.14
     """A lower correlation than that may be the anatomy's, and no more than this is taken for the noise's.
 
     The difference between two halves of a real scan, which is all noise, has 0.05 to 0.13.
     """
 
-    ringing_credit: float = 2.0
+    ringing_credit: float = 1.5
     """That bound rises by this times a negative correlation at lag 2, which splines make and anatomy does not.
 
     A spline shift by half a voxel gives 0.27 at lag 1 and −0.1 at lag 2, and is then believed in full.
@@ -73,10 +73,10 @@ class Constants(NamedTuple):
 
     # The noise near a voxel.
 
-    mean_sigma: float = 0.67
+    mean_sigma: float = 0.66
     """The deviation of the local mean's Gaussian, in voxels. Fitted: a wider one suits more noise."""
 
-    rounding: float = 0.05
+    rounding: float = 0.1
     """The noise's metric is that of a tensor this much nearer to a sphere, since a fit mixes its directions. Fitted."""
 
     completeness_power: float = 8.0
@@ -87,18 +87,20 @@ class Constants(NamedTuple):
 
     # The Wiener filter.
 
-    strength: float = 13.5
-    share_power: float = 1.5
-    """The noise is counted `strength` times over, times its share of the details to this power. Fitted.
+    strength: float = 19.0
+    """The noise is counted so many times over, times the square of its share of the details. Fitted.
 
-    Pure noise loses 93% of its detail. Where the share is low, the finest band holds anatomy too, and little is lost.
+    Pure noise loses 95% of its detail. Where the share is low, the finest band holds anatomy too, and little is lost.
     """
-
-    own_weight: float = 0.3
-    """A voxel's weight in the covariance of the details, so that it cannot vouch for its own noise. Fitted."""
 
     lesion_threshold: float = 2.15
     """A change of diffusivity by so many deviations of its noise is half undone, and a larger one wholly. Fitted."""
+
+    lesion_contrast: float = 0.22
+    """That threshold is never above this share of the diffusivity, so that lesions stay however noisy the scan is.
+
+    It acts below an SNR of about 10. Chosen for a lesion of one voxel and 30% to keep 70% of its contrast at SNR 5.
+    """
 
     noise_discount: float = 0.3
     """Less anisotropy is given back, by this times the noise's share, since noise adds its own. Fitted for no bias."""
@@ -109,7 +111,7 @@ class Constants(NamedTuple):
 
     # Flat regions.
 
-    agreement_limit: float = 0.85
+    agreement_limit: float = 0.75
     """Two filtered voxels agree within this squared distance, over their noise's. Fitted.
 
     It is scaled by the share of the noise's deviation that the local mean leaves, which is 0.3 in a volume.

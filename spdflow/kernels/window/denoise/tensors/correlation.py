@@ -38,8 +38,8 @@ def measure_correlation(blocks: np.ndarray, is_data: np.ndarray, axes: list[int]
         profiles = [np.ones(1)] * is_data.ndim
         for other in others:
             profiles[1 + other] = difference(max(_ORDER // len(others), 1))
-        lines = _differenced_lines(blocks, is_data, 1 + axis, profiles)
-        lines = _quieter_half(lines @ _deviatoric_coordinates(packing))
+        differenced = _differenced_lines(blocks, is_data, 1 + axis, profiles)
+        lines = _quieter_half(differenced @ _deviatoric_coordinates(packing))
         if lines.shape[1] >= _FEWEST_LINES:
             correlation[axis, 1:] = [_correlation_of(lines[lag:], lines[:-lag]) for lag in range(1, LAGS + 1)]
     return correlation
@@ -97,8 +97,8 @@ def _differenced_lines(blocks: np.ndarray, is_data: np.ndarray, axis: int, profi
     places = _corners(is_data, sides) @ strides + strides[axis] * np.arange(LAGS + 1)[:, None]
     voxels = blocks.reshape(-1, blocks.shape[-1])
     first = voxels.take(places, axis=0)
-    lines = np.zeros(first.shape)
-    for offset, weight in zip(across, weights, strict=True):
+    lines = np.zeros_like(first)
+    for offset, weight in zip(across, weights.tolist(), strict=True):
         # Less the line's own voxels, so that a constant background gives exactly 0.
         lines += weight * (voxels.take(places + offset, axis=0) - first)
     return lines

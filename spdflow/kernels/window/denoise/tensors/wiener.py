@@ -49,10 +49,10 @@ def _noise_in_detail(
 ) -> Matrix:
     """Return the part of a voxel's detail that the Wiener filter takes for noise."""
     detail = site.matrix(layout.detail)
-    strength = constants.strength * np.exp(constants.share_power * np.log(site[layout.share]))
+    strength = constants.strength * site[layout.share] * site[layout.share]
     unit_noise = _even_noise(metric)
     noise = unit_noise * (strength * site[layout.variance] * detail_gain)
-    covariance, total = _covariance_of_details(site, patch, layout, constants)
+    covariance, count = _covariance_of_details(site, patch, layout, constants)
     ridge = unit_noise * (_RIDGE * covariance.trace() / unit_noise.trace())
     lower, pivots = (covariance + noise + ridge).ldl()
     solution = solved(lower, pivots, second_order(detail).parts)
@@ -60,9 +60,9 @@ def _noise_in_detail(
         return detail.like([_inner([entry.re for entry in row], solution) for row in noise.rows()])
 
     # What is kept, C (C + N)⁻¹ of the detail, is a weighted sum of the patch's details, which may be of any order.
-    def add(kept: Matrix, other: Site, weight: Value) -> Matrix:
+    def add(kept: Matrix, other: Site, _: Value) -> Matrix:
         theirs = other.matrix(layout.detail)
-        weight = weight * comparable(site, other, layout, constants) / total
+        weight = comparable(site, other, layout, constants) / count
         return kept + theirs * (weight * _inner(second_order(theirs).parts, solution))
 
     # That sum drops the fourth-order detail that the second order does not predict, however weak the noise is.
@@ -70,17 +70,17 @@ def _noise_in_detail(
 
 
 def _covariance_of_details(site: Site, patch: Around, layout: Layout, constants: Constants) -> tuple[Small, Value]:
-    """Return the covariance of the details' six numbers over a patch, and the sum of the weights."""
+    """Return the covariance of the details' six numbers over a patch, and the count of its voxels."""
 
-    def add(sums: tuple[Value, Small], other: Site, weight: Value) -> tuple[Value, Small]:
-        weight = weight * comparable(site, other, layout, constants)
+    def add(sums: tuple[Value, Small], other: Site, _: Value) -> tuple[Value, Small]:
+        weight = comparable(site, other, layout, constants)
         parts = second_order(other.matrix(layout.detail)).parts
         weighted = [part * weight for part in parts]
         products = Small(_COVARIANCE, [weighted[i] * parts[j] for i, j, _ in _COVARIANCE.entries])
         return sums[0] + weight, sums[1] + products
 
-    total, products = patch.fold(site, add, (TINY, Small(_COVARIANCE, [0.0] * _COVARIANCE.size)))
-    return products * (1.0 / total), total
+    count, products = patch.fold(site, add, (TINY, Small(_COVARIANCE, [0.0] * _COVARIANCE.size)))
+    return products * (1.0 / count), count
 
 
 def _even_noise(mean: Small) -> Small:
@@ -93,10 +93,13 @@ def _even_noise(mean: Small) -> Small:
 
 def _with_lesion(filtered: Matrix, removed_trace: Value, trace_variance: Value, constants: Constants) -> Matrix:
     """Return the tensor scaled back to its own diffusivity, if more of that was removed than noise explains."""
-    ratio = removed_trace * removed_trace / (constants.lesion_threshold * constants.lesion_threshold * trace_variance)
-    squared = ratio * ratio
-    kept = 1.0 - 1.0 / (1.0 + squared * squared)
-    return filtered * (1.0 + kept * removed_trace / second_order(filtered).trace())
+    trace = second_order(filtered).trace()
+    threshold = np.minimum(constants.lesion_threshold * np.sqrt(trace_variance), constants.lesion_contrast * trace)
+    excess = removed_trace / threshold
+    for _ in range(3):  # The eighth power makes a step that is steep but smooth.
+        excess = excess * excess
+    kept = 1.0 - 1.0 / (1.0 + excess)
+    return filtered * (1.0 + kept * removed_trace / trace)
 
 
 def _inner(a: Sequence[Value], b: Sequence[Value]) -> Value:

@@ -55,7 +55,7 @@ class Windows:
     def patch(self) -> Taps:
         """A patch holds the voxels whose details are taken to vary alike."""
         offsets = self._box(self._patch_radius)
-        return Taps(offsets, np.where(offsets.any(axis=1), 1.0, self.constants.own_weight))
+        return Taps(offsets, np.ones(len(offsets)))
 
     @functools.cached_property
     def region(self) -> Taps:
@@ -65,8 +65,10 @@ class Windows:
 
     @functools.cached_property
     def agreement(self) -> Taps:
-        """These neighbors tell whether the field is flat."""
-        return self._neighbors(_AGREEMENT_SPACING)
+        """These neighbors tell whether the field is flat. Those along the axes are enough."""
+        neighbors = self._neighbors(_AGREEMENT_SPACING)
+        is_on_axis = np.count_nonzero(neighbors.offsets, axis=1) == 1
+        return Taps(neighbors.offsets[is_on_axis], neighbors.weights[is_on_axis])
 
     @functools.cached_property
     def averages(self) -> list[Taps]:
