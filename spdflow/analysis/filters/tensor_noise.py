@@ -38,7 +38,9 @@ def tensor_filter(scene: Scene, nearness: np.ndarray) -> tuple[TensorDenoiser, F
     measured = measure_correlation(blocks, is_usable, axes=np.flatnonzero(nearness).tolist(), packing=scene.packing)
     correlation = without_anatomy(measured, CONSTANTS)
     steps = steps_for(correlation, CONSTANTS)
-    windows = Windows(nearness=nearness, correlation=correlation, steps=steps, constants=CONSTANTS)
+    windows = Windows(
+        shape=scene.data.shape[:-1], nearness=nearness, correlation=correlation, steps=steps, constants=CONSTANTS
+    )
     # A power of two, so that a tensor that the filter leaves alone keeps its bits.
     unit = 2.0 ** round(math.log2(scene.diffusivity or 1.0))
     denoiser = TensorDenoiser(rule=scene.rule, unit=unit, windows=windows)

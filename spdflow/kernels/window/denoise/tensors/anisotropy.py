@@ -39,4 +39,7 @@ def with_anisotropy(
     ratio = np.minimum(np.maximum(ratio, constants.least_anisotropy_ratio), constants.most_anisotropy_ratio)
     power = 1.0 - constants.noise_discount * site[layout.share]
     gain = np.exp(power * np.log(ratio))
-    return result + deviatoric(result) * (extent * (gain - 1.0))
+    shape = second_order(deviatoric(result)) * (1.0 / site[layout.size])
+    squared = 3.0 * shape.dot(shape)  # The relative anisotropy's square.
+    significance = squared / (squared + constants.faint_anisotropy * constants.faint_anisotropy)
+    return result + deviatoric(result) * (extent * significance * (gain - 1.0))

@@ -79,10 +79,16 @@ class Constants(NamedTuple):
     rounding: float = 0.1
     """The noise's metric is that of a tensor this much nearer to a sphere, since a fit mixes its directions. Fitted."""
 
-    completeness_power: float = 8.0
+    completeness_power: float = 16.0
     """A voxel's say in the noise is the share of its neighbors that are data, to this power.
 
-    Anatomy leaks into the finest band at a border. A voxel on a plane border has a tenth of the say.
+    Anatomy leaks into the finest band at a border. A voxel on a plane border has a hundredth of the say.
+    """
+
+    least_evidence: float = 3.0
+    """A region whose voxels have this much say in all has its noise's share halved. One inside a volume has 729.
+
+    So a structure that is too thin to tell noise from anatomy, as Teem's helix is, stays nearly as it is.
     """
 
     # The Wiener filter.
@@ -93,8 +99,8 @@ class Constants(NamedTuple):
     Pure noise loses 95% of its detail. Where the share is low, the finest band holds anatomy too, and little is lost.
     """
 
-    lesion_threshold: float = 2.15
-    """A change of diffusivity by so many deviations of its noise is half undone, and a larger one wholly. Fitted."""
+    lesion_threshold: float = 2.0
+    """A change of diffusivity by so many deviations of its noise is half undone, and a larger one more. Fitted."""
 
     lesion_contrast: float = 0.22
     """That threshold is never above this share of the diffusivity, so that lesions stay however noisy the scan is.
@@ -102,8 +108,11 @@ class Constants(NamedTuple):
     It acts below an SNR of about 10. Chosen for a lesion of one voxel and 30% to keep 70% of its contrast at SNR 5.
     """
 
-    noise_discount: float = 0.3
+    noise_discount: float = 0.15
     """Less anisotropy is given back, by this times the noise's share, since noise adds its own. Fitted for no bias."""
+
+    faint_anisotropy: float = 0.16
+    """A tensor of this relative anisotropy, an FA of 0.2, gets half as much back. Below, it is mostly noise. Fitted."""
 
     least_anisotropy_ratio: float = 0.5
     most_anisotropy_ratio: float = 3.0

@@ -1,5 +1,6 @@
 """The order of the tensor filter's passes."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spdflow.kernels.matrix.validity import Rule
-from spdflow.kernels.window.denoise.passes import DATA, STATUS, Canvas, span
+from spdflow.kernels.window.denoise.passes import DATA, STATUS, Canvas
 from spdflow.kernels.window.denoise.tensors import flat, noise, regions, wiener
 from spdflow.kernels.window.denoise.tensors.layout import Layout, admit_tensor
 from spdflow.kernels.window.denoise.tensors.windows import Windows
@@ -30,8 +31,10 @@ class _Pass(NamedTuple):
 
     @property
     def reads(self) -> Taps | None:
-        """The last window is the widest."""
-        return self.windows[-1] if self.windows else None
+        """These taps reach as far as all of the windows do."""
+        if not self.windows:
+            return None
+        return Taps(np.array([taps.depth for taps in self.windows]), np.ones(len(self.windows)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +50,7 @@ class TensorDenoiser:
     windows: Windows
     noise_share: float = 1.0
 
-    @property
+    @functools.cached_property
     def reads(self) -> list[Taps]:
         return [each.reads for each in self._passes() if each.reads]
 
@@ -60,8 +63,10 @@ class TensorDenoiser:
         return LocalNoise(variance=variance, share=share)
 
     def filter(self, block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, ...]) -> tuple[Canvas, int]:
-        is_swapped = self.noise_share > 0 and len(self.windows.averages) % 2
-        return self._run(self._passes(), block, mask, core), self._layout.detail if is_swapped else self._layout.result
+        """Return the canvas after the last pass, and the first plane of the result."""
+        canvas = self._run(self._passes(), block, mask, core)
+        swaps = len(self.windows.averages) if self.noise_share else 0
+        return canvas, self._layout.detail if swaps % 2 else self._layout.result
 
     @property
     def _layout(self) -> Layout:
@@ -90,7 +95,12 @@ class TensorDenoiser:
                 uses=range(STATUS, layout.result),
             ),
             _Pass(noise.sum_energies, [windows.patch], (layout,), uses=range(layout.terms, layout.detail)),
-            _Pass(noise.estimate_noise, [windows.region], (layout,), uses=range(layout.variance, layout.detail)),
+            _Pass(
+                noise.estimate_noise,
+                [windows.region],
+                (layout, windows.constants),
+                uses=range(layout.variance, layout.detail),
+            ),
         ]
 
     def _filtering(self) -> list[_Pass]:
@@ -109,6 +119,6 @@ class TensorDenoiser:
         source, target = layout.result, layout.detail
         for taps in self.windows.averages:
             arguments = (source, target, layout, self.windows.constants)
-            passes.append(_Pass(flat.average, [taps], arguments, uses=span(layout.detail, layout.end - layout.detail)))
+            passes.append(_Pass(flat.average, [taps], arguments, uses=range(layout.detail, layout.end)))
             source, target = target, source
         return passes

@@ -89,12 +89,14 @@ def sum_energies(site: Site, patch: Around, layout: Layout) -> None:
     write(site, layout.sums, when(site[WEIGHT] > 0.0, summed, (0.0, 0.0, 0.0)))
 
 
-def estimate_noise(site: Site, region: Around, layout: Layout) -> None:
+def estimate_noise(site: Site, region: Around, layout: Layout, constants: Constants) -> None:
     """Write the noise's variance in the region round a voxel, and its share of the details' variance."""
 
     def estimated() -> tuple[Value, Value]:
         weight, log_band, log_detail = window_sums(site, region, layout.sums, count=3)
         log_noise = np.minimum(log_band, log_detail)
-        return np.exp(log_noise / (weight + TINY)), np.exp((log_noise - log_detail) / (weight + TINY))
+        variance = np.exp(log_noise / (weight + TINY))
+        share = np.exp((log_noise - log_detail) / (weight + TINY))
+        return variance, share * weight / (weight + constants.least_evidence)
 
     site[layout.variance], site[layout.share] = when(site[WEIGHT] > 0.0, estimated, (0.0, 0.0))

@@ -95,10 +95,9 @@ def _with_lesion(filtered: Matrix, removed_trace: Value, trace_variance: Value, 
     """Return the tensor scaled back to its own diffusivity, if more of that was removed than noise explains."""
     trace = second_order(filtered).trace()
     threshold = np.minimum(constants.lesion_threshold * np.sqrt(trace_variance), constants.lesion_contrast * trace)
-    excess = removed_trace / threshold
-    for _ in range(3):  # The eighth power makes a step that is steep but smooth.
-        excess = excess * excess
-    kept = 1.0 - 1.0 / (1.0 + excess)
+    excess = (removed_trace * removed_trace) / (threshold * threshold)
+    # A steeper step than this fourth power would leave the noise's extremes as specks on a smooth ground.
+    kept = 1.0 - 1.0 / (1.0 + excess * excess)
     return filtered * (1.0 + kept * removed_trace / trace)
 
 

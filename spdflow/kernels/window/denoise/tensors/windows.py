@@ -32,10 +32,12 @@ def difference(order: int) -> np.ndarray:
 class Windows:
     """The taps of each pass, and how much of the noise they let through.
 
-    `nearness` is a neighbor's weight along each axis, and 0 along one that is not filtered. `correlation` is the
-    noise's, as (axes, lags from 0). `steps` are the distances along each axis at which voxels count as neighbors.
+    `shape` is the whole scan's. `nearness` is a neighbor's weight along each axis, and 0 along one that is not
+    filtered. `correlation` is the noise's, as (axes, lags from 0). `steps` are the distances along each axis at which
+    voxels count as neighbors.
     """
 
+    shape: tuple[int, ...]
     nearness: np.ndarray
     correlation: np.ndarray
     steps: np.ndarray
@@ -115,15 +117,21 @@ class Windows:
 
     @functools.cached_property
     def _band_profiles(self) -> list[np.ndarray]:
-        weights = difference(2 * _BAND_RADIUS.get(self._axes, 1))
-        return [weights / np.linalg.norm(weights) if nearness else np.ones(1) for nearness in self.nearness]
+        is_used = self.nearness > 0
+        is_long = is_used & (np.array(self.shape) > 2 * self.steps)
+        if is_long.any():  # Two slices have no second difference between them.
+            is_used = is_long
+        weights = difference(2 * _BAND_RADIUS.get(int(is_used.sum()), 1))
+        return [weights / np.linalg.norm(weights) if used else np.ones(1) for used in is_used]
 
     def _box(self, radius: int) -> np.ndarray:
         return make_taps(np.where(self.nearness > 0, radius, 0).tolist()).offsets * self.steps
 
     def _neighbors(self, spacing: int) -> Taps:
         offsets = self._box(self._patch_radius)[1:]
-        weights = (self.nearness ** (offsets != 0)).prod(axis=1)
+        # A Gaussian of the distance beyond a usual neighbor's, so that thick slices hardly mix.
+        excess = np.divide(1, self.nearness, out=np.ones(len(self.nearness)), where=self.nearness > 0) - 1
+        weights = np.exp(-0.5 * (offsets != 0) @ excess)
         return Taps(offsets * spacing, weights)
 
     def _correlation_at(self, axis: int, lags: np.ndarray) -> np.ndarray:
