@@ -13,6 +13,7 @@ from spdflow.kernels.window.denoise.tensors import TensorDenoiser
 from spdflow.kernels.window.denoise.tensors.constants import CONSTANTS
 from spdflow.kernels.window.denoise.tensors.correlation import (
     full_boxes,
+    is_isotropic,
     measure_correlation,
     rings,
     steps_for,
@@ -35,6 +36,7 @@ def tensor_filter(scene: Scene, nearness: np.ndarray) -> tuple[TensorDenoiser, F
     """
     blocks = np.stack([block for block, _ in scene.sample()])
     is_usable = np.stack([validities(scene.rule, block, mask) == USABLE for block, mask in scene.sample()])
+    is_usable &= ~is_isotropic(blocks, scene.packing)
     measured = measure_correlation(blocks, is_usable, axes=np.flatnonzero(nearness).tolist(), packing=scene.packing)
     correlation = without_anatomy(measured, CONSTANTS)
     steps = steps_for(correlation, CONSTANTS)

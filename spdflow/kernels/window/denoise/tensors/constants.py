@@ -65,6 +65,9 @@ class Constants(NamedTuple):
     Linear interpolation halfway between voxels leaves a third. A field with less is smooth, and not noisy.
     """
 
+    most_ringing: float = 0.3
+    """A correlation further below zero is that of a periodic pattern. Zero-filled noise dips to −0.22."""
+
     least_resampled_share: float = 0.3
     """Without that proof, windows step over neighbors only if noise then explains this share of the details.
 
@@ -89,6 +92,12 @@ class Constants(NamedTuple):
     """A region whose voxels have this much say in all has its noise's share halved. One inside a volume has 729.
 
     So a structure that is too thin to tell noise from anatomy, as Teem's helix is, stays nearly as it is.
+    """
+
+    harmonic_bound: float = 3.0
+    """The noise is at most this times the harmonic mean of the eigenvalues of the details' covariance.
+
+    Noise has about 1.4 times that mean, and this bound moves no score. A field with no noise has a mean near 0.
     """
 
     # The Wiener filter.

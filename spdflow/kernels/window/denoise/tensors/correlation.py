@@ -65,7 +65,14 @@ def without_anatomy(correlation: np.ndarray, constants: Constants) -> np.ndarray
 def rings(correlation: np.ndarray, constants: Constants) -> bool:
     """Say whether the correlation along the resampled axes dips below zero, as that of zero-filled noise does."""
     resampled = correlation[steps_for(correlation, constants) > 1]
-    return bool(resampled.mean(axis=0).min() < -constants.least_ringing)
+    dip = -resampled.mean(axis=0).min()
+    return bool(constants.least_ringing < dip < constants.most_ringing)
+
+
+def is_isotropic(blocks: np.ndarray, packing: Packing) -> np.ndarray:
+    """Say which matrices have a constant diagonal. No fit gives those, so they are a painted background."""
+    first, *others = packing.diagonal
+    return np.logical_and.reduce([blocks[..., other] == blocks[..., first] for other in others])
 
 
 def full_boxes(is_data: np.ndarray, sides: Sequence[int]) -> np.ndarray:

@@ -18,7 +18,7 @@ from spdflow.kernels.window.denoise.tensors.layout import Layout, comparable, wr
 from spdflow.kernels.window.denoise.tensors.windows import window_sums
 from spdflow.kernels.window.planes import Site
 
-_LOG_BIAS = 0.2131  # log(5/2) − ψ(5/2): how far the log of a mean of five squared normals falls short.
+_LOG_BIAS = 0.213134091  # log(5/2) − ψ(5/2): how far the log of a mean of five squared normals falls short.
 _LEAST_ENERGY = 1e-14  # What rounding to single precision makes.
 
 

@@ -24,18 +24,39 @@ _RIDGE = 1e-5  # Of the covariance's trace, so that single precision can invert 
 
 
 def remove_noise(site: Site, patch: Around, detail_gain: Value, layout: Layout, constants: Constants) -> None:
-    """Write the filtered tensor as the result. A hole gets the local mean."""
+    """Write the filtered tensor as the result, and the variance that it took the noise to have.
+
+    A hole gets the local mean.
+    """
     own = site.matrix(DATA)
-    local_mean = own - site.matrix(layout.detail)
+    detail = site.matrix(layout.detail)
+    local_mean = own - detail
 
-    def filtered() -> Matrix:
+    def filtered() -> tuple[Matrix, Value]:
         metric = rounded(second_order(local_mean), constants.rounding)
-        removed = _noise_in_detail(site, patch, metric, detail_gain, layout, constants)
-        trace_variance = site[layout.variance] * metric.dot(metric)
-        result = _with_lesion(own - removed, second_order(removed).trace(), trace_variance, constants)
-        return where((second_order(result).trace() > 0.0) & (result.dot(result) < math.inf), result, own)
+        unit_noise = _even_noise(metric)
+        covariance, count = _covariance_of_details(site, patch, layout, constants)
+        covariance = covariance + unit_noise * (_RIDGE * covariance.trace() / unit_noise.trace())
+        # Noise fills every direction. What fills only some is anatomy, however much of it is in the finest band.
+        harmonic_mean = 6.0 / covariance.inverse().dot(unit_noise)
+        bound = where(harmonic_mean > 0.0, constants.harmonic_bound * harmonic_mean / detail_gain, 0.0)
+        variance = np.minimum(site[layout.variance], bound)
+        strength = constants.strength * site[layout.share] * site[layout.share]
+        noise = unit_noise * (strength * variance * detail_gain)
+        solution = solved(*(covariance + noise).ldl(), second_order(detail).parts)
+        if own.n == 3:
+            removed = own.like([_inner([entry.re for entry in row], solution) for row in noise.rows()])
+        else:
+            kept = _kept_detail(site, patch, solution, layout, constants) * (1.0 / count)
+            # That sum drops the fourth-order detail which the second order does not predict, however weak the noise.
+            removed = (detail - kept) * (np.minimum(strength, 1.0) * variance / site[layout.variance])
+        result = _with_lesion(own - removed, second_order(removed).trace(), variance * metric.dot(metric), constants)
+        is_sound = (second_order(result).trace() > 0.0) & (result.dot(result) < math.inf)
+        return where(is_sound, result, own), variance
 
-    site.put_matrix(layout.result, when(site[WEIGHT] > 0.0, filtered, local_mean))
+    result, variance = when(site[WEIGHT] > 0.0, filtered, (local_mean, 0.0))
+    site.put_matrix(layout.result, result)
+    site[layout.variance] = variance
 
 
 def fill_holes(site: Site, layout: Layout) -> None:
@@ -44,29 +65,15 @@ def fill_holes(site: Site, layout: Layout) -> None:
     site.put_matrix(layout.result, where(site[WEIGHT] > 0.0, own, own - site.matrix(layout.detail)))
 
 
-def _noise_in_detail(
-    site: Site, patch: Around, metric: Small, detail_gain: Value, layout: Layout, constants: Constants
-) -> Matrix:
-    """Return the part of a voxel's detail that the Wiener filter takes for noise."""
-    detail = site.matrix(layout.detail)
-    strength = constants.strength * site[layout.share] * site[layout.share]
-    unit_noise = _even_noise(metric)
-    noise = unit_noise * (strength * site[layout.variance] * detail_gain)
-    covariance, count = _covariance_of_details(site, patch, layout, constants)
-    ridge = unit_noise * (_RIDGE * covariance.trace() / unit_noise.trace())
-    lower, pivots = (covariance + noise + ridge).ldl()
-    solution = solved(lower, pivots, second_order(detail).parts)
-    if detail.n == 3:
-        return detail.like([_inner([entry.re for entry in row], solution) for row in noise.rows()])
+def _kept_detail(site: Site, patch: Around, solution: Sequence[Value], layout: Layout, constants: Constants) -> Matrix:
+    """Return C times `solution` and the patch's count, as a weighted sum of details, which may be of any order."""
 
-    # What is kept, C (C + N)⁻¹ of the detail, is a weighted sum of the patch's details, which may be of any order.
     def add(kept: Matrix, other: Site, _: Value) -> Matrix:
         theirs = other.matrix(layout.detail)
-        weight = comparable(site, other, layout, constants) / count
-        return kept + theirs * (weight * _inner(second_order(theirs).parts, solution))
+        weight = comparable(site, other, layout, constants) * _inner(second_order(theirs).parts, solution)
+        return kept + theirs * weight
 
-    # That sum drops the fourth-order detail that the second order does not predict, however weak the noise is.
-    return (detail - patch.fold(site, add, detail * 0.0)) * np.minimum(strength, 1.0)
+    return patch.fold(site, add, site.matrix(layout.detail) * 0.0)
 
 
 def _covariance_of_details(site: Site, patch: Around, layout: Layout, constants: Constants) -> tuple[Small, Value]:
