@@ -85,7 +85,7 @@ class Filter:
     def local_mean(self):
         """Return the mean, and the shares of the noise's variance that are in it and in the details."""
         offsets = self.box(self.steps)
-        sigmas = C.mean_sigma * np.sqrt(self.nearness) * (1 + C.widening * self.correlation[:, 1] ** 2)
+        sigmas = C.mean_sigma * np.sqrt(self.nearness) * (1 + C.widening * self.correlation[:, 1].clip(0) ** 2)
         kernel = np.exp(-0.5 * ((offsets / sigmas) ** 2).sum(axis=1))
         kernel /= kernel.sum()
         weights = [k * self.comparable(offset) for k, offset in zip(kernel, offsets, strict=True)]

@@ -124,6 +124,7 @@ def test_it_suits_another_head_and_protocol(data, factor, directions, error):
     [
         ("zero-filled in plane", 10, 1.4),
         ("zero-filled in plane", 40, 1.4),
+        ("zero-filled in all axes", 6, 1.4),
         ("zero-filled in all axes", 10, 1.4),
         ("zero-filled in all axes", 20, 1.4),
         ("turned by splines", 10, 1.5),

@@ -1,6 +1,7 @@
 """What a scan's sample says about its noise, and the filter that suits it."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,6 +24,12 @@ from spdflow.kernels.window.denoise.tensors.windows import Windows
 from spdflow.model.scene import Scene, validities
 
 
+class _Reading(NamedTuple):
+    correlation: np.ndarray  # The noise's, as (axes, lags from 0).
+    steps: np.ndarray
+    least_share: float  # Of the details, which noise must explain for this reading to hold.
+
+
 class _TypicalNoise(NamedTuple):
     level: float  # Its deviation over the diffusivity.
     share: float  # Of the details' variance.
@@ -37,29 +44,23 @@ def tensor_filter(scene: Scene, nearness: np.ndarray) -> tuple[TensorDenoiser, F
     blocks = np.stack([block for block, _ in scene.sample()])
     is_usable = np.stack([validities(scene.rule, block, mask) == USABLE for block, mask in scene.sample()])
     is_usable &= ~is_isotropic(blocks, scene.packing)
+    is_inside = _inside_head(is_usable, nearness)
     measured = measure_correlation(blocks, is_usable, axes=np.flatnonzero(nearness).tolist(), packing=scene.packing)
-    correlation = without_anatomy(measured, CONSTANTS)
-    steps = steps_for(correlation, CONSTANTS)
-    windows = Windows(
-        shape=scene.data.shape[:-1], nearness=nearness, correlation=correlation, steps=steps, constants=CONSTANTS
-    )
     # A power of two, so that a tensor that the filter leaves alone keeps its bits.
     unit = 2.0 ** round(math.log2(scene.diffusivity or 1.0))
-    denoiser = TensorDenoiser(rule=scene.rule, unit=unit, windows=windows)
-
-    is_inside = _inside_head(is_usable, nearness)
-    noise = _typical_noise(scene, denoiser, is_inside)
-    is_smooth_anatomy = (
-        steps.max() > 1 and noise.share < CONSTANTS.least_resampled_share and not rings(correlation, CONSTANTS)
-    )
-    if is_smooth_anatomy:
-        denoiser = replace(denoiser, windows=replace(windows, steps=np.ones_like(steps)))
+    for correlation, steps, least_share in _readings(measured):
+        windows = Windows(
+            shape=scene.data.shape[:-1], nearness=nearness, correlation=correlation, steps=steps, constants=CONSTANTS
+        )
+        denoiser = TensorDenoiser(rule=scene.rule, unit=unit, windows=windows)
         noise = _typical_noise(scene, denoiser, is_inside)
+        if noise.share >= least_share:
+            break
 
     if noise.share < CONSTANTS.least_share:
         attrs = NO_NOISE.attrs | {"noise_correlation": [0.0] * len(scene.axes)}
         return replace(denoiser, noise_share=0.0), Found(attrs=attrs, note=NO_NOISE.note)
-    attrs = {"noise_level": noise.level, "noise_correlation": correlation[list(scene.axes), 1].tolist()}
+    attrs = {"noise_level": noise.level, "noise_correlation": windows.correlation[list(scene.axes), 1].tolist()}
     note = (
         f"Found noise of {noise.level:.1%} of the diffusivity, "
         f"which explains {noise.share:.0%} of how neighboring voxels vary."
@@ -70,6 +71,22 @@ def tensor_filter(scene: Scene, nearness: np.ndarray) -> tuple[TensorDenoiser, F
 def is_brain(denoiser: TensorDenoiser) -> bool:
     """Say whether matrices of no stated kind vary as anatomy does, and not as speckle does."""
     return denoiser.noise_share < CONSTANTS.most_brain_share
+
+
+def _readings(measured: np.ndarray) -> Iterator[_Reading]:
+    """Yield the ways to read a measured correlation, from the widest steps to none.
+
+    Anatomy is correlated too. So windows step over neighbors only if what they then find is mostly noise.
+    """
+    steps = steps_for(measured, CONSTANTS.resampled_correlation)
+    wider = np.maximum(steps, steps_for(measured, CONSTANTS.faint_correlation).clip(max=2))
+    if np.count_nonzero(wider > 1) >= 2 and (wider > steps).any():
+        yield _Reading(without_anatomy(measured, wider, CONSTANTS), wider, least_share=CONSTANTS.least_noisy_share)
+    correlation = without_anatomy(measured, steps, CONSTANTS)
+    if (steps > 1).any():
+        is_proven = rings(measured, steps, CONSTANTS)
+        yield _Reading(correlation, steps, least_share=0.0 if is_proven else CONSTANTS.least_resampled_share)
+    yield _Reading(correlation, np.ones_like(steps), least_share=0.0)
 
 
 def _inside_head(is_usable: np.ndarray, nearness: np.ndarray) -> np.ndarray:

@@ -38,8 +38,15 @@ class Constants(NamedTuple):
     It lies between the most that anatomy gave in a real scan, 0.36, and what upsampling by 1.5 gives, 0.47.
     """
 
+    faint_correlation: float = 0.24
+    least_noisy_share: float = 0.7
+    """Windows also step over a correlation this low along two axes or more, if noise then explains this share.
+
+    Below an SNR of 8 the fit's logarithm scrambles zero-filled noise, and leaves it a correlation of 0.25 to 0.4.
+    """
+
     most_doubtful_correlation: float = 0.14
-    """A lower correlation than that may be the anatomy's, and no more than this is taken for the noise's.
+    """A correlation that windows do not step over may be the anatomy's, and no more than this is taken for the noise's.
 
     The difference between two halves of a real scan, which is all noise, has 0.05 to 0.13.
     """
@@ -142,7 +149,7 @@ class Constants(NamedTuple):
     Nine tenths of a brain at SNR 5 have under 0.13, and the phantom has over 0.3 even at its edges.
     """
 
-    averaging_limit: float = 0.9
+    averaging_limit: float = 0.65
     """In a flat region, a neighbor's weight falls to 0 at this squared distance, over the noise's. Fitted."""
 
     distance_rounding: float = 0.5

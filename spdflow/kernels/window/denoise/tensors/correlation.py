@@ -1,8 +1,8 @@
 """How resampling has correlated the noise of neighboring voxels.
 
 Resampling acts on each axis in turn. So differences along the other axes take out most of the anatomy, and leave the
-noise's correlation along this one as it was. For two such values a and b of correlation ρ, the log of |a + b|² over
-|a − b|² is centered on 2 artanh ρ, however the noise's level changes over the scan.
+noise's correlation along this one as it was. For two such values a and b of correlation ρ, the median of
+2 a·b / (|a|² + |b|²) is ρ, however the noise's level changes over the scan.
 """
 
 import functools
@@ -45,26 +45,27 @@ def measure_correlation(blocks: np.ndarray, is_data: np.ndarray, axes: list[int]
     return correlation
 
 
-def steps_for(correlation: np.ndarray, constants: Constants) -> np.ndarray:
-    """Return for each axis the first lag at which the noise is nearly independent. Beyond the last, it is."""
+def steps_for(correlation: np.ndarray, limit: float) -> np.ndarray:
+    """Return for each axis the first lag whose correlation is below a limit. Beyond the last lag it counts as 0."""
     padded = np.pad(correlation, ((0, 0), (0, 1)))
-    return np.argmax(padded < constants.resampled_correlation, axis=1)
+    return np.argmax(padded < limit, axis=1)
 
 
-def without_anatomy(correlation: np.ndarray, constants: Constants) -> np.ndarray:
-    """Return the correlation less what may be the anatomy's, along the axes that were not plainly resampled."""
+def without_anatomy(correlation: np.ndarray, steps: np.ndarray, constants: Constants) -> np.ndarray:
+    """Return the correlation less what may be the anatomy's, along the axes whose step is 1."""
+    if np.count_nonzero(steps > 1) >= 2:  # The scan was plainly resampled.
+        return correlation
     ringing = correlation[:, 2].clip(max=0)
     bound = constants.most_doubtful_correlation - constants.ringing_credit * ringing
     believed = no_correlation(len(correlation))
     believed[:, 1] = correlation[:, 1].clip(0, bound)
     believed[:, 2] = ringing
-    is_resampled = steps_for(correlation, constants) > 1
-    return np.where(is_resampled[:, None], correlation, believed)
+    return np.where(steps[:, None] > 1, correlation, believed)
 
 
-def rings(correlation: np.ndarray, constants: Constants) -> bool:
+def rings(correlation: np.ndarray, steps: np.ndarray, constants: Constants) -> bool:
     """Say whether the correlation along the resampled axes dips below zero, as that of zero-filled noise does."""
-    resampled = correlation[steps_for(correlation, constants) > 1]
+    resampled = correlation[steps > 1]
     dip = -resampled.mean(axis=0).min()
     return bool(constants.least_ringing < dip < constants.most_ringing)
 
@@ -128,7 +129,7 @@ def _deviatoric_coordinates(packing: Packing) -> np.ndarray:
 
 
 def _correlation_of(a: np.ndarray, b: np.ndarray) -> float:
-    """Return the correlation of vectors (..., element). The median of 2 a·b / (|a|² + |b|²) is tanh of half that log."""
+    """Return the correlation of vectors (..., element), as the median of 2 a·b / (|a|² + |b|²)."""
     products = np.einsum("...e,...e", a, b)
     energies = np.einsum("...e,...e", a, a) + np.einsum("...e,...e", b, b)
     varies = energies > 0

@@ -43,7 +43,8 @@ def remove_noise(site: Site, patch: Around, detail_gain: Value, layout: Layout, 
         variance = np.minimum(site[layout.variance], bound)
         strength = constants.strength * site[layout.share] * site[layout.share]
         noise = unit_noise * (strength * variance * detail_gain)
-        solution = solved(*(covariance + noise).ldl(), second_order(detail).parts)
+        lower, pivots = (covariance + noise).ldl()
+        solution = solved(lower, pivots, second_order(detail).parts)
         if own.n == 3:
             removed = own.like([_inner([entry.re for entry in row], solution) for row in noise.rows()])
         else:
