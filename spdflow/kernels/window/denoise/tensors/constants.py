@@ -27,7 +27,7 @@ class Constants(NamedTuple):
     least_share: float = 0.02
     """A field whose noise explains less of its details has none. The filter would take under 0.02% of a detail."""
 
-    most_brain_share: float = 0.6
+    most_brain_share: float = 0.5
     """Matrices of no stated kind are a brain if noise explains less of their details. Speckle explains over 0.9."""
 
     # The correlation of the noise.
@@ -63,6 +63,15 @@ class Constants(NamedTuple):
     Zero-filled scans of SNR 40 have 0.1 or more, and interpolated anatomy with no noise added has 0.04 or less.
     """
 
+    most_ringing: float = 0.3
+    """A correlation further below zero than this is that of a periodic pattern. Zero-filled noise dips to −0.22."""
+
+    least_resampled_share: float = 0.3
+    """Without such ringing, windows step over neighbors only if noise then explains this share of the details.
+
+    Upsampled scans of SNR 20 have more, and interpolated anatomy with no noise added has less.
+    """
+
     widening: float = 3.0
     """The local mean is wider by this times the squared correlation. Fitted: zero-filling by two then doubles it."""
 
@@ -70,15 +79,6 @@ class Constants(NamedTuple):
     """Along one axis, correlation leaves at least this share of the noise in the finest band.
 
     Linear interpolation halfway between voxels leaves a third. A field with less is smooth, and not noisy.
-    """
-
-    most_ringing: float = 0.3
-    """A correlation further below zero is that of a periodic pattern. Zero-filled noise dips to −0.22."""
-
-    least_resampled_share: float = 0.3
-    """Without that proof, windows step over neighbors only if noise then explains this share of the details.
-
-    Upsampled scans of SNR 20 have more, and interpolated anatomy with no noise added has less.
     """
 
     # The noise near a voxel.
@@ -146,7 +146,7 @@ class Constants(NamedTuple):
     full_agreement: float = 0.35
     """A region starts to be flat, and is wholly so, when such shares of its voxels agree.
 
-    Nine tenths of a brain at SNR 5 have under 0.13, and the phantom has over 0.3 even at its edges.
+    Tissue at SNR 5 has under 0.17 nearly everywhere, and nine tenths of the phantom have over 0.34.
     """
 
     averaging_limit: float = 0.65

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ class _Pass(NamedTuple):
     kernel: Callable[..., None]
     windows: list[Taps]  # Its first arguments, after the site.
     arguments: tuple[object, ...]
-    uses: range  # The planes to fetch ahead.
+    uses: Sequence[int]  # The planes to fetch ahead.
 
     @property
     def reads(self) -> Taps | None:
@@ -81,7 +81,7 @@ class TensorDenoiser:
 
     def _passes(self) -> list[_Pass]:
         if not self.noise_share:
-            return [self._measuring()[0], _Pass(wiener.fill_holes, [], (self._layout,), uses=range(0))]
+            return [self._measuring()[0], _Pass(wiener.fill_holes, [], (self._layout,), uses=[])]
         return self._measuring() + self._filtering() + self._averaging()
 
     def _measuring(self) -> list[_Pass]:
@@ -92,14 +92,14 @@ class TensorDenoiser:
                 noise.split_bands,
                 [windows.mean, windows.band],
                 (gains, layout, windows.constants),
-                uses=range(STATUS, layout.result),
+                uses=range(STATUS, layout.energy_sums),
             ),
-            _Pass(noise.sum_energies, [windows.patch], (layout,), uses=range(layout.terms, layout.detail)),
+            _Pass(noise.sum_energies, [windows.patch], (layout,), uses=range(layout.energies, layout.end)),
             _Pass(
                 noise.estimate_noise,
                 [windows.region],
                 (layout, windows.constants),
-                uses=range(layout.variance, layout.detail),
+                uses=[layout.variance, layout.share, *range(layout.energy_sums, layout.end)],
             ),
         ]
 
@@ -110,7 +110,7 @@ class TensorDenoiser:
         return [
             _Pass(wiener.remove_noise, [windows.patch], (windows.detail_gain, layout, constants), uses=everything),
             _Pass(regions.write_terms, [windows.agreement], (limit, layout, constants), uses=everything),
-            _Pass(regions.sum_terms, [windows.patch], (layout,), uses=range(layout.terms, layout.detail)),
+            _Pass(regions.sum_terms, [windows.patch], (layout,), uses=range(layout.terms, layout.result)),
             _Pass(regions.restore_anisotropy, [windows.region], (layout, constants), uses=everything),
         ]
 
@@ -119,6 +119,6 @@ class TensorDenoiser:
         source, target = layout.result, layout.detail
         for taps in self.windows.averages:
             arguments = (source, target, layout, self.windows.constants)
-            passes.append(_Pass(flat.average, [taps], arguments, uses=range(layout.detail, layout.end)))
+            passes.append(_Pass(flat.average, [taps], arguments, uses=range(layout.flatness, layout.end)))
             source, target = target, source
         return passes

@@ -11,37 +11,43 @@ from spdflow.kernels.window.denoise.tensors.algebra import second_order
 from spdflow.kernels.window.denoise.tensors.constants import Constants
 from spdflow.kernels.window.planes import Pixel, Site
 
-_SUMS = 4  # The most numbers that one pass sums over a window.
-
 
 class Layout(NamedTuple):
-    """The planes that follow the matrices of DATA. Each holds zeros where there is no data."""
+    """The planes that follow the matrices of DATA. Each holds zeros where there is no data.
+
+    Memory sets the filter's speed, so numbers that are summed over windows share the planes of a matrix that is idle.
+    """
 
     size: Position  # The trace.
     variance: Position  # Of the noise, in the affine-invariant metric.
     share: Position  # Of the details' variance, which that noise explains.
-    flatness: Position  # Of the region round the voxel, from 0 to 1.
-    terms: Position  # The first of some numbers that the next pass sums over a window.
-    sums: Position  # The first of those sums.
-    detail: Position  # The first of a matrix's. Later passes take turns with `result` to write here.
+    detail: Position  # The first of a matrix's. The last passes take turns to write here and into `result`.
     result: Position
+    energies: Position  # The first of three, until `result` is written.
+    energy_sums: Position
+    terms: Position  # The first of four, once `detail` has been used.
+    term_sums: Position
+    flatness: Position  # From 0 to 1, once the terms have been summed.
     end: Position
 
     @classmethod
     def of(cls, packing: Packing) -> "Layout":
         size = DATA + packing.size
-        terms = size + 4
-        detail = terms + 2 * _SUMS
+        terms = size + 3
+        detail = terms + 2
+        result = detail + packing.size
         return cls(
             size=size,
             variance=size + 1,
             share=size + 2,
-            flatness=size + 3,
-            terms=terms,
-            sums=terms + _SUMS,
             detail=detail,
-            result=detail + packing.size,
-            end=detail + 2 * packing.size,
+            result=result,
+            energies=result,
+            energy_sums=result + 3,
+            terms=terms,
+            term_sums=terms + 4,
+            flatness=terms,
+            end=result + packing.size,
         )
 
 

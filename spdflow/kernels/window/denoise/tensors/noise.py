@@ -30,7 +30,7 @@ class Gains(NamedTuple):
 
 
 def split_bands(site: Site, mean: Around, band: Around, gains: Gains, layout: Layout, constants: Constants) -> None:
-    """Write the detail, and as terms a weight and the weighted energies of the finest band and of the detail."""
+    """Write the detail, a weight, and the weighted energies of the finest band and of the detail."""
     own = site.matrix(DATA)
     detail = when(is_wanted(site), lambda: _detail(site, mean, layout, constants), own * 0.0)
     site.put_matrix(layout.detail, detail)
@@ -47,7 +47,7 @@ def split_bands(site: Site, mean: Around, band: Around, gains: Gains, layout: La
         weight = np.exp(constants.completeness_power * np.log(completeness))
         return weight, weight * (np.log(band_energy + _LEAST_ENERGY) + _LOG_BIAS), weight * detail_energy
 
-    write(site, layout.terms, when(site[WEIGHT] > 0.0, energies, (0.0, 0.0, 0.0)))
+    write(site, layout.energies, when(site[WEIGHT] > 0.0, energies, (0.0, 0.0, 0.0)))
 
 
 def _detail(site: Site, mean: Around, layout: Layout, constants: Constants) -> Matrix:
@@ -83,17 +83,17 @@ def sum_energies(site: Site, patch: Around, layout: Layout) -> None:
     """Write a patch's weight, and the weighted logs of its two energies."""
 
     def summed() -> tuple[Value, Value, Value]:
-        weight, log_band, detail = window_sums(site, patch, layout.terms, count=3)
+        weight, log_band, detail = window_sums(site, patch, layout.energies, count=3)
         return weight, log_band, weight * np.log(detail / (weight + TINY) + _LEAST_ENERGY)
 
-    write(site, layout.sums, when(site[WEIGHT] > 0.0, summed, (0.0, 0.0, 0.0)))
+    write(site, layout.energy_sums, when(site[WEIGHT] > 0.0, summed, (0.0, 0.0, 0.0)))
 
 
 def estimate_noise(site: Site, region: Around, layout: Layout, constants: Constants) -> None:
     """Write the noise's variance in the region round a voxel, and its share of the details' variance."""
 
     def estimated() -> tuple[Value, Value]:
-        weight, log_band, log_detail = window_sums(site, region, layout.sums, count=3)
+        weight, log_band, log_detail = window_sums(site, region, layout.energy_sums, count=3)
         log_noise = np.minimum(log_band, log_detail)
         variance = np.exp(log_noise / (weight + TINY))
         share = np.exp((log_noise - log_detail) / (weight + TINY))

@@ -20,14 +20,14 @@ def write_terms(site: Site, neighbors: Around, limit: Value, layout: Layout, con
 def sum_terms(site: Site, patch: Around, layout: Layout) -> None:
     """Write the sums of those terms over a patch."""
     sums = when(site[WEIGHT] > 0.0, lambda: window_sums(site, patch, layout.terms, count=4), (0.0,) * 4)
-    write(site, layout.sums, sums)
+    write(site, layout.term_sums, sums)
 
 
 def restore_anisotropy(site: Site, region: Around, layout: Layout, constants: Constants) -> None:
     """Write the region's flatness, and give anisotropy back as far as it is not flat: a flat one lost none."""
 
     def restored() -> tuple[Value, Matrix]:
-        before, after, agreeing, present = window_sums(site, region, layout.sums, count=4)
+        before, after, agreeing, present = window_sums(site, region, layout.term_sums, count=4)
         flatness = flatness_of(agreeing, present, constants)
         return flatness, with_anisotropy(site, before, after, 1.0 - flatness, layout, constants)
 
