@@ -44,7 +44,7 @@ def precision_for(dtype: np.dtype, packing: Packing) -> Precision:
 class Canvas:
     """A block in planes. Each pass covers the core, and only as much of the halo as later passes will read."""
 
-    def __init__(self, block: np.ndarray, core: tuple[slice, ...], denoiser: "Denoiser", planes: int) -> None:
+    def __init__(self, block: np.ndarray, core: tuple[slice, ...], denoiser: "Reader", planes: int) -> None:
         self._shape, self.packing = np.array(block.shape[:-1]), denoiser.rule.packing
         self._first, self._end, _ = np.array([p.indices(n) for p, n in zip(core, self._shape, strict=True)]).T
         reaches = np.array([taps.depth for taps in denoiser.reads])
@@ -93,19 +93,23 @@ def span(plane: int, count: int) -> range:
     return range(plane, plane + count)
 
 
-class Denoiser(Protocol):
-    """All that decides a pixel's result, besides the pixels round it."""
+class Reader(Protocol):
+    """What a `Canvas` is laid out for."""
 
     @property
     def rule(self) -> Rule: ...
 
     @property
-    def unit(self) -> np.ndarray | float:
-        """A number, or a packed matrix, that is typical of the scene. The planes hold matrices relative to it."""
-
-    @property
     def reads(self) -> list[Taps]:
         """The widest taps of each pass."""
+
+
+class Denoiser(Reader, Protocol):
+    """All that decides a pixel's result, besides the pixels round it."""
+
+    @property
+    def unit(self) -> np.ndarray | float:
+        """A number, or a packed matrix, that is typical of the scene. The planes hold matrices relative to it."""
 
     def filter(self, block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, ...]) -> tuple[Canvas, int]:
         """The canvas after the last pass, and the first plane of the result. A hole that stays unfilled holds zeros."""

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-
 _LAGS = 256  # As far as any window spans.
 
 

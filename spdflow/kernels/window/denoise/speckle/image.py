@@ -7,7 +7,15 @@ import numpy as np
 
 from spdflow.kernels.matrix.validity import Rule
 from spdflow.kernels.window.denoise.passes import Canvas
-from spdflow.kernels.window.denoise.speckle import averages, lines, local_noise, screening, wavelets, windows
+from spdflow.kernels.window.denoise.speckle import (
+    averages,
+    lines,
+    local_noise,
+    noise_floor,
+    screening,
+    wavelets,
+    windows,
+)
 from spdflow.kernels.window.denoise.speckle.constants import CONSTANTS, Constants
 from spdflow.kernels.window.denoise.speckle.layout import Layout, Pairs, are_powers
 from spdflow.kernels.window.denoise.speckle.looks import Speckle
@@ -38,6 +46,10 @@ class SpeckleDenoiser:
         return screening.Surroundings.of(self.nearness > 0)
 
     @functools.cached_property
+    def _floor_reach(self) -> noise_floor.Reach:
+        return noise_floor.Reach.of(self.nearness > 0)
+
+    @functools.cached_property
     def _noise_window(self) -> local_noise.NoiseWindow:
         return local_noise.NoiseWindow.of(self.nearness > 0, self.noise.correlation)
 
@@ -58,7 +70,7 @@ class SpeckleDenoiser:
         passes = [each.taps for each in self._passes]
         if not self.noise.variance:
             return passes
-        zeros = [self._surroundings.rays] if are_powers(self.rule.packing) else []
+        zeros = [self._floor_reach.rays] if are_powers(self.rule.packing) else []
         found = [*zeros, *self._noise_window.reads, self._surroundings.ring, *passes, *wavelets.reads(self._levels)]
         if self._segments:
             found.append(windows.extent([segment.taps for segment in self._segments]))
@@ -72,10 +84,9 @@ class SpeckleDenoiser:
         """Lay a block out, and measure its speckle."""
         canvas = self._laid_out(block, mask, core)
         if not self.noise.variance:
-            canvas.planes.array[..., self.layout.variance : self.layout.estimate, :] = 0
             return canvas
         if are_powers(self.rule.packing):
-            screening.admit_zeros(canvas, self._surroundings, is_zero=self.layout.scratch)
+            noise_floor.prepare(canvas, self.layout, self._floor_reach, block, self.constants)
         local_noise.measure(
             canvas, self.layout, self._noise_window, self.pairs, self.noise.variance, self.noise.rank, self.constants
         )
@@ -85,9 +96,7 @@ class SpeckleDenoiser:
         canvas = Canvas(block, core, self, self.layout.end)
         slack = 0.5 * self.constants.least_load
         has_mask = mask is not None
-        canvas.planes.lay_out(
-            block, mask, self.rule, screening.lay_out, self.unit, slack, has_mask, self.layout.scratch
-        )
+        canvas.planes.lay_out(block, mask, self.rule, screening.lay_out, self.unit, slack, has_mask, self.layout)
         return canvas
 
     def filtered(self, canvas: Canvas, edges: averages.Edges | None = None) -> int:
@@ -117,4 +126,4 @@ class SpeckleDenoiser:
         canvas = self._laid_out(twins, None, (slice(0, 1), *[slice(None)] * (twins.ndim - 2)))
         canvas.halo = np.sum([taps.depth for taps in window.reads], axis=0)
         local_noise.measure(canvas, self.layout, window, (), self.noise.variance, self.noise.rank, self.constants)
-        return [canvas.planes.view(plane).copy() for plane in range(self.layout.variance, self.layout.floor)]
+        return [canvas.planes.view(plane).copy() for plane in range(self.layout.variance, self.layout.offset)]

@@ -29,12 +29,6 @@ def channel_powers(matrix: Matrix) -> Channels:
     return (matrix.trace() * (1 / matrix.n),)
 
 
-def scaled_by_channel(matrix: Matrix, factors: Channels) -> Matrix:
-    if are_powers(matrix.packing):
-        return matrix.like([power * factor for power, factor in zip(matrix.diagonal(), factors, strict=True)])
-    return matrix * factors[0]
-
-
 def shared_product(values: Channels, pairs: Pairs) -> Value:
     """Return the mean product of channels with independent speckle. Only their texture makes it positive."""
     return sum(values[int(first)] * values[int(second)] for first, second in pairs) * (1 / len(pairs))
@@ -59,7 +53,7 @@ class Layout(NamedTuple):
     """The first plane of each quantity that follows the data."""
 
     variance: Position  # Of each channel's speckle.
-    floor: Position  # The least that each channel's result may be.
+    offset: Position  # The thermal noise that was taken from each power.
     level: Position  # Each channel's local mean. The wavelets then gather their changes here.
     estimate: Position
     scratch: Position  # Each step lays this out for itself.
@@ -68,7 +62,7 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, packing: Packing) -> "Layout":
         channels = channel_count(packing)
-        state = packing.size + 1 + 2 * channels  # As the averages hold an estimate.
-        scratch = max(state, max(6 * channels + 4, 5 * channels + 6))  # The second is the wavelets' need.
+        state = packing.size + (1 if are_powers(packing) else 3)  # As the averages hold an estimate.
+        scratch = max(state, 5 * channels + 6)  # The second is the wavelets' need.
         sizes = [channels, channels, channels, state, scratch]
         return cls(*itertools.accumulate(sizes, initial=DATA + packing.size))

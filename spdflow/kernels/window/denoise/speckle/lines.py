@@ -20,10 +20,9 @@ from spdflow.kernels.window.denoise.speckle.layout import (
     channel_count,
     clamped,
     read,
-    scaled_by_channel,
     write,
 )
-from spdflow.kernels.window.denoise.speckle.wavelets import ratios_at
+from spdflow.kernels.window.denoise.speckle.wavelets import ratios_at, scale_estimate
 from spdflow.kernels.window.planes import Site
 from spdflow.kernels.window.taps import Taps
 
@@ -82,7 +81,7 @@ def restore(
 
 def _compare(site: Site, layout: Layout, constants: Constants) -> None:
     """Write the ratio less 1, or 0 where there is none."""
-    ratios = ratios_at(site, site.matrix(layout.estimate))
+    ratios = ratios_at(site, layout)
     gaps = (clamped(ratio, -constants.brightest, constants.brightest) - 1.0 for ratio in ratios)
     write(site, layout.scratch, tuple(where(site[WEIGHT] > 0.0, gap, 0.0) for gap in gaps))
 
@@ -105,7 +104,7 @@ def _restore(site: Site, segments: _Segments, layout: Layout, constants: Constan
 
     sums = fold(segments.total, try_segment, ((1e-9, 0.0),) * len(hints))
     factors = tuple(where(site[WEIGHT] > 0.0, 1.0 + change / weight, 1.0) for weight, change in sums)
-    site.put_matrix(layout.estimate, scaled_by_channel(site.matrix(layout.estimate), factors))
+    scale_estimate(site, layout, factors, constants)
 
 
 def _vote(gap: Value, hint: Value, per_error: Value, constants: Constants) -> tuple[Value, Value]:

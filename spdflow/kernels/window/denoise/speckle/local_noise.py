@@ -1,7 +1,8 @@
 """Measure the speckle's variance near each pixel, for each channel.
 
-Powers a and b of L looks have E[((a − b)/(a + b))²] = 1/(2L + 1). That ratio is bounded, so an edge or a target moves
-it little. Texture adds to it, but texture shows in all channels at once, and what they share is taken off.
+Powers a and b of L looks have E[((a − b)/(a + b))²] = 1/(2L + 1). That contrast is bounded, so a target moves it little.
+The ground adds to it in two ways that speckle does not: texture shows in all channels at once, and lines and edges
+show more in pixels that lie further apart. The larger of the two is taken off.
 
 A full matrix is scaled to a trace of 1, which leaves out its texture. The squared distance of two such shapes, over a
 shape's impurity 1 − tr(X²), then falls with the looks in a known way.
@@ -13,7 +14,6 @@ import numpy as np
 
 from spdflow.kernels.backend.arguments import Position
 from spdflow.kernels.backend.flow import Value, added, each, scaled, where
-from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.window.denoise.passes import DATA, WEIGHT, Around, Canvas, span
 from spdflow.kernels.window.denoise.speckle import windows
 from spdflow.kernels.window.denoise.speckle.constants import Constants
@@ -23,8 +23,8 @@ from spdflow.kernels.window.denoise.speckle.layout import (
     Layout,
     Pairs,
     are_powers,
-    channel_count,
     clamped,
+    read,
     shared_product,
     write,
 )
@@ -38,8 +38,10 @@ _LEAST_VARIANCE = 1e-10  # Float32's rounding.
 
 
 class NoiseWindow(NamedTuple):
-    neighbors: Taps  # To each side along each axis. A weight undoes the pair's correlation.
-    further: Taps
+    """The pixels that each is paired with, and the window of the means. A pair's weight undoes its correlation."""
+
+    near: Taps
+    far: Taps
     window: windows.Window
 
     @classmethod
@@ -47,76 +49,42 @@ class NoiseWindow(NamedTuple):
         lags = correlation.lags_below(_MOST_ALIKE)
         ahead = np.diag(lags)[spatial]
         offsets = np.concatenate([ahead, -ahead])
-        window = windows.bell(spatial, taps=_WINDOW_TAPS.get(int(spatial.sum()), 2) * np.minimum(lags, _MOST_WIDENING))
-        return cls(
-            Taps(offsets, 1 / (1 - correlation.at(offsets))),
-            Taps(2 * offsets, 1 / (1 - correlation.at(2 * offsets))),
-            window,
-        )
+        near, far = (Taps(apart, 1 / (1 - correlation.at(apart))) for apart in (offsets, 2 * offsets))
+        taps = _WINDOW_TAPS.get(int(spatial.sum()), 2) * np.minimum(lags, _MOST_WIDENING)
+        return cls(near, far, windows.bell(spatial, taps))
 
     def between_twins(self) -> "NoiseWindow":
         """Return it for pairs of a pixel and the next along the first axis."""
-        twin = Taps(np.eye(1, self.neighbors.offsets.shape[1], dtype=np.int64), np.ones(1))
-        return self._replace(neighbors=twin, further=twin)
+        twin = Taps(np.eye(1, self.near.offsets.shape[1], dtype=np.int64), np.ones(1))
+        return self._replace(near=twin, far=twin)
 
     @property
     def reads(self) -> list[Taps]:
-        return [self.further, *self.window]
+        return [self.far, *self.window]
 
 
-class _Prior(NamedTuple):
-    """The scene's figures."""
-
+class _Scene(NamedTuple):
     variance: Value
     rank: Value
-    pairs: Value  # How many pairs they count for.
-    unlike: Value  # One less the correlation of a pair.
+    pairs: Value  # How many pairs its variance counts for.
+    unlike: Value  # One less the correlation of a near pair.
 
 
 def measure(
-    canvas: Canvas, layout: Layout, where_: NoiseWindow, pairs: Pairs, variance: float, rank: int, constants: Constants
+    canvas: Canvas, layout: Layout, reach: NoiseWindow, pairs: Pairs, variance: float, rank: int, constants: Constants
 ) -> None:
-    """Write the planes `variance` and `floor`. The scene's `variance` stands in where a window has few pixels."""
-    count = 3 * channel_count(canvas.packing) + 2
+    """Write the planes `variance`. The scene's `variance` stands in where a window has few pixels."""
+    near = canvas.around(reach.near)
+    count = 2 * canvas.packing.n + 2 if are_powers(canvas.packing) else 3
     uses = [*span(DATA, canvas.packing.size), *span(layout.scratch, count)]
-    canvas.run(
-        _compare,
-        where_.further,
-        uses,
-        canvas.around(where_.neighbors),
-        canvas.around(where_.further),
-        pairs,
-        layout.scratch,
-    )
-    means = windows.begin_means(canvas, where_.window, first=layout.scratch, count=count)
-    corrections = where_.neighbors.weights
-    prior = _Prior(
-        variance, rank=float(rank), pairs=constants.prior_pairs * len(corrections), unlike=1 / corrections.mean()
-    )
-    uses = [*means.planes, *range(layout.variance, layout.level)]
-    canvas.run(_conclude, where_.window[-1], uses, means, prior, layout, constants)
-
-
-def _compare(site: Site, neighbors: Around, further: Around, pairs: Pairs, target: Position) -> None:
-    """Sum over a pixel's pairs: their count, what the channels share, and two figures for each channel."""
-    own = site.matrix(DATA)
-
-    def add(sums: Channels, other: Site, correction: Value) -> Channels:
-        if are_powers(own.packing):
-            figures = _of_powers(own, other.matrix(DATA), pairs, correction)
-        else:
-            figures = _of_shapes(own, other.matrix(DATA), correction)
-        is_pair = site[WEIGHT] * other[WEIGHT] > 0.0
-        return where(is_pair, added(sums, (1.0, *figures)), sums)
-
-    channels = channel_count(own.packing)
-    near = neighbors.fold(site, add, (0.0,) * (2 * channels + 2))
-    far = further.fold(site, add, (0.0,) * (2 * channels + 2))
-    write(
-        site,
-        target,
-        (*near, *where(far[0] > 0.0, scaled(far[2 : 2 + channels], near[0] / far[0]), near[2 : 2 + channels])),
-    )
+    if are_powers(canvas.packing):
+        canvas.run(_compare_powers, reach.far, uses, near, canvas.around(reach.far), pairs, layout)
+    else:
+        canvas.run(_compare_shapes, reach.far, uses, near, layout.scratch)
+    means = windows.begin_means(canvas, reach.window, first=layout.scratch, count=count)
+    corrections = reach.near.weights
+    scene = _Scene(variance, float(rank), pairs=constants.scene_share * len(corrections), unlike=1 / corrections.mean())
+    canvas.run(_conclude, reach.window[-1], [*means.planes, layout.variance], means, scene, layout.variance, constants)
 
 
 def contrast_of(a: Value, b: Value) -> Value:
@@ -125,54 +93,64 @@ def contrast_of(a: Value, b: Value) -> Value:
     return where(total > 0.0, (a - b) / total, 1.0)
 
 
-def _of_powers(own: Matrix, other: Matrix, pairs: Pairs, correction: Value) -> Channels:
-    contrasts = each(contrast_of, own.parts, other.parts)
-    shared = shared_product(contrasts, pairs) if pairs else 0.0
-    squares = (contrast * contrast for contrast in contrasts)
-    negative_parts = (np.maximum(-power, 0.0) for power in own.diagonal())
-    return *scaled((shared, *squares), correction), *negative_parts
+def _compare_powers(site: Site, near: Around, far: Around, pairs: Pairs, layout: Layout) -> None:
+    """Sum over a pixel's pairs: their count, what the channels share, and each channel's near and far squares."""
+    offsets = read(site, layout.offset)
+    own = added(read(site, DATA), offsets)
+
+    def add(sums: Channels, other: Site, correction: Value) -> Channels:
+        contrasts = each(contrast_of, own, added(read(other, DATA), offsets))
+        shared = shared_product(contrasts, pairs) if pairs else 0.0
+        figures = scaled((shared, *(contrast * contrast for contrast in contrasts)), correction)
+        return where(site[WEIGHT] * other[WEIGHT] > 0.0, added(sums, (1.0, *figures)), sums)
+
+    zeros = (0.0,) * (2 + len(own))
+    count, shared, *squares = near.fold(site, add, zeros)
+    far_count, _, *far_squares = far.fold(site, add, zeros)
+    as_many = where(far_count > 0.0, scaled(tuple(far_squares), count / far_count), tuple(squares))
+    write(site, layout.scratch, (count, shared, *squares, *as_many))
 
 
-def _of_shapes(own: Matrix, other: Matrix, correction: Value) -> Channels:
+def _compare_shapes(site: Site, near: Around, target: Position) -> None:
+    """Sum over a pixel's pairs: their count, half their squared distance, and the pixel's impurity."""
+    own = site.matrix(DATA)
     shape = own * (1.0 / own.trace())
-    gap = shape - other * (1.0 / other.trace())
-    return 0.0, np.minimum(0.5 * gap.dot(gap), 1.0) * correction, clamped(1.0 - shape.dot(shape))
+    impurity = clamped(1.0 - shape.dot(shape))
+
+    def add(sums: Channels, other: Site, correction: Value) -> Channels:
+        theirs = other.matrix(DATA)
+        gap = shape - theirs * (1.0 / theirs.trace())
+        distance = np.minimum(0.5 * gap.dot(gap), 1.0) * correction
+        return where(site[WEIGHT] * other[WEIGHT] > 0.0, added(sums, (1.0, distance, impurity)), sums)
+
+    write(site, target, near.fold(site, add, (0.0, 0.0, 0.0)))
 
 
-def _conclude(site: Site, means: windows.Means, prior: _Prior, layout: Layout, constants: Constants) -> None:
+def _conclude(site: Site, means: windows.Means, scene: _Scene, target: Position, constants: Constants) -> None:
     packing = site.pixels.packing
     count, *sums = means.at(site)
-    shared, *figures = scaled(tuple(sums), 1.0 / (count + 1e-20))
-    channels = channel_count(packing)
+    figures = scaled(tuple(sums), 1.0 / (count + 1e-20))
+    variances = []
     if are_powers(packing):
-        variances = [
-            variance_of_power(
-                square,
-                np.maximum(shared, (far - square) * constants.growth_factor / constants.texture_factor),
-                prior.unlike,
-                constants,
-            )
-            for square, far in zip(figures[:channels], figures[2 * channels :])
-        ]
-        floors = scaled(tuple(figures[channels : 2 * channels]), constants.floor_share)
+        shared, *squares = figures
+        for near, far in zip(squares[: packing.n], squares[packing.n :], strict=True):
+            ground = np.maximum(constants.texture_factor * shared, constants.growth_factor * (far - near))
+            variances.append(variance_of_power(near, ground, scene.unlike, constants))
     else:
-        variances = [_variance_of_shape(*figures[:2], rank=prior.rank, is_complex=packing.complex)]
-        floors = (0.0,)
-    trust = count / (count + prior.pairs)
+        variances.append(_variance_of_shape(*figures, rank=scene.rank, is_complex=packing.complex))
+    trust = count / (count + scene.pairs)
     variances = [clamped(variance, _LEAST_VARIANCE, constants.most_variance) for variance in variances]
-    write(site, layout.variance, tuple(prior.variance + trust * (own - prior.variance) for own in variances))
-    write(site, layout.floor, floors)
+    write(site, target, tuple(scene.variance + trust * (variance - scene.variance) for variance in variances))
 
 
-def variance_of_power(square: Value, shared: Value, unlike: Value, constants: Constants) -> Value:
-    """Return the variance for a mean square contrast that was divided by `unlike`, one less its pairs' correlation."""
-    texture = constants.texture_factor * np.maximum(shared, 0.0)
-    speckle = np.maximum(square - texture, constants.least_speckle * square)
+def variance_of_power(square: Value, ground: Value, unlike: Value, constants: Constants) -> Value:
+    """Return the variance for a mean square contrast, less the ground's part. Both were divided by `unlike`."""
+    speckle = np.maximum(square - np.maximum(ground, 0.0), constants.least_speckle * square)
     return 2.0 * speckle / np.maximum(1.0 - speckle * unlike, 0.01)
 
 
 def _variance_of_shape(distance: Value, impurity: Value, rank: Value, is_complex: bool) -> Value:
-    """Exact for a single look, and for any looks if the truth is a multiple of the identity."""
+    """Return it exactly for a single look, and for any looks if the truth is a multiple of the identity."""
     per_look = 1.0 if is_complex else 2.0
     factor = 1.0 + per_look * (distance + impurity) / np.maximum(rank - 1.0, 1.0)
     return per_look * distance / (distance + factor * impurity)

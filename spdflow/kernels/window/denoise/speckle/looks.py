@@ -23,7 +23,10 @@ from spdflow.kernels.window.denoise.speckle.local_noise import contrast_of, vari
 
 _SIDES = {1: 128, 2: 18, 3: 11}  # Of a tile, for so many spatial axes.
 _MOST_VALUES = 3 * 2**16
+_LEAST_LAGS = 5  # Enough for each channel to level off, though their sum has done so before.
+_NATIVE = 0.6  # Speckle that is more correlated than this was resampled.
 _LONGEST_LAG = 12
+_MOST_CORRELATION = 0.98
 _ROUNDING = 1e-10  # A variance that float32 alone can make.
 
 Patch = tuple[np.ndarray, np.ndarray]  # Matrices (..., element), and which of them are present.
@@ -74,8 +77,11 @@ def measure_speckle(patches: Sequence[Patch], axes: Sequence[int], packing: Pack
     if not level * evenness > _ROUNDING:
         return quiet
     by_axis = [np.empty(0)] * dims
-    for axis, (_, rising) in plateaus.items():
-        by_axis[axis] = np.clip(1 - rising / level, 0, 0.98)
+    if are_powers(packing):  # Each channel counts alike, so that neither a noise floor nor one channel's waves rule.
+        relative = {axis: (each[:, varies] / spread[varies]).sum(axis=1) for axis, each in variograms.items()}
+        plateaus = {axis: _plateau(each) for axis, each in relative.items()}
+    for axis, own in _correlations(plateaus).items():
+        by_axis[axis] = own
     rank = max(int(varies[packing.diagonal].sum()), 1)
     freedom = int(varies.sum())
     if are_powers(packing):
@@ -84,6 +90,22 @@ def measure_speckle(patches: Sequence[Patch], axes: Sequence[int], packing: Pack
         looks = ((freedom - 1) / (rank * level * evenness) - 1) / rank
         variance = 1 / max(looks, 1.0 if packing.complex else 0.5)
     return Speckle(variance, Correlation.of(by_axis), rank, freedom, quiet.unit)
+
+
+def _correlations(plateaus: dict[int, tuple[float, np.ndarray]]) -> dict[int, np.ndarray]:
+    """Return the correlations at lags 1, 2 and so on, for each axis."""
+    level = max(_ROUNDING, *(own for own, _ in plateaus.values()))
+    found = {axis: np.clip(1 - rising / level, 0, _MOST_CORRELATION) for axis, (_, rising) in plateaus.items()}
+    return {axis: _without_tail(own) for axis, own in found.items()}
+
+
+def _without_tail(correlations: np.ndarray) -> np.ndarray:
+    """A sensor's own correlation falls at least as ρ, ρ³, 0. What lasts longer is the ground's, such as waves."""
+    if len(correlations) < 2 or correlations[0] > _NATIVE:
+        return correlations
+    rise = max((1 - correlations[1]) / (1 - correlations[0]), 1.0)
+    first = min(correlations[0], (math.sqrt(4 * rise - 3) - 1) / 2)  # It solves (1 − ρ³)/(1 − ρ) = rise.
+    return np.array([first, min(correlations[1], first**3)])
 
 
 def _tiles(patches: Sequence[Patch], axes: Sequence[int], packing: Packing) -> Patch:
@@ -204,9 +226,9 @@ def _of_powers(powers: np.ndarray, present: np.ndarray, pairs: Pairs, axis: int,
         contrasts = tuple(contrast_of(*(view[both] for view in _apart(each, axis, lag))) for each in channels)
     shared = np.sum(shared_product(contrasts, pairs)) / max(count, 1) if pairs else 0.0
     squares = np.array([each @ each for each in contrasts]) / max(count, 1)
-    return variance_of_power(squares, shared, unlike=1.0, constants=CONSTANTS) * channels.any(
-        axis=tuple(range(1, powers.ndim))
-    ), count
+    return variance_of_power(
+        squares, CONSTANTS.texture_factor * shared, unlike=1.0, constants=CONSTANTS
+    ) * channels.any(axis=tuple(range(1, powers.ndim))), count
 
 
 def _variogram(at_lag: Callable[[int, int], tuple[np.ndarray, int]], axis: int, length: int) -> np.ndarray:
@@ -217,7 +239,7 @@ def _variogram(at_lag: Callable[[int, int], tuple[np.ndarray, int]], axis: int, 
         if count < (30 if found else 4):
             break
         found.append(values)
-        if len(found) > 2 and _bend(np.sum(found, axis=1)):
+        if len(found) >= _LEAST_LAGS and _bend(np.sum(found, axis=1)):
             break
     return np.array(found)
 

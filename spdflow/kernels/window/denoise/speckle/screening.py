@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spdflow.kernels.backend.arguments import Array, Position
-from spdflow.kernels.backend.flow import Value, added, each, fold, scaled, when, where
+from spdflow.kernels.backend.arguments import Array
+from spdflow.kernels.backend.flow import Value, added, each, scaled, when, where
 from spdflow.kernels.matrix.validity import MISSING, USABLE, clipped, is_definite
 from spdflow.kernels.window.denoise.passes import (
     DATA,
@@ -33,35 +33,29 @@ from spdflow.kernels.window.planes import VALIDITY, Pixel, Site
 from spdflow.kernels.window.status import Status
 from spdflow.kernels.window.taps import Taps, make_taps
 
-_RAY_LENGTH = 4  # Where two pixels in five are zero, a ray this long misses all data once in forty times.
-
 
 class Surroundings(NamedTuple):
     near: Taps
     ring: Taps  # Beyond a point target's own spread, and closed, so that a bright line crosses it.
-    rays: Taps  # Along each axis and back, one after the other.
 
     @classmethod
     def of(cls, spatial: np.ndarray) -> "Surroundings":
         radius = 3 if spatial.sum() < 3 else 2
         box = make_taps((spatial * radius).tolist()).offsets
         ring = box[np.abs(box).max(axis=1) == radius]
-        axes = np.eye(len(spatial), dtype=np.int64)[spatial]
-        rays = np.concatenate([np.outer(np.arange(1, _RAY_LENGTH + 1), axis) for axis in (*axes, *-axes)])
-        return cls(
-            make_taps(spatial.astype(int).tolist()), Taps(ring, np.ones(len(ring))), Taps(rays, np.ones(len(rays)))
-        )
+        return cls(near=make_taps(spatial.astype(int).tolist()), ring=Taps(ring, np.ones(len(ring))))
 
 
-def lay_out(site: Site, pixel: Pixel, unit: Array | Value, slack: Value, has_mask: bool, is_zero: Position) -> None:
-    """Write a pixel's data, relative to the scene's unit. `is_zero` marks powers that are all zero."""
+def lay_out(site: Site, pixel: Pixel, unit: Array | Value, slack: Value, has_mask: bool, layout: Layout) -> None:
+    """Write a pixel's data, relative to the scene's unit. The plane `scratch` marks powers that are all zero."""
+    write(site, layout.variance, (0.0,) * (3 * channel_count(site.pixels.packing)))  # And `offset` and `level`.
     matrix = relative(site.pixels, pixel.matrix, unit)
     if are_powers(matrix.packing):  # Less their thermal noise, powers may have any sign.
         size = matrix.like([abs(power) for power in matrix.diagonal()])
         admit(site, pixel, Verdict(size, is_hole=np.False_, is_clipped=np.False_, is_aside=np.False_))
         site.put_matrix(DATA, where(site[WEIGHT] > 0.0, matrix, site.pixels.identity * 0.0))
         is_included = pixel.is_masked_in if has_mask else site.pixels.inside
-        site[is_zero] = where(is_included & (size.trace() == 0.0), 1.0, 0.0)
+        site[layout.scratch] = where(is_included & (size.trace() == 0.0), 1.0, 0.0)
         return
     # A singular matrix is data like any other. Only one that is further from definite than `slack` is clipped.
     is_doubtful = (pixel.validity > MISSING) & (pixel.validity < USABLE)
@@ -69,23 +63,6 @@ def lay_out(site: Site, pixel: Pixel, unit: Array | Value, slack: Value, has_mas
     matrix = when(is_clipped, lambda: relative(site.pixels, clipped(pixel.matrix), unit), matrix)
     is_hole = when(is_clipped, lambda: ~is_nearly_definite(pixel.matrix), np.False_)
     admit(site, pixel, Verdict(matrix, is_hole=is_hole, is_clipped=is_clipped, is_aside=np.False_))
-
-
-def admit_zeros(canvas: Canvas, surroundings: Surroundings, is_zero: int) -> None:
-    """Count a zero as data if data encloses it. A swath's border and a seam have zeros along some axis."""
-    rays = surroundings.rays
-    canvas.run(_admit_zero, rays, [is_zero], canvas.around(rays).offsets, len(rays.offsets) // _RAY_LENGTH, is_zero)
-
-
-def _admit_zero(site: Site, offsets: Array, rays: Position, is_zero: Position) -> None:
-    def add_ray(ray: Position, open_rays: Value) -> Value:
-        def add(k: Position, total: Value) -> Value:
-            return total + site.moved(offsets[ray * _RAY_LENGTH + k])[VALIDITY]
-
-        return open_rays + where(fold(_RAY_LENGTH, add, 0.0) > MISSING, 0.0, 1.0)
-
-    is_enclosed = when(site[is_zero] > 0.0, lambda: fold(rays, add_ray, 0.0) < 2.0, np.False_)
-    site[WEIGHT] = where(is_enclosed, 1.0, site[WEIGHT])
 
 
 def screen(canvas: Canvas, layout: Layout, surroundings: Surroundings, rank: int, constants: Constants) -> None:
@@ -98,16 +75,19 @@ def screen(canvas: Canvas, layout: Layout, surroundings: Surroundings, rank: int
 
 def _screen(site: Site, near: Around, ring: Around, rank: Value, layout: Layout, constants: Constants) -> None:
     variances = read(site, layout.variance)
-    level, _ = _mean_and_most(site, near)
-    write(site, layout.level, level)
+    near_means, _ = _mean_and_most(site, near)
+    ring_means, ring_most = _mean_and_most(site, ring)
+    # The nearest pixels may all be zero.
+    write(site, layout.level, each(np.maximum, near_means, scaled(ring_means, constants.least_level)))
     if not are_powers(site.pixels.packing):
         variances = (variances[0] / rank,)
-    is_target = _is_target(site, ring, variances, constants)
+    offsets = read(site, layout.offset)
+    is_target = _is_target(site, variances, added(ring_means, offsets), ring_most, constants)
     site[STATUS] = where(is_target, float(Status.FINE), site[STATUS])
     site[WEIGHT] = where(is_target, 0.0, site[WEIGHT])
 
     is_zero = (site[WEIGHT] > 0.0) & (site[VALIDITY] == MISSING)
-    is_speckle = is_zero & (sum(variances) > constants.zero_variance * len(variances))
+    is_speckle = is_zero & ((sum(variances) > constants.zero_variance * len(variances)) | (sum(offsets) > 0.0))
     site[STATUS] = where(is_speckle, float(Status.FINE), site[STATUS])
     site[WEIGHT] = where(is_zero & ~is_speckle, 0.0, site[WEIGHT])
 
@@ -125,11 +105,11 @@ def _mean_and_most(site: Site, around: Around) -> tuple[Channels, Channels]:
     return scaled(sums, 1.0 / count), most
 
 
-def _is_target(site: Site, ring: Around, variances: Channels, constants: Constants) -> Value:
+def _is_target(site: Site, variances: Channels, means: Channels, brightest: Channels, constants: Constants) -> Value:
     """A point target outshines all round it. It is one scatterer and has no speckle, so it keeps its value."""
     found = np.False_
     powers = channel_powers(site.matrix(DATA))
-    for power, variance, mean, most in zip(powers, variances, *_mean_and_most(site, ring), strict=True):
+    for power, variance, mean, most in zip(powers, variances, means, brightest, strict=True):
         deviation = np.sqrt(variance)
         by_chance = mean * (1.0 + constants.target_deviations * deviation + constants.target_tail * variance)
         stands_out = power > most * constants.target_contrast * (1.0 + deviation)

@@ -12,7 +12,6 @@ import numpy as np
 
 from spdflow.kernels.backend.arguments import Position
 from spdflow.kernels.backend.flow import Value, added, each, scaled, where
-from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.window.denoise.passes import DATA, WEIGHT, Around, Canvas, is_wanted, span
 from spdflow.kernels.window.denoise.speckle import windows
 from spdflow.kernels.window.denoise.speckle.constants import Constants
@@ -25,7 +24,6 @@ from spdflow.kernels.window.denoise.speckle.layout import (
     channel_count,
     clamped,
     read,
-    scaled_by_channel,
     shared_product,
     write,
 )
@@ -73,22 +71,32 @@ def reads(levels: list[Level]) -> list[Taps]:
     return [level.low for level in levels] + [windows.extent(level.window) for level in levels[-1:]]
 
 
-def estimate_at(site: Site, layout: Layout) -> Matrix:
-    """Return the averages' estimate, with no power below its floor."""
-    estimate = site.matrix(layout.estimate)
-    if are_powers(estimate.packing):
-        return estimate.like(each(np.maximum, estimate.parts, read(site, layout.floor)))
-    return estimate
-
-
-def ratios_at(site: Site, estimate: Matrix) -> Channels:
-    """Return the data over an estimate, for each channel."""
+def ratios_at(site: Site, layout: Layout) -> Channels:
+    """Return the data over its estimate, for each channel."""
     data = site.matrix(DATA)
+    estimate = site.matrix(layout.estimate)
     if are_powers(data.packing):
-        return each(lambda power, mean: where(mean > 0.0, power / mean, 1.0), data.parts, estimate.parts)
+        offsets = read(site, layout.offset)
+        powers = added(data.parts, offsets)
+        means = added(estimate.parts, offsets)
+        return each(lambda power, mean: where(mean > 0.0, power / mean, 1.0), powers, means)
     # Whitened, a matrix has the power that speckle disturbs the least.
     whitener = (estimate + estimate.trace() * (0.01 / estimate.n)).inverse()
     return (data.dot(whitener) / estimate.dot(whitener),)
+
+
+def scale_estimate(site: Site, layout: Layout, factors: Channels, constants: Constants) -> None:
+    """Multiply each channel of the estimate, as `ratios_at` sees it. No power ends far below its noise floor."""
+    estimate = site.matrix(layout.estimate)
+    if are_powers(estimate.packing):
+
+        def scaled_power(power: Value, offset: Value, factor: Value) -> Value:
+            return np.maximum((power + offset) * factor - offset, constants.least_power * offset)
+
+        result = estimate.like(each(scaled_power, estimate.parts, read(site, layout.offset), factors))
+    else:
+        result = estimate * factors[0]
+    site.put_matrix(layout.estimate, where(is_wanted(site), result, estimate))
 
 
 class _Noise(NamedTuple):
@@ -135,7 +143,7 @@ def _begin(site: Site, layout: Layout, image: Position, constants: Constants) ->
         value = np.log(constants.offset + slope * clamped(ratio, 0.0, 1e6)) / slope
         return where(site[WEIGHT] > 0.0, value, 0.0)
 
-    values = each(compressed, ratios_at(site, estimate_at(site, layout)))
+    values = each(compressed, ratios_at(site, layout))
     write(site, image, values)
     write(site, layout.level, (0.0,) * len(values))
 
@@ -199,8 +207,5 @@ def _apply(site: Site, layout: Layout, constants: Constants) -> None:
         return where(site[WEIGHT] > 0.0, clamped(factor, constants.darkest, 1e6), 1.0)
 
     factors = each(expanded, read(site, layout.level))
-    estimate = site.matrix(layout.estimate)
-    site.put_matrix(
-        layout.estimate, where(is_wanted(site), scaled_by_channel(estimate_at(site, layout), factors), estimate)
-    )
+    scale_estimate(site, layout, factors, constants)
     write(site, layout.level, each(np.log, factors))

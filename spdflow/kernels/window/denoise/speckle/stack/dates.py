@@ -12,9 +12,8 @@ from spdflow.kernels.window.denoise.speckle import constants
 from spdflow.kernels.window.denoise.speckle.averages import Edges
 from spdflow.kernels.window.denoise.speckle.image import SpeckleDenoiser
 from spdflow.kernels.window.denoise.speckle.layout import channel_count
-from spdflow.kernels.window.denoise.speckle.stack import lasting
+from spdflow.kernels.window.denoise.speckle.stack import lasting, likeness
 from spdflow.kernels.window.denoise.speckle.stack.ratios import Divisor
-from spdflow.kernels.window.status import Status
 
 Region = tuple[slice, ...]
 
@@ -45,10 +44,15 @@ class StackDenoiser:
         rule = Rule(Packing.of_diagonal(_PERIODS), self.alone.rule.epsilon)
         return replace(self.alone, rule=rule, noise=noise, pairs=(), constants=constants.FOR_EDGES)
 
+    @functools.cached_property
+    def _likeness(self) -> likeness.Likeness:
+        noise = self.alone.noise
+        return likeness.Likeness(self.alone.nearness > 0, noise.variance / noise.rank, self.alone.constants)
+
     @property
     def depth(self) -> list[int]:
         """Return the halo along each axis of a block."""
-        levels = lasting.LEVEL_RADIUS * (self.alone.nearness > 0)
+        levels = (lasting.LEVEL_RADIUS + likeness.RADIUS) * (self.alone.nearness > 0)
         _, *others = (levels + passes.depth(self._for_lasting) + passes.depth(self._for_ratios)).tolist()
         others.insert(self.axis, 0)
         return others
@@ -58,7 +62,7 @@ class StackDenoiser:
         """Return the most that it holds for a pixel in float32, besides the dates and their results."""
         size = self.alone.rule.packing.size
         planes = max(2 * self.alone.layout.end, self._for_edges.layout.end + self.alone.layout.end)
-        return 4 * (planes + 8 * size + self.group)
+        return 4 * (planes + 14 * size + self.group)
 
     def __call__(self, block: np.ndarray, mask: np.ndarray | None, core: Region, with_status: bool) -> np.ndarray:
         """Filter the `core` of a block of whole groups, as `passes.denoise_block` does."""
@@ -72,23 +76,34 @@ class StackDenoiser:
         return np.moveaxis(out, 0, self.axis)
 
     def _filter(self, dates: np.ndarray, mask: np.ndarray | None, core: Region, out: np.ndarray) -> None:
-        size = dates.shape[-1]
+        """Filter one group. Each step covers what the next one reads, so the regions lie within each other."""
+        spatial = self.alone.nearness > 0
+        shape = (1, *dates.shape[1:-1])
+        of_ratios, core_in_ratios = passes.with_halo(core, passes.depth(self._for_ratios), shape)
+        of_lasting, ratios_in_lasting = passes.with_halo(of_ratios, likeness.RADIUS * spatial, shape)
         included = np.ascontiguousarray(dates if mask is None else np.where(mask[..., None], dates, np.nan))
-        wider, inner = passes.with_halo(core, passes.depth(self._for_ratios), shape=(1, *dates.shape[1:-1]))
-        divisor = Divisor.of(self._lasting(included, wider), self.alone.rule, self.alone.noise.unit)
-        every_date = (slice(None), *wider[1:])
-        edges = self._edges(included[every_date], divisor, inner)
-        for number in range(len(dates)):
-            region = (slice(number, number + 1), *wider[1:])
-            ratio, _ = divisor.divided(included[region])
-            canvas = self._for_ratios.measured(ratio, None if mask is None else mask[region], inner)
-            plane = self._for_ratios.filtered(canvas, edges)
-            filtered = passes.finished(canvas, plane, ratio, self._for_ratios, with_status=True)
-            del canvas  # So that the next one reuses its memory.
-            status = filtered[..., size]
-            filtered[status == Status.MISSING, :size] = np.nan
-            out[number, ..., :size] = divisor.multiplied(filtered[..., :size], dates[region], inner)[0]
-            out[number, ..., size:] = filtered[0, ..., size : out.shape[-1]]
+        wide = Divisor.of(self._lasting(included, of_lasting), spatial, self.alone.rule, self.alone.noise.unit)
+        for_ratios = wide.cut(ratios_in_lasting)
+        for_core = for_ratios.cut(core_in_ratios)
+        mean_ratios = [wide.mean_ratio(date[None][of_lasting]) for date in included]
+        edges = self._edges([each[ratios_in_lasting] for each in mean_ratios], core_in_ratios)
+        power = wide.powers.mean(axis=0)
+        texture = wide.textures.mean(axis=0)
+        size = dates.shape[-1]
+        for number, mean_ratio in enumerate(mean_ratios):
+            lost_share = self._likeness.lost_share(mean_ratio, power, texture, ratios_in_lasting)
+            ratio = for_ratios.divided(included[number, None][of_ratios], lost_share)
+            own_mask = None if mask is None else mask[number, None][of_ratios]
+            filtered = self._filtered_ratio(ratio, own_mask, core_in_ratios, edges)
+            out[number, ..., :size] = for_core.multiplied(
+                filtered, lost_share[core_in_ratios], dates[number, None][core]
+            )
+            out[number, ..., size:] = filtered[..., size : out.shape[-1]]
+
+    def _filtered_ratio(self, ratio: np.ndarray, mask: np.ndarray | None, core: Region, edges: Edges) -> np.ndarray:
+        canvas = self._for_ratios.measured(ratio, mask, core)
+        result = self._for_ratios.filtered(canvas, edges)
+        return passes.finished(canvas, result, ratio, self._for_ratios, with_status=True)
 
     def _lasting(self, dates: np.ndarray, core: Region) -> np.ndarray:
         """Return the dates' mean for the `core`, filtered as far as its own speckle calls for."""
@@ -105,13 +120,12 @@ class StackDenoiser:
                 np.minimum(variance, between, out=variance, where=~are_copies)
         return passes.finished(canvas, denoiser.filtered(canvas), means.whole, denoiser, with_status=False)
 
-    def _edges(self, dates: np.ndarray, divisor: Divisor, core: Region) -> Edges:
+    def _edges(self, mean_ratios: list[np.ndarray], core: Region) -> Edges:
         """Return the weights between neighbors that the dates' ratios agree on."""
-        sums = np.zeros((_PERIODS, 1, *dates.shape[1:-1]), dates.dtype)
+        sums = np.zeros((_PERIODS, *mean_ratios[0].shape), mean_ratios[0].dtype)
         counts = np.zeros_like(sums)
-        for number in range(len(dates)):
-            _, power = divisor.divided(dates[number : number + 1])
-            period = number * _PERIODS // len(dates)
+        for number, power in enumerate(mean_ratios):
+            period = number * _PERIODS // len(mean_ratios)
             is_present = np.isfinite(power)
             # A bounded ratio, so that a ship sets no pixel apart on the other dates.
             power = np.sqrt(np.clip(power, 0, self.alone.constants.passing_contrast))

@@ -5,6 +5,7 @@ flood leaves no step. A level is a local mean of the power's fourth root, which 
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,6 @@ from spdflow.kernels.window.denoise.speckle.constants import Constants
 from spdflow.kernels.window.denoise.speckle.layout import are_powers, channel_powers
 
 LEVEL_RADIUS = 3  # A smaller window would take a pixel's own speckle for its level.
-_MEDIAN_STEPS = 6  # Of Weiszfeld's iteration. One date in four, 10 dB off, then moves the median by under 0.3 dB.
 _ROOT_PER_DECIBEL = math.log(10) / 40
 
 
@@ -87,22 +87,17 @@ class _Series(NamedTuple):
         )
 
 
-def _median_and_spread(pixels: Pixels, series: _Series, constants: Constants) -> tuple[Value, Value]:
-    """Return the median of the dates' levels, and the harmonic mean of their distances from it."""
+def _median(count: Position, value_of: Callable[[Position], Value], is_upper: bool) -> Value:
+    """Return the median of the values that are not NaN. Of two in the middle it takes one, never their mean."""
+    present = fold(count, lambda k, total: total + where(value_of(k) < math.inf, 1.0, 0.0), 0.0)
+    most_below = 0.5 * (present if is_upper else present - 1.0)
 
-    def step(_: Position, found: tuple[Value, Value]) -> tuple[Value, Value]:
-        median = found[0]
+    def larger(candidate: Position, found: Value) -> Value:
+        value = value_of(candidate)
+        below = fold(count, lambda k, total: total + where(value_of(k) < value, 1.0, 0.0), 0.0)
+        return where((below <= most_below) & (value > found), value, found)
 
-        def add(date: Position, sums: tuple[Value, ...]) -> tuple[Value, ...]:
-            level = series.levels.get(pixels, date)
-            distance = np.maximum(abs(level - median), constants.like_levels * _ROOT_PER_DECIBEL * median)
-            weight = where(median > 0.0, 1.0 / distance, 1.0)
-            return where(level > 0.0, added(sums, (1.0, weight, weight * level)), sums)
-
-        count, weights, levels = fold(series.count, add, (0.0, 1e-30, 0.0))
-        return levels / weights, count / weights
-
-    return fold(1 + _MEDIAN_STEPS, step, (0.0, 0.0))
+    return fold(count, larger, 0.0)
 
 
 class _Halves(NamedTuple):
@@ -115,7 +110,13 @@ class _Halves(NamedTuple):
 
 
 def _average(pixels: Pixels, series: _Series, constants: Constants, means: Array) -> None:
-    median, spread = _median_and_spread(pixels, series, constants)
+    def level_of(date: Position) -> Value:
+        level = series.levels.get(pixels, date)
+        return where(level > 0.0, level, math.nan)
+
+    # If half of the dates are flooded, the dry half holds the ground's texture.
+    median = _median(series.count, level_of, is_upper=True)
+    spread = _median(series.count, lambda date: abs(level_of(date) - median), is_upper=False)
     tolerance = np.maximum(constants.event_spreads * spread, constants.least_event * _ROOT_PER_DECIBEL * median)
 
     def darker(date: Position, least: Value) -> Value:
@@ -129,7 +130,8 @@ def _average(pixels: Pixels, series: _Series, constants: Constants, means: Array
     def add(date: Position, sums: _Halves) -> _Halves:
         level = series.levels.get(pixels, date)
         matrix = series.matrix(pixels, date)
-        weight = 1.0 / (1.0 + _fourth_power((level - median) / tolerance))
+        distance = (level - median) / tolerance
+        weight = 1.0 / (1.0 + _fourth_power(distance * distance))
         leveled = matrix * (weight * _fourth_power(median / level))
         swapped = _Halves(sums.last_sum, sums.last_weight, sums.next_sum + leveled, sums.next_weight + weight)
         return where((level > 0.0) & (root_of(matrix) <= brightest * level), swapped, sums)
@@ -138,7 +140,8 @@ def _average(pixels: Pixels, series: _Series, constants: Constants, means: Array
     sums = fold(series.count, add, _Halves(zeros, 0.0, zeros, 0.0))
     whole = (sums.next_sum + sums.last_sum, sums.next_weight + sums.last_weight)
     for number, (total, weight) in enumerate([whole, sums[:2], sums[2:]]):
-        (total * (1.0 / weight)).store(means, pixels.at * pixels.packing.size + number * series.stride)
+        scale = where(weight > constants.least_half * whole[1], 1.0 / weight, math.nan)
+        (total * scale).store(means, pixels.at * pixels.packing.size + number * series.stride)
 
 
 def _fourth_power(value: Value) -> Value:
