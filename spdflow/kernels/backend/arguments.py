@@ -4,6 +4,7 @@ Arrays and numbers are given at run time. All else, such as a truth value, None 
 """
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
@@ -22,9 +23,28 @@ class Slot(NamedTuple):
     kind: str  # "float", "int", or an array's dtype.
 
 
+_NUMBER_SLOTS = {float: Slot("float"), int: Slot("int")}
+_ONLY_NUMBERS = {float, int, bool}
+_MANY = 4  # A longer record of numbers, such as a filter's constants, is split only once.
+
+
+@functools.lru_cache(256)
+def _split_numbers(record: tuple, _types: tuple[type, ...], kind: type[tuple]) -> tuple[tuple, list[Given]]:
+    """The types are part of the key, since 1, 1.0 and True are equal."""
+    numbers: list[Given] = []
+    return tuple.__new__(kind, [split(item, numbers) for item in record]), numbers
+
+
 def split(record: object, given: list[Given]) -> Hashable:
     """The record with a `Slot` for each array and number. Those are added to `given`, the arrays flattened."""
+    if (slot := _NUMBER_SLOTS.get(type(record))) is not None:
+        given.append(record)  # type: ignore[arg-type]
+        return slot
     if isinstance(record, tuple):
+        if len(record) > _MANY and _ONLY_NUMBERS.issuperset(types := tuple(map(type, record))):
+            outline, numbers = _split_numbers(record, types, type(record))
+            given += numbers
+            return outline
         return tuple.__new__(type(record), [split(item, given) for item in record])
     if isinstance(record, np.ndarray):
         given.append((record if record.flags.c_contiguous and record.flags.aligned else record.copy()).ravel())

@@ -20,7 +20,7 @@ from spdflow.kernels.matrix.validity import MISSING, Rule, validity_in
 VALIDITY = 0  # The first plane. What the others hold is up to the filter.
 
 _LAST = threading.local()
-_MOST_KEPT = 2**26  # Bytes.
+_MOST_KEPT = 2**27  # Bytes.
 
 
 class Rows(NamedTuple):
@@ -57,8 +57,10 @@ class Box(NamedTuple):
 
     def starts(self, strides: np.ndarray, origin: int = 0) -> np.ndarray:
         """Where each row begins in a flat array whose pixels lie `strides` apart."""
-        grid = np.indices(self.size[self.across].tolist(), np.int64)
-        return np.tensordot((strides * self.step)[self.across], grid, 1).ravel() + origin + self.first @ strides
+        starts = np.array([origin + self.first @ strides], np.int64)
+        for axis in self.across:
+            starts = (starts[:, None] + np.arange(self.size[axis]) * (strides[axis] * self.step[axis])).ravel()
+        return starts
 
     def rows(self, array: np.ndarray) -> Rows:
         """In an array (..., values) of the block's shape."""
@@ -125,10 +127,12 @@ class Planes:
     The padding holds `blank`, one value for each plane. It is checked as missing, which cuts a window at the border.
     """
 
-    def __init__(self, box: Box, pad: np.ndarray, blank: np.ndarray, packing: Packing) -> None:
+    def __init__(self, box: Box, pad: np.ndarray, blank: np.ndarray, packing: Packing, is_brief: bool = True) -> None:
+        """Planes that are brief take the memory of the last such, if those are gone."""
         padded, self.box = box.size + pad.sum(axis=1), box
         self.width = int(padded[box.along]) + spare(packing)
-        self.array = _buffer((*padded[box.across], len(blank), self.width), blank.dtype)
+        allocate = _buffer if is_brief else np.empty
+        self.array = allocate((*padded[box.across], len(blank), self.width), blank.dtype)
         for position, axis in [*enumerate(box.across), (len(padded), box.along)]:
             for side in slice(pad[axis, 0]), slice(pad[axis, 0] + box.size[axis], None):
                 self.array[(*[slice(None)] * position, side)] = blank[:, None]

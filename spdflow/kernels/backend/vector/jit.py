@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 import hashlib
+import struct
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -54,13 +55,14 @@ def call(code: Code, arguments: Sequence[Given]) -> None:
         if key not in COMPILED:
             _PROGRAMS[key] = code, tuple(a.dtype if isinstance(a, np.ndarray) else type(a) for a in arguments)
             COMPILED[key] = _compile(key, code.can_keep)
-    COMPILED[key](np.array([_as_word(a) for a in arguments], np.int64))
+    words = [argument.ctypes.data if isinstance(argument, np.ndarray) else argument for argument in arguments]
+    COMPILED[key](np.frombuffer(bytearray(_word_format(key).pack(*words)), np.int64))
 
 
-def _as_word(argument: Given) -> int:
-    if isinstance(argument, np.ndarray):
-        return argument.ctypes.data
-    return int(np.float64(argument).view(np.int64) if isinstance(argument, float) else argument)
+@functools.cache
+def _word_format(key: str) -> struct.Struct:
+    """Eight bytes for each argument: a float's bits, an integer, or an array's address."""
+    return struct.Struct("".join("d" if kind is float else "q" for kind in _PROGRAMS[key][1]))
 
 
 @functools.cache

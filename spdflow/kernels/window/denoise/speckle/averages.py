@@ -14,12 +14,11 @@ from spdflow.kernels.backend.flow import Value, added, fold, when, where
 from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.window.denoise.passes import DATA, STATUS, WEIGHT, Around, Canvas, is_wanted, span
 from spdflow.kernels.window.denoise.speckle.constants import Constants
-from spdflow.kernels.window.denoise.speckle.correlation import Correlation
+from spdflow.kernels.window.denoise.speckle.correlation import Correlation, Speckle
 from spdflow.kernels.window.denoise.speckle.layout import (
     Layout,
     clamped,
 )
-from spdflow.kernels.window.denoise.speckle.looks import Speckle
 from spdflow.kernels.window.denoise.speckle.wishart import Estimate, Model, Test
 from spdflow.kernels.window.planes import PlaneRows, Planes, Site
 from spdflow.kernels.window.taps import Taps, make_taps
@@ -72,12 +71,13 @@ class Edges(NamedTuple):
         box = canvas.planes.box
         count = sum(len(each.taps.weights) for each in passes)
         no_padding = np.zeros((len(box.size), 2), int)
-        return cls(Planes(box, no_padding, np.zeros(count, np.uint8), canvas.packing), is_written=False)
+        return cls(Planes(box, no_padding, np.zeros(count, np.uint8), canvas.packing, is_brief=False), is_written=False)
 
 
 class _PassEdges(NamedTuple):
     rows: PlaneRows
     first: Position
+    next_row: Position
     is_written: bool
 
 
@@ -104,7 +104,9 @@ def average(
         own_edges = None
         if edges:
             rows = edges.planes.rows(canvas.box_with(canvas.halo - taps.depth))
-            own_edges = _PassEdges(rows, first=number * len(taps.weights), is_written=edges.is_written)
+            own_edges = _PassEdges(
+                rows, first=number * len(taps.weights), next_row=edges.planes.row, is_written=edges.is_written
+            )
         canvas.run(_average, taps, uses, _Step(canvas.around(taps), leniency, gain, own_edges), model, source, target)
         source, target = target, source
 
@@ -118,6 +120,8 @@ def _with_edges(site: Site, edges: _PassEdges | None, tap: Position, agreement: 
     if edges is None:
         return agreement
     weights = edges.rows.site(site.pixels)
+    if site.pixels.packing.is_small:
+        weights.moved(edges.next_row).prefetch(edges.first + tap)
     if edges.is_written:
         return agreement * weights[edges.first + tap] * (1 / _FULL_WEIGHT)
     weights[edges.first + tap] = agreement * _FULL_WEIGHT + 0.5

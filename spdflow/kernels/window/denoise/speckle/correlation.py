@@ -1,10 +1,15 @@
-"""How the noise of neighboring pixels is correlated, and what a filter does to that."""
+"""A scene's speckle: how that of neighboring pixels is correlated, and what a filter does to it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-_LAGS = 256  # As far as any window spans.
+from spdflow.kernels.window.taps import Taps
+
+_LAGS = 64  # As far as any filter looks.
+# Of what a filter leaves of white noise. Measured correlations need not be those of any noise, and could leave none.
+_LEAST_SHARE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,18 +40,32 @@ class Correlation:
         """Return that for the pixels at offsets (pixels, axes), if each has variance 1."""
         return float(self.at(offsets[:, None] - offsets).sum())
 
+    def left_by(self, taps: Taps) -> float:
+        """Return the share of the first variance that one more filter leaves."""
+        share = taps.weights @ self.at(taps.offsets[:, None] - taps.offsets) @ taps.weights
+        return self.variance * float(max(share, _LEAST_SHARE * taps.weights @ taps.weights))
+
     def filtered(self, step: int, profiles: np.ndarray) -> "Correlation":
         """Return it after a symmetric filter of three taps along each axis, `step` apart. `profiles` is (axes, 3)."""
         table = self.table
         for _ in range(2):
             sides = np.roll(table, step, axis=1) + np.roll(table, -step, axis=1)
             table = profiles[:, [1]] * table + profiles[:, [0]] * sides
-        # Measured correlations need not be those of any noise, and could give a variance below zero.
-        variances = np.maximum(table[:, [_LAGS]], 0.02 * (profiles**2).sum(axis=1, keepdims=True))
+        variances = np.maximum(table[:, [_LAGS]], _LEAST_SHARE * (profiles**2).sum(axis=1, keepdims=True))
         return Correlation(np.clip(table / variances, -1, 1), self.variance * float(variances.prod()))
 
     def averaged(self, step: int, weights: np.ndarray) -> tuple["Correlation", float]:
-        """Return it after a mean with the pixels `step` to each side, and the share of the variance that this leaves."""
+        """Return it after a mean with the pixels `step` to each side, and the share of the variance that is left."""
         profiles = np.column_stack([weights, np.ones(len(weights)), weights])
         after = self.filtered(step, profiles / profiles.sum(axis=1, keepdims=True))
         return after, after.variance / self.variance
+
+
+class Speckle(NamedTuple):
+    """The speckle of a scene as a whole. The filter measures the variance again, near each pixel."""
+
+    variance: float  # One over the looks. A real matrix's look counts as half. It is 0 if there is no noise.
+    correlation: Correlation
+    rank: int  # How many channels vary.
+    freedom: int  # How many of a matrix's real numbers vary.
+    unit: np.ndarray  # A typical matrix, packed.

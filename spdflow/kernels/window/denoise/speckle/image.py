@@ -17,8 +17,8 @@ from spdflow.kernels.window.denoise.speckle import (
     windows,
 )
 from spdflow.kernels.window.denoise.speckle.constants import CONSTANTS, Constants
+from spdflow.kernels.window.denoise.speckle.correlation import Speckle
 from spdflow.kernels.window.denoise.speckle.layout import Layout, Pairs, are_powers
-from spdflow.kernels.window.denoise.speckle.looks import Speckle
 from spdflow.kernels.window.taps import Taps
 
 
@@ -82,21 +82,15 @@ class SpeckleDenoiser:
 
     def measured(self, block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, ...]) -> Canvas:
         """Lay a block out, and measure its speckle."""
-        canvas = self._laid_out(block, mask, core)
-        if not self.noise.variance:
-            return canvas
-        if are_powers(self.rule.packing):
-            noise_floor.prepare(canvas, self.layout, self._floor_reach, block, self.constants)
-        local_noise.measure(
-            canvas, self.layout, self._noise_window, self.pairs, self.noise.variance, self.noise.rank, self.constants
-        )
-        return canvas
-
-    def _laid_out(self, block: np.ndarray, mask: np.ndarray | None, core: tuple[slice, ...]) -> Canvas:
         canvas = Canvas(block, core, self, self.layout.end)
         slack = 0.5 * self.constants.least_load
         has_mask = mask is not None
         canvas.planes.lay_out(block, mask, self.rule, screening.lay_out, self.unit, slack, has_mask, self.layout)
+        if not self.noise.variance:
+            return canvas
+        if are_powers(self.rule.packing):
+            noise_floor.prepare(canvas, self.layout, self._floor_reach, block, self.constants)
+        local_noise.measure(canvas, self.layout, self._noise_window, self.pairs, self.noise, self.constants)
         return canvas
 
     def filtered(self, canvas: Canvas, edges: averages.Edges | None = None) -> int:
@@ -107,7 +101,8 @@ class SpeckleDenoiser:
             screening.screen(canvas, layout, self._surroundings, rank, self.constants)
         averages.average(canvas, layout, self._passes, self.noise, self.constants, edges)
         if self.noise.variance:
-            wavelets.restore(canvas, layout, self._levels, self.pairs, rank, self._passes[-1].left, self.constants)
+            noise = wavelets.Noise(self.pairs, rank, left=self._passes[-1].left)
+            wavelets.restore(canvas, layout, self._levels, noise, self.constants)
         if self.noise.variance and self._segments:
             lines.restore(canvas, layout, self._segments, self.reads[-1], rank, self.constants)
         return layout.estimate
@@ -120,10 +115,6 @@ class SpeckleDenoiser:
         averages.average(canvas, self.layout, self._passes, self.noise, self.constants, edges)
         return edges._replace(is_written=True)
 
-    def variances_between(self, twins: np.ndarray) -> list[np.ndarray]:
-        """Return each channel's local variance, from two images of one truth that lie along the first axis."""
-        window = self._noise_window.between_twins()
-        canvas = self._laid_out(twins, None, (slice(0, 1), *[slice(None)] * (twins.ndim - 2)))
-        canvas.halo = np.sum([taps.depth for taps in window.reads], axis=0)
-        local_noise.measure(canvas, self.layout, window, (), self.noise.variance, self.noise.rank, self.constants)
-        return [canvas.planes.view(plane).copy() for plane in range(self.layout.variance, self.layout.offset)]
+    def measure_halves(self, canvas: Canvas, halves: np.ndarray, dates: int) -> None:
+        """Correct what `measured` found in a mean over dates, whose lasting texture it took for speckle."""
+        local_noise.measure_halves(canvas, self.layout, self._noise_window, halves, dates, self.noise, self.constants)

@@ -31,7 +31,7 @@ def channel_powers(matrix: Matrix) -> Channels:
 
 def shared_product(values: Channels, pairs: Pairs) -> Value:
     """Return the mean product of channels with independent speckle. Only their texture makes it positive."""
-    return sum(values[int(first)] * values[int(second)] for first, second in pairs) * (1 / len(pairs))
+    return sum(values[int(pair[0])] * values[int(pair[1])] for pair in pairs) * (1 / len(pairs))
 
 
 def clamped(value: Value, least: Value = 0.0, most: Value = 1.0) -> Value:
@@ -63,6 +63,6 @@ class Layout(NamedTuple):
     def of(cls, packing: Packing) -> "Layout":
         channels = channel_count(packing)
         state = packing.size + (1 if are_powers(packing) else 3)  # As the averages hold an estimate.
-        scratch = max(state, 5 * channels + 6)  # The second is the wavelets' need.
+        scratch = max(state, 5 * channels + 4)  # The second is the wavelets' need.
         sizes = [channels, channels, channels, state, scratch]
         return cls(*itertools.accumulate(sizes, initial=DATA + packing.size))

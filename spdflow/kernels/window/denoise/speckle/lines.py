@@ -22,7 +22,7 @@ from spdflow.kernels.window.denoise.speckle.layout import (
     read,
     write,
 )
-from spdflow.kernels.window.denoise.speckle.wavelets import ratios_at, scale_estimate
+from spdflow.kernels.window.denoise.speckle.residuals import ratios_at, scale_estimate
 from spdflow.kernels.window.planes import Site
 from spdflow.kernels.window.taps import Taps
 
@@ -112,7 +112,7 @@ def _vote(gap: Value, hint: Value, per_error: Value, constants: Constants) -> tu
     gap = np.maximum(gap, constants.darkest - 1.0)
     # The cube root of a gamma variable is nearly normal (Wilson and Hilferty, 1931). This is its Padé approximant.
     distance = abs(gap) / (1.0 + gap * (1 / 3))
-    support = clamped(constants.hint_weight * where(gap > 0.0, hint, -hint) * per_error, 0.0, constants.most_hint)
+    support = clamped(where(gap > 0.0, hint, -hint) * per_error, 0.0, constants.most_hint)
     excess = np.maximum(distance * per_error + support - constants.line_threshold, 0.0)
     weight = excess * excess
     return weight, weight * gap * np.minimum(excess * (1.0 / constants.line_ramp), 1.0)

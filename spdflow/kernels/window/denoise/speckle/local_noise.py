@@ -1,6 +1,6 @@
 """Measure the speckle's variance near each pixel, for each channel.
 
-Powers a and b of L looks have E[((a − b)/(a + b))²] = 1/(2L + 1). That contrast is bounded, so a target moves it little.
+Powers a and b of L looks have E[((a − b)/(a + b))²] = 1/(2L + 1). That contrast is bounded, so targets do no harm.
 The ground adds to it in two ways that speckle does not: texture shows in all channels at once, and lines and edges
 show more in pixels that lie further apart. The larger of the two is taken off.
 
@@ -8,16 +8,19 @@ A full matrix is scaled to a trace of 1, which leaves out its texture. The squar
 shape's impurity 1 − tr(X²), then falls with the looks in a known way.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from spdflow.kernels.backend.arguments import Position
-from spdflow.kernels.backend.flow import Value, added, each, scaled, where
+from spdflow.kernels.backend.flow import Value, added, each, scaled, where, zeros_like
+from spdflow.kernels.backend.matrices import Matrix
+from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.window.denoise.passes import DATA, WEIGHT, Around, Canvas, span
 from spdflow.kernels.window.denoise.speckle import windows
 from spdflow.kernels.window.denoise.speckle.constants import Constants
-from spdflow.kernels.window.denoise.speckle.correlation import Correlation
+from spdflow.kernels.window.denoise.speckle.correlation import Correlation, Speckle
 from spdflow.kernels.window.denoise.speckle.layout import (
     Channels,
     Layout,
@@ -28,7 +31,7 @@ from spdflow.kernels.window.denoise.speckle.layout import (
     shared_product,
     write,
 )
-from spdflow.kernels.window.planes import Site
+from spdflow.kernels.window.planes import Rows, Site
 from spdflow.kernels.window.taps import Taps
 
 _WINDOW_TAPS = {1: 96, 2: 12, 3: 3}  # To each side, for so many axes: a few hundred pairs, for an error near 7%.
@@ -53,11 +56,6 @@ class NoiseWindow(NamedTuple):
         taps = _WINDOW_TAPS.get(int(spatial.sum()), 2) * np.minimum(lags, _MOST_WIDENING)
         return cls(near, far, windows.bell(spatial, taps))
 
-    def between_twins(self) -> "NoiseWindow":
-        """Return it for pairs of a pixel and the next along the first axis."""
-        twin = Taps(np.eye(1, self.near.offsets.shape[1], dtype=np.int64), np.ones(1))
-        return self._replace(near=twin, far=twin)
-
     @property
     def reads(self) -> list[Taps]:
         return [self.far, *self.window]
@@ -71,20 +69,66 @@ class _Scene(NamedTuple):
 
 
 def measure(
-    canvas: Canvas, layout: Layout, reach: NoiseWindow, pairs: Pairs, variance: float, rank: int, constants: Constants
+    canvas: Canvas, layout: Layout, reach: NoiseWindow, pairs: Pairs, noise: Speckle, constants: Constants
 ) -> None:
-    """Write the planes `variance`. The scene's `variance` stands in where a window has few pixels."""
+    """Write the planes `variance`. The scene's variance stands in where a window has few pixels."""
     near = canvas.around(reach.near)
-    count = 2 * canvas.packing.n + 2 if are_powers(canvas.packing) else 3
-    uses = [*span(DATA, canvas.packing.size), *span(layout.scratch, count)]
+    uses = [*span(DATA, canvas.packing.size), *span(layout.scratch, _sum_count(canvas.packing))]
     if are_powers(canvas.packing):
         canvas.run(_compare_powers, reach.far, uses, near, canvas.around(reach.far), pairs, layout)
     else:
         canvas.run(_compare_shapes, reach.far, uses, near, layout.scratch)
-    means = windows.begin_means(canvas, reach.window, first=layout.scratch, count=count)
     corrections = reach.near.weights
-    scene = _Scene(variance, float(rank), pairs=constants.scene_share * len(corrections), unlike=1 / corrections.mean())
+    pair_count = constants.scene_share * len(corrections)
+    scene = _Scene(noise.variance, rank=float(noise.rank), pairs=pair_count, unlike=1 / corrections.mean())
+    means = windows.begin_means(canvas, reach.window, first=layout.scratch, count=_sum_count(canvas.packing))
     canvas.run(_conclude, reach.window[-1], [*means.planes, layout.variance], means, scene, layout.variance, constants)
+
+
+def measure_halves(
+    canvas: Canvas,
+    layout: Layout,
+    reach: NoiseWindow,
+    halves: np.ndarray,
+    dates: int,
+    noise: Speckle,
+    constants: Constants,
+) -> None:
+    """Lower the planes `variance` of a mean over dates to what its two halves show, which hold the same texture."""
+    canvas.halo = canvas.halo + windows.extent(reach.window).depth
+    first, second = (canvas.box.rows(half[None]) for half in halves)
+    canvas.run(_compare_halves, None, [], first, second, layout)
+    scene = _Scene(constants.most_variance, rank=float(noise.rank), pairs=constants.scene_share, unlike=1.0)
+    means = windows.begin_means(canvas, reach.window, first=layout.scratch, count=_sum_count(canvas.packing))
+    canvas.run(_conclude, reach.window[-1], means.planes, means, scene, layout.level, constants)
+    canvas.run(_take_lower, None, [], layout, constants.least_new_speckle / dates)
+
+
+def _sum_count(packing: Packing) -> int:
+    return 2 * packing.n + 2 if are_powers(packing) else 3
+
+
+def _compare_halves(site: Site, first: Rows, second: Rows, layout: Layout) -> None:
+    pixels = site.pixels
+    a, b = (pixels.load(half.array, half.at(pixels)) for half in (first, second))
+    if are_powers(pixels.packing):
+        offsets = read(site, layout.offset)
+        contrasts = each(contrast_of, added(a.parts, offsets), added(b.parts, offsets))
+        squares = [contrast * contrast for contrast in contrasts]
+        figures = (1.0, 0.0, *squares, *squares)
+    else:
+        figures = (1.0, _distance(_shape(a), _shape(b)), _impurity(_shape(a)))
+    is_pair = (site[WEIGHT] > 0.0) & (abs(a.trace() + b.trace()) < math.inf)
+    write(site, layout.scratch, where(is_pair, figures, zeros_like(figures)))
+
+
+def _take_lower(site: Site, layout: Layout, least_share: Value) -> None:
+    def lower(by_neighbors: Value, of_half: Value) -> Value:
+        of_whole = 0.5 * of_half
+        are_copies = of_whole < least_share * by_neighbors
+        return where(are_copies, by_neighbors, np.minimum(by_neighbors, of_whole))
+
+    write(site, layout.variance, each(lower, read(site, layout.variance), read(site, layout.level)))
 
 
 def contrast_of(a: Value, b: Value) -> Value:
@@ -113,17 +157,27 @@ def _compare_powers(site: Site, near: Around, far: Around, pairs: Pairs, layout:
 
 def _compare_shapes(site: Site, near: Around, target: Position) -> None:
     """Sum over a pixel's pairs: their count, half their squared distance, and the pixel's impurity."""
-    own = site.matrix(DATA)
-    shape = own * (1.0 / own.trace())
-    impurity = clamped(1.0 - shape.dot(shape))
+    shape = _shape(site.matrix(DATA))
+    impurity = _impurity(shape)
 
     def add(sums: Channels, other: Site, correction: Value) -> Channels:
-        theirs = other.matrix(DATA)
-        gap = shape - theirs * (1.0 / theirs.trace())
-        distance = np.minimum(0.5 * gap.dot(gap), 1.0) * correction
+        distance = _distance(shape, _shape(other.matrix(DATA))) * correction
         return where(site[WEIGHT] * other[WEIGHT] > 0.0, added(sums, (1.0, distance, impurity)), sums)
 
     write(site, target, near.fold(site, add, (0.0, 0.0, 0.0)))
+
+
+def _shape(matrix: Matrix) -> Matrix:
+    return matrix * (1.0 / matrix.trace())
+
+
+def _distance(shape: Matrix, other: Matrix) -> Value:
+    gap = shape - other
+    return np.minimum(0.5 * gap.dot(gap), 1.0)
+
+
+def _impurity(shape: Matrix) -> Value:
+    return clamped(1.0 - shape.dot(shape))
 
 
 def _conclude(site: Site, means: windows.Means, scene: _Scene, target: Position, constants: Constants) -> None:
@@ -137,7 +191,8 @@ def _conclude(site: Site, means: windows.Means, scene: _Scene, target: Position,
             ground = np.maximum(constants.texture_factor * shared, constants.growth_factor * (far - near))
             variances.append(variance_of_power(near, ground, scene.unlike, constants))
     else:
-        variances.append(_variance_of_shape(*figures, rank=scene.rank, is_complex=packing.complex))
+        distance, impurity = figures
+        variances.append(_variance_of_shape(distance, impurity, rank=scene.rank, is_complex=packing.complex))
     trust = count / (count + scene.pairs)
     variances = [clamped(variance, _LEAST_VARIANCE, constants.most_variance) for variance in variances]
     write(site, target, tuple(scene.variance + trust * (variance - scene.variance) for variance in variances))

@@ -7,7 +7,6 @@ Both leave out texture, and their expected size under Wishart noise is known.
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from spdflow.kernels.backend.launch import Pixels, launch
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.backend.threads import one_blas_thread
 from spdflow.kernels.window.denoise.speckle.constants import CONSTANTS
-from spdflow.kernels.window.denoise.speckle.correlation import Correlation
+from spdflow.kernels.window.denoise.speckle.correlation import Correlation, Speckle
 from spdflow.kernels.window.denoise.speckle.layout import Pairs, are_powers, shared_product
 from spdflow.kernels.window.denoise.speckle.local_noise import contrast_of, variance_of_power
 
@@ -30,16 +29,6 @@ _MOST_CORRELATION = 0.98
 _ROUNDING = 1e-10  # A variance that float32 alone can make.
 
 Patch = tuple[np.ndarray, np.ndarray]  # Matrices (..., element), and which of them are present.
-
-
-class Speckle(NamedTuple):
-    """The speckle of a scene as a whole. The filter measures the variance again, near each pixel."""
-
-    variance: float  # One over the looks. A real matrix's look counts as half. It is 0 if there is no noise.
-    correlation: Correlation
-    rank: int  # How many channels vary.
-    freedom: int  # How many of a matrix's real numbers vary.
-    unit: np.ndarray  # A typical matrix, packed.
 
 
 def measure_speckle(patches: Sequence[Patch], axes: Sequence[int], packing: Packing, pairs: Pairs) -> Speckle:

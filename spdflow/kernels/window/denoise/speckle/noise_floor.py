@@ -56,8 +56,8 @@ def _admit_zero(site: Site, offsets: Array, rays: Position, is_zero: Position) -
 
         return open_rays + where(fold(_RADIUS, add, 0.0) > MISSING, 0.0, 1.0)
 
-    is_enclosed = when(site[is_zero] > 0.0, lambda: fold(rays, add_ray, 0.0) < 2.0, np.False_)
-    site[WEIGHT] = where(is_enclosed, 1.0, site[WEIGHT])
+    open_rays = when(site[is_zero] > 0.0, lambda: fold(rays, add_ray, 0.0), 2.0)
+    site[WEIGHT] = where(open_rays < 2.0, 1.0, site[WEIGHT])
 
 
 def _take_negatives(site: Site, target: Position) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from spdflow.kernels.backend.arguments import Position
 from spdflow.kernels.backend.flow import Value, added, each, scaled, where
-from spdflow.kernels.window.denoise.passes import DATA, WEIGHT, Around, Canvas, is_wanted, span
+from spdflow.kernels.window.denoise.passes import DATA, WEIGHT, Around, Canvas, span
 from spdflow.kernels.window.denoise.speckle import windows
 from spdflow.kernels.window.denoise.speckle.constants import Constants
 from spdflow.kernels.window.denoise.speckle.correlation import Correlation
@@ -27,13 +27,14 @@ from spdflow.kernels.window.denoise.speckle.layout import (
     shared_product,
     write,
 )
+from spdflow.kernels.window.denoise.speckle.residuals import ratios_at, scale_estimate
 from spdflow.kernels.window.planes import Site
 from spdflow.kernels.window.taps import Taps, make_taps
 
 _LOW = np.array([0.25, 0.5, 0.25])
 _HIGH = np.array([-0.25, 0.5, -0.25])
-# For so many axes and for each level: the taps to each side in the window of a band's energy, and the step between.
-_WINDOWS = {1: ((48, 1), (32, 2), (20, 4)), 2: ((9, 1), (6, 2), (4, 3), (3, 4)), 3: ((3, 1),)}
+# For so many axes: the radius of the window that a band's energy is taken in, and the step of its taps at each level.
+_WINDOWS = {1: (48, (1, 2, 4)), 2: (12, (1, 2, 3, 4)), 3: (4, (1,))}
 
 
 class Band(NamedTuple):
@@ -48,22 +49,25 @@ class Level(NamedTuple):
 
 
 def levels_for(spatial: np.ndarray, correlation: Correlation, most: int) -> list[Level]:
-    """Return the levels. A band is high along some of the axes, and low along the rest."""
+    """Return the levels. An oriented band is high along some of the axes, and low along the rest."""
     axes = np.flatnonzero(spatial)
     offsets = make_taps(spatial.astype(int).tolist()).offsets
+    radius, steps = _WINDOWS.get(len(axes), (0, ()))
     levels = []
-    for number, (taps, step) in enumerate(_WINDOWS.get(len(axes), ())[:most]):
+    for number, step in enumerate(steps[:most]):
         spacing = 2**number
-        window = windows.bell(spatial, taps=taps, step=step)
-        bands = []
+        filters = []
         for choice in itertools.product([_LOW, _HIGH], repeat=len(axes)):
             profiles = np.tile([0.0, 1.0, 0.0], (len(spatial), 1))
             profiles[axes] = choice
-            weights = profiles[np.arange(len(spatial)), offsets + 1].prod(axis=1)
-            filtered = correlation.filtered(spacing, profiles)
-            bands.append((Band(Taps(offsets * spacing, weights), filtered.variance), filtered))
-        (low, correlation), *high = bands
-        levels.append(Level(low.taps, [band for band, _ in high], window))
+            filters.append(profiles[np.arange(len(spatial)), offsets + 1].prod(axis=1))
+        low, *highs = filters
+        if number:  # Orientation gains little at the coarser levels.
+            highs = [np.sum(highs, axis=0)]
+        bands = [Taps(offsets * spacing, weights) for weights in highs]
+        window = windows.bell(spatial, taps=radius // step - 1, step=step)
+        levels.append(Level(Taps(offsets * spacing, low), [Band(b, correlation.left_by(b)) for b in bands], window))
+        correlation = correlation.filtered(spacing, np.where(spatial[:, None], _LOW, [0, 1, 0]))
     return levels
 
 
@@ -71,81 +75,80 @@ def reads(levels: list[Level]) -> list[Taps]:
     return [level.low for level in levels] + [windows.extent(level.window) for level in levels[-1:]]
 
 
-def ratios_at(site: Site, layout: Layout) -> Channels:
-    """Return the data over its estimate, for each channel."""
-    data = site.matrix(DATA)
-    estimate = site.matrix(layout.estimate)
-    if are_powers(data.packing):
-        offsets = read(site, layout.offset)
-        powers = added(data.parts, offsets)
-        means = added(estimate.parts, offsets)
-        return each(lambda power, mean: where(mean > 0.0, power / mean, 1.0), powers, means)
-    # Whitened, a matrix has the power that speckle disturbs the least.
-    whitener = (estimate + estimate.trace() * (0.01 / estimate.n)).inverse()
-    return (data.dot(whitener) / estimate.dot(whitener),)
+class _Planes(NamedTuple):
+    """How the wavelets lay out the planes `scratch`."""
+
+    coverage: Position  # The share of the window that is data.
+    damping: Position  # The factor by which the speckle in the ratio is less than the data's.
+    image: Position
+    next_image: Position
+    band: Position
+    energies: Position  # Those that the channels share, and their own. As many planes follow for the means.
+
+    @classmethod
+    def of(cls, layout: Layout, channels: int) -> "_Planes":
+        return cls(*itertools.accumulate([1, 1, channels, channels, channels], initial=layout.scratch))
 
 
-def scale_estimate(site: Site, layout: Layout, factors: Channels, constants: Constants) -> None:
-    """Multiply each channel of the estimate, as `ratios_at` sees it. No power ends far below its noise floor."""
-    estimate = site.matrix(layout.estimate)
-    if are_powers(estimate.packing):
+class Noise(NamedTuple):
+    """What the wavelets need to know of the speckle, besides the planes `variance`."""
 
-        def scaled_power(power: Value, offset: Value, factor: Value) -> Value:
-            return np.maximum((power + offset) * factor - offset, constants.least_power * offset)
-
-        result = estimate.like(each(scaled_power, estimate.parts, read(site, layout.offset), factors))
-    else:
-        result = estimate * factors[0]
-    site.put_matrix(layout.estimate, where(is_wanted(site), result, estimate))
+    pairs: Pairs
+    rank: int
+    left: float  # The share of it that the averages leave on even ground.
 
 
-class _Noise(NamedTuple):
-    """Of one band."""
-
-    variance: Value  # Over that of the plane `variance`.
-    left: Value  # The share of the speckle that the averages leave on even ground.
-
-
-def restore(
-    canvas: Canvas, layout: Layout, levels: list[Level], pairs: Pairs, rank: int, left: float, constants: Constants
-) -> None:
+def restore(canvas: Canvas, layout: Layout, levels: list[Level], noise: Noise, constants: Constants) -> None:
     """Change the planes `estimate`, and leave the logarithm of that change in `level`."""
     channels = channel_count(canvas.packing)
-    image, smoother, band, energies = (layout.scratch + i * channels for i in range(4))
-    count = channels + 3
+    planes = _Planes.of(layout, channels)
     matrices = [*span(DATA, canvas.packing.size), *span(layout.estimate, canvas.packing.size)]
     last_halo = canvas.halo - np.sum([taps.depth for taps in reads(levels)], axis=0, dtype=int)
     canvas.planes.clear_spare(slice(layout.scratch, layout.end))
-    canvas.run(_begin, None, [*matrices, *span(image, channels)], layout, image, constants)
+    canvas.run(_begin, None, [*matrices, *span(planes.image, channels)], layout, planes, constants)
     for level in levels:
         halo = canvas.halo
+        window_halo = last_halo + windows.extent(level.window).depth
+        if level is levels[0]:
+            canvas.halo = window_halo
+            means = windows.begin_means(canvas, level.window, first=planes.energies, count=2)
+            canvas.run(_survey, level.window[-1], means.planes, means, planes, noise.left, constants)
         for taps, variance in level.bands:
-            canvas.halo = last_halo + taps.depth + windows.extent(level.window).depth
-            uses = [*span(image, channels), *span(band, channels + count)]
-            canvas.run(_split, taps, uses, canvas.around(taps), pairs, layout, image, band, energies)
-            means = windows.begin_means(canvas, level.window, first=energies, count=count)
-            noise = _Noise(variance / (1 if are_powers(canvas.packing) else rank), left)
-            uses = [*means.planes, *span(band, channels), *range(layout.variance, layout.estimate)]
-            canvas.run(_keep, level.window[-1], uses, means, noise, band, layout, constants)
+            canvas.halo = window_halo + taps.depth
+            uses = [*span(planes.image, channels), *span(planes.band, 2 * channels + 1)]
+            canvas.run(_split, taps, uses, canvas.around(taps), noise.pairs, planes)
+            count = channels + bool(noise.pairs)
+            means = windows.begin_means(canvas, level.window, first=planes.energies, count=count)
+            variance /= 1 if are_powers(canvas.packing) else noise.rank
+            uses = [*means.planes, *span(planes.band, channels), *span(layout.level, channels)]
+            canvas.run(_keep, level.window[-1], uses, means, variance, layout, planes, constants)
         canvas.halo = halo
         if level is not levels[-1]:
-            canvas.run(
-                _smooth, level.low, span(layout.scratch, 2 * channels), canvas.around(level.low), image, smoother
-            )
-            image, smoother = smoother, image
+            canvas.run(_smooth, level.low, span(layout.scratch + 2, 2 * channels), canvas.around(level.low), planes)
+            planes = planes._replace(image=planes.next_image, next_image=planes.image)
     canvas.halo = last_halo
     canvas.run(_apply, None, [*matrices, *span(layout.level, channels)], layout, constants)
 
 
-def _begin(site: Site, layout: Layout, image: Position, constants: Constants) -> None:
+def _begin(site: Site, layout: Layout, planes: _Planes, constants: Constants) -> None:
+    is_data = site[WEIGHT] > 0.0
+
     def compressed(ratio: Value) -> Value:
-        slope = 1.0 - constants.offset
-        value = np.log(constants.offset + slope * clamped(ratio, 0.0, 1e6)) / slope
-        return where(site[WEIGHT] > 0.0, value, 0.0)
+        slope = 1.0 - constants.compression
+        return where(is_data, np.log(constants.compression + slope * clamped(ratio, 0.0, 1e6)) / slope, 0.0)
 
     values = each(compressed, ratios_at(site, layout))
-    write(site, image, values)
+    write(site, planes.image, values)
     write(site, layout.level, (0.0,) * len(values))
+    share = site[layout.estimate + site.pixels.packing.size]
+    write(site, planes.energies, (site[WEIGHT], where(is_data, share, 0.0)))
+
+
+def _survey(site: Site, means: windows.Means, planes: _Planes, left: Value, constants: Constants) -> None:
+    """Where the averages took in few neighbors, some of the speckle is in the estimate, and so not in the ratio."""
+    coverage, shares = means.at(site)
+    site[planes.coverage] = coverage + 1e-20
+    site[planes.damping] = 1.0 / (1.0 + constants.absorbed * np.maximum(shares / (coverage + 1e-20) - left, 0.0))
 
 
 def _filtered_steps(site: Site, around: Around, image: Position) -> Channels:
@@ -159,51 +162,49 @@ def _filtered_steps(site: Site, around: Around, image: Position) -> Channels:
     return scaled(around.fold(site, add, (0.0,) * len(own)), site[WEIGHT])
 
 
-def _smooth(site: Site, around: Around, image: Position, target: Position) -> None:
-    write(site, target, added(read(site, image), _filtered_steps(site, around, image)))
+def _smooth(site: Site, around: Around, planes: _Planes) -> None:
+    write(site, planes.next_image, added(read(site, planes.image), _filtered_steps(site, around, planes.image)))
 
 
-def _split(
-    site: Site, around: Around, pairs: Pairs, layout: Layout, image: Position, band: Position, energies: Position
-) -> None:
-    values = _filtered_steps(site, around, image)
-    shared = shared_product(values, pairs) if pairs else 0.0
-    kept = where(site[WEIGHT] > 0.0, site[layout.estimate + site.pixels.packing.size], 0.0)
-    write(site, band, values)
-    write(site, energies, (site[WEIGHT], kept, shared, *(value * value for value in values)))
+def _split(site: Site, around: Around, pairs: Pairs, planes: _Planes) -> None:
+    values = _filtered_steps(site, around, planes.image)
+    energies = [value * value for value in values]
+    if pairs:
+        energies.append(shared_product(values, pairs))
+    write(site, planes.band, values)
+    write(site, planes.energies, tuple(energies))
 
 
 def _keep(
-    site: Site, means: windows.Means, noise: _Noise, band: Position, layout: Layout, constants: Constants
+    site: Site, means: windows.Means, band_variance: Value, layout: Layout, planes: _Planes, constants: Constants
 ) -> None:
     """Add a band's signal to the changes. It is a texture that all channels share, and one of each channel's own."""
-    count, *sums = means.at(site)
-    kept, shared_energy, *energies = scaled(tuple(sums), 1.0 / (count + 1e-20))
-    # Where the averages took in few neighbors, some of the speckle is in the estimate, and so not in the ratio.
-    variance = noise.variance / (1.0 + constants.absorbed * np.maximum(kept - noise.left, 0.0))
-    speckles = [variance * own / (1.0 + constants.variance_bend * own) for own in read(site, layout.variance)]
-    shared = np.maximum(shared_energy - constants.shared_noise * sum(speckles) * (1 / len(speckles)), 0.0)
+    values = read(site, planes.band)
+    energies = scaled(means.at(site), 1.0 / site[planes.coverage])
+    speckles = [band_variance * site[planes.damping] * variance for variance in read(site, layout.variance)]
+    shared = 0
+    if len(energies) > len(values):
+        shared = np.maximum(energies[-1] - constants.shared_noise * sum(speckles) * (1 / len(speckles)), 0.0)
     owns = [
         np.maximum(energy - shared - constants.noise_factor * speckle, 0.0)
-        for energy, speckle in zip(energies, speckles, strict=True)
+        for energy, speckle in zip(energies, speckles, strict=False)
     ]
-    values = read(site, band)
     precisions = [1.0 / (own + speckle) for own, speckle in zip(owns, speckles, strict=True)]
-    weighted = sum(value * precision for value, precision in zip(values, precisions, strict=True))
-    common = shared * weighted / (1.0 + shared * sum(precisions))
-    changes = []
-    for value, own, precision, speckle in zip(values, owns, precisions, speckles, strict=True):
-        signal = shared + own
-        given_back = signal * signal / (signal + speckle)
-        found = common + own * precision * (value - common)
-        changes.append(found - constants.level_shift * given_back)
+    common: Value = 0
+    if len(energies) > len(values):
+        weighted = sum(value * precision for value, precision in zip(values, precisions, strict=True))
+        common = shared * weighted / (1.0 + shared * sum(precisions))
+    changes = (
+        common + own * precision * (value - common)
+        for value, own, precision in zip(values, owns, precisions, strict=True)
+    )
     write(site, layout.level, added(read(site, layout.level), tuple(changes)))
 
 
 def _apply(site: Site, layout: Layout, constants: Constants) -> None:
     def expanded(change: Value) -> Value:
-        slope = 1.0 - constants.offset
-        factor = (np.exp(slope * change) - constants.offset) / slope
+        slope = 1.0 - constants.compression
+        factor = (np.exp(slope * change) - constants.compression) / slope
         return where(site[WEIGHT] > 0.0, clamped(factor, constants.darkest, 1e6), 1.0)
 
     factors = each(expanded, read(site, layout.level))

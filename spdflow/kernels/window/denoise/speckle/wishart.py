@@ -13,8 +13,8 @@ from spdflow.kernels.backend.arguments import Position
 from spdflow.kernels.backend.flow import Value, where
 from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.window.denoise.speckle.constants import Constants
+from spdflow.kernels.window.denoise.speckle.correlation import Speckle
 from spdflow.kernels.window.denoise.speckle.layout import Layout, are_powers, read, write
-from spdflow.kernels.window.denoise.speckle.looks import Speckle
 from spdflow.kernels.window.planes import Site
 
 
@@ -98,7 +98,7 @@ class Test:
                 for estimate in (self._own, other)
             )
             gap = ours - theirs
-            divergence = 4.0 * np.log(1.0 + gap * gap / (4.0 * ours * theirs))
+            divergence = gap * gap / (ours * theirs)
             statistic = statistic + divergence * precision * where(ours < theirs, self._if_darker, 1.0)
         return 1.0 - statistic / ((self._first_limit + self._further_limit) * (self._own.share + other.share))
 

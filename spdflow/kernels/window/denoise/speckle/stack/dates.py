@@ -11,12 +11,12 @@ from spdflow.kernels.window.denoise import passes
 from spdflow.kernels.window.denoise.speckle import constants
 from spdflow.kernels.window.denoise.speckle.averages import Edges
 from spdflow.kernels.window.denoise.speckle.image import SpeckleDenoiser
-from spdflow.kernels.window.denoise.speckle.layout import channel_count
 from spdflow.kernels.window.denoise.speckle.stack import lasting, likeness
 from spdflow.kernels.window.denoise.speckle.stack.ratios import Divisor
 
 Region = tuple[slice, ...]
 
+_EDGE_PLANES = 12  # The weights of six passes, as bytes.
 _PERIODS = 4  # The edges are found in the ratios' means over so many runs of dates. More gain under 0.01 dB.
 
 
@@ -61,7 +61,7 @@ class StackDenoiser:
     def pixel_bytes(self) -> int:
         """Return the most that it holds for a pixel in float32, besides the dates and their results."""
         size = self.alone.rule.packing.size
-        planes = max(2 * self.alone.layout.end, self._for_edges.layout.end + self.alone.layout.end)
+        planes = max(self.alone.layout.end, self._for_edges.layout.end) + _EDGE_PLANES
         return 4 * (planes + 14 * size + self.group)
 
     def __call__(self, block: np.ndarray, mask: np.ndarray | None, core: Region, with_status: bool) -> np.ndarray:
@@ -80,7 +80,7 @@ class StackDenoiser:
         spatial = self.alone.nearness > 0
         shape = (1, *dates.shape[1:-1])
         of_ratios, core_in_ratios = passes.with_halo(core, passes.depth(self._for_ratios), shape)
-        of_lasting, ratios_in_lasting = passes.with_halo(of_ratios, likeness.RADIUS * spatial, shape)
+        of_lasting, ratios_in_lasting = passes.with_halo(of_ratios, (likeness.RADIUS * spatial).tolist(), shape)
         included = np.ascontiguousarray(dates if mask is None else np.where(mask[..., None], dates, np.nan))
         wide = Divisor.of(self._lasting(included, of_lasting), spatial, self.alone.rule, self.alone.noise.unit)
         for_ratios = wide.cut(ratios_in_lasting)
@@ -109,15 +109,8 @@ class StackDenoiser:
         """Return the dates' mean for the `core`, filtered as far as its own speckle calls for."""
         denoiser = self._for_lasting
         means = lasting.means_of(dates, denoiser.nearness > 0, denoiser.rule, self.alone.noise.unit, denoiser.constants)
-        by_halves = denoiser.variances_between(means.halves)
         canvas = denoiser.measured(means.whole, None, core)
-        for channel in range(channel_count(denoiser.rule.packing)):
-            # By its neighbors, a pixel's lasting texture would count as speckle. By the halves, it does not.
-            variance = canvas.planes.view(denoiser.layout.variance + channel)
-            between = by_halves[channel][:1] / 2
-            with np.errstate(invalid="ignore"):
-                are_copies = between * len(dates) < denoiser.constants.least_new_speckle * variance
-                np.minimum(variance, between, out=variance, where=~are_copies)
+        denoiser.measure_halves(canvas, means.halves, dates=len(dates))
         return passes.finished(canvas, denoiser.filtered(canvas), means.whole, denoiser, with_status=False)
 
     def _edges(self, mean_ratios: list[np.ndarray], core: Region) -> Edges:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spdflow.kernels.backend.arguments import Array, Position
-from spdflow.kernels.backend.flow import Value, added, fold, where
+from spdflow.kernels.backend.flow import Value, fold, where
 from spdflow.kernels.backend.launch import Columns, Pixels, launch
 from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.matrix.validity import Rule, is_present

@@ -83,7 +83,8 @@ def _judge(site: Site, means: windows.Means, noise: _Noise, constants: Constants
     product, lasting_square, ratio_square, count, root = means.at(site)
     slope = -product / (lasting_square + 1e-20)  # It is 1 if the date has none of the texture.
     errors = -product * np.sqrt(noise.pairs * count / (lasting_square * ratio_square + 1e-20))
-    of_area = clamped(constants.loss_gain * slope - constants.least_loss) * clamped(errors - constants.loss_errors)
+    loss = clamped((slope - constants.least_loss) / (constants.most_loss - constants.least_loss))
+    of_area = loss * clamped(errors - constants.loss_errors)
 
     # The log-likelihood ratio of two gamma variables: the pixel without its lasting brightness, and with it.
     level = root / count
