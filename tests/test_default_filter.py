@@ -1,7 +1,5 @@
 """`smooth` with no window. The measures are those of the accuracy benchmark, on other seeds."""
 
-import re
-
 import dask
 import denoising
 import numpy as np
@@ -34,16 +32,12 @@ def clutter(rng, looks, shape=(64, 64)):
     return noisy(rng, np.broadcast_to(spd.simulate.RADAR_COVARIANCES[0], (*shape, 3, 3)), looks)
 
 
-def numbers(result):
-    return [float(number) for number in re.findall(r"\d+\.\d+", result.attrs["notes"][-1])]
-
-
 @pytest.mark.parametrize(("n", "is_complex"), SIZES)
 def test_it_finds_the_looks_and_beats_a_box_at_any_size(rng, n, is_complex):
     truth = halves(rng, n, is_complex)
     field = spd.from_matrices(noisy(rng, truth, 8))
     result, box = spd.smooth(field), spd.smooth(field, "arithmetic-mean", window=7)
-    assert numbers(result)[0] == pytest.approx(8, rel=0.2)
+    assert result.attrs["noise_looks"] == pytest.approx(8, rel=0.2)
     errors = [denoising.riemann(matrices(found), truth) for found in (result, box)]
     assert errors[0].mean() < 0.5 * errors[1].mean()
     assert errors[0][:, 29:31].mean() < 0.25 * errors[1][:, 29:31].mean()
@@ -54,7 +48,7 @@ def test_it_finds_the_looks_and_beats_a_box_at_any_size(rng, n, is_complex):
 def test_it_leaves_a_field_with_no_noise_as_it_is(rng, n, is_complex, blur):
     field = spd.from_matrices(ndimage.gaussian_filter1d(halves(rng, n, is_complex), blur or 1e-9, axis=1))
     result = spd.smooth(field)
-    assert "no noise" in result.attrs["notes"][0]
+    assert result.attrs["noise_level"] == 0
     np.testing.assert_allclose(result, field, rtol=1e-12)
 
 
@@ -133,14 +127,15 @@ def test_it_sees_through_resampled_speckle(factor, order):
 def test_it_says_how_the_speckle_is_correlated(rng):
     samples = clutter(rng, 2, (121, 120))
     # The mean of two rows has twice the looks, and shares half of them with the next.
-    assert numbers(spd.smooth(samples[1:] + samples[:-1])) == pytest.approx([4, 0.5, 0], rel=0.1, abs=0.05)
+    found = spd.smooth(samples[1:] + samples[:-1]).attrs
+    assert [found["noise_looks"], *found["noise_correlation"]] == pytest.approx([4, 0.5, 0], rel=0.1, abs=0.05)
 
 
 @pytest.mark.parametrize("background", [0, np.nan, 0.01])
 def test_a_background_does_not_set_its_strength(rng, background):
     samples = np.tile(background * np.eye(2), (900, 900, 1, 1))
     samples[62:118, 62:118] = oracles.wishart(rng, (56, 56), 2, 20)
-    assert numbers(spd.smooth(samples))[0] == pytest.approx(20, rel=0.15)
+    assert spd.smooth(samples).attrs["noise_looks"] == pytest.approx(20, rel=0.15)
 
 
 def test_it_finds_the_noise_of_a_small_patch_in_an_empty_scene(rng):

@@ -172,7 +172,7 @@ def test_our_file_saved_again_by_xarray(tmp_path, objects, suffix, change, name)
     found = spd.open(tmp_path / f"b{suffix}")
     found = found.rename(other=first) if change == "rename" and name == "maps" else found
     xr.testing.assert_allclose(found, original, atol=1e-7)
-    assert unsigned(found).attrs == unsigned(original).attrs
+    np.testing.assert_equal(unsigned(found).attrs, unsigned(original).attrs)
 
 
 def test_a_format_that_states_no_axes_holds_those_that_its_reader_assumes(tmp_path, objects):

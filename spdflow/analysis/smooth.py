@@ -57,8 +57,9 @@ def smooth(
     """Filter a field, lazily: remove its noise, or replace each matrix by the `average` of a window round it.
 
     With no `method`, `window`, `sigma` or `fwhm`, it measures the noise and removes only what that explains. The
-    result's `notes` say what it found. Tensors get a Wiener filter that tells noise from anatomy. Radar and other
-    sample covariances get the mean of the neighbors that pass a Wishart test, which keeps power, edges and targets.
+    result's `notes` and its attributes `noise_*` say what it found. Tensors get a Wiener filter that tells noise from
+    anatomy. Radar and other sample covariances get the mean of the neighbors that pass a Wishart test, and then their
+    texture and lines back. A stack of dates uses its other dates.
 
     Parameters
     ----------
@@ -72,7 +73,8 @@ def smooth(
     sigma, fwhm
         Gaussian weights, in pixels or in the units of the coordinates. They reach 4σ, or as far as `window`.
     dims
-        The dims to work along. By default, all but a time, a subject and the like.
+        The dims to work along. By default, all but a time, a subject and the like. Naming the dims of space makes
+        the default filter take each date alone.
     mask
         Pixels outside it have no weight and stay as they are. Missing pixels inside it are filled.
     keep_power

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 from spdflow.analysis.filters.found import NO_NOISE, Found
+from spdflow.kernels.backend.threads import one_blas_thread
 from spdflow.kernels.matrix.validity import MISSING
 from spdflow.kernels.window.denoise.speckle.image import SpeckleDenoiser
 from spdflow.kernels.window.denoise.speckle.layout import Pairs
@@ -16,7 +17,8 @@ from spdflow.model.schema import channels_of
 def speckle_filter(scene: Scene, nearness: np.ndarray) -> tuple[SpeckleDenoiser, Found]:
     patches = [(block, validities(scene.rule, block, mask) > MISSING) for block, mask in scene.sample()]
     pairs = _independent_pairs(scene)
-    noise = measure_speckle(patches, np.flatnonzero(nearness).tolist(), scene.packing, pairs)
+    with one_blas_thread():
+        noise = measure_speckle(patches, np.flatnonzero(nearness).tolist(), scene.packing, pairs)
     denoiser = SpeckleDenoiser(scene.rule, noise, nearness, pairs)
     if not noise.variance:
         return denoiser, NO_NOISE

@@ -44,6 +44,7 @@ def passes_for(noise: Speckle, nearness: np.ndarray, constants: Constants) -> li
     _, left_if_independent = Correlation.none(len(nearness)).averaged(1, nearness)
     steps = _STEPS.get(int(np.count_nonzero(nearness)), (1, 1)) if noise.variance else (1,)
     correlation = noise.correlation
+    leniency = constants.resampled_leniency if correlation.is_resampled else 1.0
     passes: list[Pass] = []
     for step in steps[: constants.most_passes]:
         correlation, left = correlation.averaged(step, nearness)
@@ -53,10 +54,11 @@ def passes_for(noise: Speckle, nearness: np.ndarray, constants: Constants) -> li
             Pass(
                 Taps(offsets * step, weights),
                 left=correlation.variance,
-                leniency=constants.limit_growth ** len(passes),
+                leniency=leniency,
                 gain=gain,
             )
         )
+        leniency *= constants.limit_growth
     return passes
 
 

@@ -39,6 +39,7 @@ class Constants(NamedTuple):
     limit_per_freedom: float = 0.55  # and this for each degree of freedom.
     limit_growth: float = 1.2  # The factor by which that grows from one pass to the next,
     dark_allowance: float = 5.0  # and how many times faster for a dark pixel that is still alone.
+    resampled_leniency: float = 1.3  # And its factor in an enlarged image, whose first passes gain few looks.
     local_load: float = 0.42  # The test adds to a power this much of the local mean, times its estimate's variance.
     least_level: float = 0.3  # That mean is at least this share of the mean three pixels out.
     rank_load: float = 0.36  # To a matrix of few looks it adds this much of its mean eigenvalue,
@@ -58,6 +59,7 @@ class Constants(NamedTuple):
     # The lines. All are fitted.
     brightest: float = 3.5  # The most that one pixel's ratio counts for, so that it cannot pass for a line.
     line_threshold: float = 4.2  # A line counts from so many standard errors,
+    matrix_line_threshold: float = 3.4  # or so many in full matrices, where a false one is fainter,
     line_ramp: float = 2.0  # and in full from so many more.
     most_hint: float = 1.0  # What the wavelets gave back at the pixel adds up to so many.
 

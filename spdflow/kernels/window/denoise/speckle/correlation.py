@@ -10,6 +10,7 @@ from spdflow.kernels.window.taps import Taps
 _LAGS = 64  # As far as any filter looks.
 # Of what a filter leaves of white noise. Measured correlations need not be those of any noise, and could leave none.
 _LEAST_SHARE = 0.02
+MOST_NATIVE = 0.6  # Speckle whose neighbors are more correlated than this was resampled.
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,10 @@ class Correlation:
     @classmethod
     def none(cls, axes: int) -> "Correlation":
         return cls.of([np.empty(0)] * axes)
+
+    @property
+    def is_resampled(self) -> bool:
+        return bool(self.table[:, _LAGS + 1].max(initial=0) > MOST_NATIVE)
 
     def at(self, offsets: np.ndarray) -> np.ndarray:
         """Return it for offsets (..., axes)."""

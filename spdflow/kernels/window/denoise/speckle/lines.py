@@ -26,7 +26,7 @@ from spdflow.kernels.window.denoise.speckle.residuals import ratios_at, scale_es
 from spdflow.kernels.window.planes import Site
 from spdflow.kernels.window.taps import Taps
 
-_HALF_LENGTH = 7  # A segment then strays by a pixel from a curve with a radius of 25.
+_HALF_LENGTH = 8  # A segment then strays by a pixel from a curve with a radius of 32.
 _DIRECTIONS = 16  # The ends of two neighboring segments are then about a pixel apart.
 
 
@@ -63,6 +63,8 @@ def restore(
     canvas: Canvas, layout: Layout, segments: list[Segment], reach: Taps, rank: int, constants: Constants
 ) -> None:
     """Change the planes `estimate`."""
+    if not are_powers(canvas.packing):
+        constants = constants._replace(line_threshold=constants.matrix_line_threshold)
     dtype = canvas.planes.array.dtype
     lengths = np.array([len(segment.taps.offsets) for segment in segments], np.int64)
     variances = np.array([segment.variance for segment in segments]) / (1 if are_powers(canvas.packing) else rank)
