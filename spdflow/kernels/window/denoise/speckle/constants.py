@@ -18,14 +18,14 @@ class Constants(NamedTuple):
 
     # Measuring the speckle.
     texture_factor: float = 1.15  # A channel's texture, over the part that the channels share. Fitted.
-    growth_factor: float = 2.2  # A line's part in the contrasts, over their growth at twice the lag. Fitted.
-    least_speckle: float = 0.5  # The share of the contrasts that is speckle in any case. Less leaves specks on waves.
+    growth_factor: float = 2.6  # A line's part in the contrasts, over their growth at twice the lag. Fitted.
+    least_speckle: float = 0.55  # The share of the contrasts that is speckle in any case. Less leaves specks on waves.
     most_variance: float = 1.5  # Powers that were clipped at zero show more, and land would then spread over the shore.
     scene_share: float = 0.005  # The scene's own variance counts as this share of a full window: two or three pixels.
 
     # Powers whose thermal noise was subtracted.
-    floor_over_depth: float = 2.5  # That noise over the mean depth of the negative powers. Gamma speckle gives 2 to 3.
-    few_negatives: float = 0.02  # With this share of negative powers, half of that offset is used.
+    floor_over_depth: float = 1.9  # That noise over the mean depth of the negative powers. Gamma speckle gives 2 to 3.
+    few_negatives: float = 0.04  # With this share of negative powers, half of that offset is used.
     least_power: float = 0.1  # No result is below this share of the offset, which is about twice its standard error.
     zero_variance: float = 0.3  # Speckle that varies less than this does not reach zero, so a zero there is missing.
 
@@ -38,7 +38,7 @@ class Constants(NamedTuple):
     limit: float = 7.2  # A neighbor has no weight from a χ² of this,
     limit_per_freedom: float = 0.55  # and this for each degree of freedom.
     limit_growth: float = 1.2  # The factor by which that grows from one pass to the next,
-    dark_allowance: float = 5.0  # and how many times faster for a dark pixel that is still alone.
+    dark_allowance: float = 7.0  # and how many times faster for a dark pixel that is still alone.
     resampled_leniency: float = 1.3  # And its factor in an enlarged image, whose first passes gain few looks.
     local_load: float = 0.42  # The test adds to a power this much of the local mean, times its estimate's variance.
     least_level: float = 0.3  # That mean is at least this share of the mean three pixels out.
@@ -50,17 +50,17 @@ class Constants(NamedTuple):
     later_gain: float = 1.15  # and in the others.
 
     # The wavelets. All are fitted.
-    compression: float = 0.8  # With this c they work on log(c + (1 − c) ratio), which has no long tails.
-    noise_factor: float = 1.08  # So many times the speckle is taken off a channel's energy,
+    compression: float = 0.75  # With this c they work on log(c + (1 − c) ratio), which has no long tails.
+    noise_factor: float = 1.11  # So many times the speckle is taken off a channel's energy,
     shared_noise: float = 0.0  # and so many times off the energy that the channels share.
     absorbed: float = 26.0  # The ratio's speckle is 1/(1 + this × the excess share that the averages left).
     darkest: float = 0.1  # The least factor that the wavelets or the lines apply.
 
     # The lines. All are fitted.
     brightest: float = 3.5  # The most that one pixel's ratio counts for, so that it cannot pass for a line.
-    line_threshold: float = 4.2  # A line counts from so many standard errors,
-    matrix_line_threshold: float = 3.4  # or so many in full matrices, where a false one is fainter,
-    line_ramp: float = 2.0  # and in full from so many more.
+    line_threshold: float = 2.7  # A line counts from so many standard errors,
+    bright_threshold: float = 4.8  # or so many if it is bright in a power, whose speckle has a long bright tail,
+    line_ramp: float = 4.0  # and in full from so many more.
     most_hint: float = 1.0  # What the wavelets gave back at the pixel adds up to so many.
 
     # A stack's lasting image. These were set on simulated floods, ships and new buildings.
@@ -83,7 +83,14 @@ CONSTANTS = Constants()
 # A stack's three filters differ in these, as chosen on the stacks of benchmarks/sentinel.py with other seeds. They
 # reach less far, since their halos add up. Texture is nearly all of the lasting image, and nearly none of a ratio.
 FOR_LASTING = CONSTANTS._replace(
-    most_passes=5, most_levels=3, has_lines=False, limit=15.0, noise_factor=1.3, absorbed=15.0
+    most_passes=5,
+    most_levels=3,
+    has_lines=False,
+    limit=15.0,
+    noise_factor=1.3,
+    absorbed=15.0,
+    local_load=2.0,
+    dark_allowance=30.0,
 )
-FOR_RATIOS = CONSTANTS._replace(most_levels=2, limit=8.0, noise_factor=1.4, shared_noise=0.3)
+FOR_RATIOS = CONSTANTS._replace(most_levels=2, limit=8.0, local_load=1.0, noise_factor=1.4, shared_noise=0.3)
 FOR_EDGES = FOR_RATIOS._replace(limit=0.0, limit_per_freedom=4.5, limit_growth=1.3, target_contrast=math.inf)

@@ -115,6 +115,6 @@ class SpeckleDenoiser:
         averages.average(canvas, self.layout, self._passes, self.noise, self.constants, edges)
         return edges._replace(is_written=True)
 
-    def measure_halves(self, canvas: Canvas, halves: np.ndarray, dates: int) -> None:
+    def measure_halves(self, canvas: Canvas, halves: np.ndarray, weights: np.ndarray) -> None:
         """Correct what `measured` found in a mean over dates, whose lasting texture it took for speckle."""
-        local_noise.measure_halves(canvas, self.layout, self._noise_window, halves, dates, self.noise, self.constants)
+        local_noise.measure_halves(canvas, self.layout, self._noise_window, halves, weights, self.noise, self.constants)

@@ -64,7 +64,7 @@ def restore(
 ) -> None:
     """Change the planes `estimate`."""
     if not are_powers(canvas.packing):
-        constants = constants._replace(line_threshold=constants.matrix_line_threshold)
+        constants = constants._replace(bright_threshold=constants.line_threshold)
     dtype = canvas.planes.array.dtype
     lengths = np.array([len(segment.taps.offsets) for segment in segments], np.int64)
     variances = np.array([segment.variance for segment in segments]) / (1 if are_powers(canvas.packing) else rank)
@@ -115,6 +115,7 @@ def _vote(gap: Value, hint: Value, per_error: Value, constants: Constants) -> tu
     # The cube root of a gamma variable is nearly normal (Wilson and Hilferty, 1931). This is its Padé approximant.
     distance = abs(gap) / (1.0 + gap * (1 / 3))
     support = clamped(where(gap > 0.0, hint, -hint) * per_error, 0.0, constants.most_hint)
-    excess = np.maximum(distance * per_error + support - constants.line_threshold, 0.0)
+    threshold = where(gap < 0.0, constants.line_threshold, constants.bright_threshold)
+    excess = np.maximum(distance * per_error + support - threshold, 0.0)
     weight = excess * excess
     return weight, weight * gap * np.minimum(excess * (1.0 / constants.line_ramp), 1.0)

@@ -90,18 +90,26 @@ def measure_halves(
     layout: Layout,
     reach: NoiseWindow,
     halves: np.ndarray,
-    dates: int,
+    weights: np.ndarray,
     noise: Speckle,
     constants: Constants,
 ) -> None:
-    """Lower the planes `variance` of a mean over dates to what its two halves show, which hold the same texture."""
-    canvas.halo = canvas.halo + windows.extent(reach.window).depth
+    """Lower the planes `variance` of a mean over dates to what its two halves show, which hold the same texture.
+
+    `weights` says how many dates each pixel counts for.
+    """
+    window_halo = canvas.halo + windows.extent(reach.window).depth
+    canvas.halo = window_halo
     first, second = (canvas.box.rows(half[None]) for half in halves)
+    canvas.planes.view(layout.estimate)[...] = weights
     canvas.run(_compare_halves, None, [], first, second, layout)
-    scene = _Scene(constants.most_variance, rank=float(noise.rank), pairs=constants.scene_share, unlike=1.0)
+    scene = _Scene(noise.variance, rank=float(noise.rank), pairs=1e-6, unlike=1.0)
     means = windows.begin_means(canvas, reach.window, first=layout.scratch, count=_sum_count(canvas.packing))
     canvas.run(_conclude, reach.window[-1], means.planes, means, scene, layout.level, constants)
-    canvas.run(_take_lower, None, [], layout, constants.least_new_speckle / dates)
+    canvas.halo = window_halo
+    canvas.run(_count_dates, None, [], first, second, layout)
+    means = windows.begin_means(canvas, reach.window, first=layout.scratch, count=2)
+    canvas.run(_take_lower, reach.window[-1], means.planes, means, layout, constants)
 
 
 def _sum_count(packing: Packing) -> int:
@@ -118,14 +126,25 @@ def _compare_halves(site: Site, first: Rows, second: Rows, layout: Layout) -> No
         figures = (1.0, 0.0, *squares, *squares)
     else:
         figures = (1.0, _distance(_shape(a), _shape(b)), _impurity(_shape(a)))
-    is_pair = (site[WEIGHT] > 0.0) & (abs(a.trace() + b.trace()) < math.inf)
-    write(site, layout.scratch, where(is_pair, figures, zeros_like(figures)))
+    write(site, layout.scratch, where(_has_halves(site, first, second), figures, zeros_like(figures)))
 
 
-def _take_lower(site: Site, layout: Layout, least_share: Value) -> None:
+def _has_halves(site: Site, first: Rows, second: Rows) -> Value:
+    total = first.array[first.at(site.pixels)] + second.array[second.at(site.pixels)]
+    return (site[WEIGHT] > 0.0) & (abs(total) < math.inf)
+
+
+def _count_dates(site: Site, first: Rows, second: Rows, layout: Layout) -> None:
+    write(site, layout.scratch, where(_has_halves(site, first, second), (1.0, 1.0 / site[layout.estimate]), (0.0, 0.0)))
+
+
+def _take_lower(site: Site, means: windows.Means, layout: Layout, constants: Constants) -> None:
+    count, reciprocals = means.at(site)
+
     def lower(by_neighbors: Value, of_half: Value) -> Value:
-        of_whole = 0.5 * of_half
-        are_copies = of_whole < least_share * by_neighbors
+        of_one_date = where(count > 0.0, 0.5 * of_half * count / reciprocals, math.inf)
+        of_whole = of_one_date / site[layout.estimate]
+        are_copies = of_one_date < constants.least_new_speckle * by_neighbors
         return where(are_copies, by_neighbors, np.minimum(by_neighbors, of_whole))
 
     write(site, layout.variance, each(lower, read(site, layout.variance), read(site, layout.level)))

@@ -110,7 +110,7 @@ class StackDenoiser:
         denoiser = self._for_lasting
         means = lasting.means_of(dates, denoiser.nearness > 0, denoiser.rule, self.alone.noise.unit, denoiser.constants)
         canvas = denoiser.measured(means.whole, None, core)
-        denoiser.measure_halves(canvas, means.halves, dates=len(dates))
+        denoiser.measure_halves(canvas, means.halves, means.weights)
         return passes.finished(canvas, denoiser.filtered(canvas), means.whole, denoiser, with_status=False)
 
     def _edges(self, mean_ratios: list[np.ndarray], core: Region) -> Edges:

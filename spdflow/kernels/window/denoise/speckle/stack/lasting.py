@@ -27,6 +27,7 @@ class Means(NamedTuple):
     """Relative to the scene's unit, and NaN where no date has data."""
 
     whole: np.ndarray
+    weights: np.ndarray  # How many dates each pixel counts for.
     halves: np.ndarray  # Of the even dates and of the odd ones, along the axis of dates. They differ by speckle alone.
 
 
@@ -42,8 +43,9 @@ def means_of(dates: np.ndarray, spatial: np.ndarray, rule: Rule, unit: np.ndarra
         level[:pixels] = local_mean(roots.array[0, :pixels].reshape(shape), spatial[1:], LEVEL_RADIUS).ravel()
     means = np.empty((3, *shape, size), dates.dtype)
     series = _Series(dates, levels, count, stride=pixels * size, unit=unit)
-    launch(_average, rule.packing, (1, pixels), series, constants, means, precision=precision)
-    return Means(whole=means[:1], halves=means[1:])
+    weights = np.empty((1, *shape), dates.dtype)
+    launch(_average, rule.packing, (1, pixels), series, constants, means, weights, precision=precision)
+    return Means(whole=means[:1], weights=weights, halves=means[1:])
 
 
 def local_mean(values: np.ndarray, spatial: np.ndarray, radius: int) -> np.ndarray:
@@ -109,7 +111,7 @@ class _Halves(NamedTuple):
     last_weight: Value
 
 
-def _average(pixels: Pixels, series: _Series, constants: Constants, means: Array) -> None:
+def _average(pixels: Pixels, series: _Series, constants: Constants, means: Array, weights: Array) -> None:
     def level_of(date: Position) -> Value:
         level = series.levels.get(pixels, date)
         return where(level > 0.0, level, math.nan)
@@ -139,6 +141,7 @@ def _average(pixels: Pixels, series: _Series, constants: Constants, means: Array
     zeros = pixels.identity * 0.0
     sums = fold(series.count, add, _Halves(zeros, 0.0, zeros, 0.0))
     whole = (sums.next_sum + sums.last_sum, sums.next_weight + sums.last_weight)
+    weights[pixels.at] = whole[1]
     for number, (total, weight) in enumerate([whole, sums[:2], sums[2:]]):
         scale = where(weight > constants.least_half * whole[1], 1.0 / weight, math.nan)
         (total * scale).store(means, pixels.at * pixels.packing.size + number * series.stride)
