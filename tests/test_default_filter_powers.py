@@ -61,9 +61,11 @@ def test_real_land(data):
     assert np.all(np.less(sentinel.on_land(default, data, seed=10), [1.2, 1.33, 1.59]))
 
 
-@pytest.mark.parametrize(("kind", "most"), [({}, (0.3, 2.9)), ({"channels": 1, "looks": 1, "blur": 0}, (0.3, 4))])
+@pytest.mark.parametrize(("kind", "most"), [({}, (0.3, 2.6)), ({"channels": 1, "looks": 1, "blur": 0}, (0.3, 4))])
 def test_flat_ground_has_no_holes_and_no_clumps(kind, most):
-    assert np.all(np.less(sentinel.on_flat(default, seed=11, **kind), most))
+    found = [sentinel.on_flat(default, seed=seed, **kind) for seed in range(11, 16)]
+    assert np.all(np.less(np.median(found, axis=0), most))
+    assert np.max(found) < 4
 
 
 def test_slicks_remain(data):

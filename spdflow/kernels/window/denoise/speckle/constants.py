@@ -92,5 +92,5 @@ FOR_LASTING = CONSTANTS._replace(
     local_load=2.0,
     dark_allowance=30.0,
 )
-FOR_RATIOS = CONSTANTS._replace(most_levels=2, limit=8.0, local_load=1.0, noise_factor=1.4, shared_noise=0.3)
+FOR_RATIOS = CONSTANTS._replace(most_levels=2, limit=8.0, local_load=1.0, noise_factor=1.8, shared_noise=0.3)
 FOR_EDGES = FOR_RATIOS._replace(limit=0.0, limit_per_freedom=4.5, limit_growth=1.3, target_contrast=math.inf)
