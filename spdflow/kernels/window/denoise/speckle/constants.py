@@ -41,6 +41,7 @@ class Constants(NamedTuple):
     dark_allowance: float = 7.0  # and how many times faster for a dark pixel that is still alone.
     resampled_leniency: float = 1.3  # And its factor in an enlarged image, whose first passes gain few looks.
     local_load: float = 0.42  # The test adds to a power this much of the local mean, times its estimate's variance.
+    dark_load: float = 3.0  # For a dark pixel, that grows so many times faster than the limit. So no hole stays.
     least_level: float = 0.3  # That mean is at least this share of the mean three pixels out.
     rank_load: float = 0.36  # To a matrix of few looks it adds this much of its mean eigenvalue,
     least_load: float = 0.01  # and to any matrix this much.
@@ -54,6 +55,7 @@ class Constants(NamedTuple):
     noise_factor: float = 1.11  # So many times the speckle is taken off a channel's energy,
     shared_noise: float = 0.0  # and so many times off the energy that the channels share.
     absorbed: float = 26.0  # The ratio's speckle is 1/(1 + this × the excess share that the averages left).
+    sparse_noise: float = 1.0  # Where a window is not full, the speckle counts 1 + this × the missing share squared.
     darkest: float = 0.1  # The least factor that the wavelets or the lines apply.
 
     # The lines. All are fitted.
@@ -66,8 +68,12 @@ class Constants(NamedTuple):
     # A stack's lasting image. These were set on simulated floods, ships and new buildings.
     event_spreads: float = 5.0  # A date counts half if its level is so many median distances from the median,
     least_event: float = 4.0  # and at least so many dB.
-    passing_contrast: float = 10.0  # A pixel so much brighter than its level, such as a ship's, does not last,
+    passing_deviations: float = (
+        4.5  # A pixel over 1 + 4.5σ + 5σ² times its surroundings, such as a boat's, is left out,
+    )
+    passing_tail: float = 5.0  # which speckle is once in some 10,000 pixels,
     over_darkest: float = 1.25  # unless it is bright on all dates. The fourth root of a mean over its darkest date.
+    most_ratio: float = 10.0  # The most that a date counts for where the edges are found.
     least_half: float = 0.2  # A half of the dates with less of the weight than this says nothing of the speckle.
     least_new_speckle: float = 0.02  # Dates that differ by less than this share of a pixel's variation are copies.
 
@@ -75,6 +81,8 @@ class Constants(NamedTuple):
     least_loss: float = 0.25  # A date that lacks less of it than this is taken to have it all,
     most_loss: float = 0.75  # and one that lacks more, to have none.
     loss_errors: float = 2.5  # The loss counts from so many standard errors.
+    flood_drop: float = 7.0  # A date so many dB below the lasting image starts to lack its texture in any case,
+    flood_ramp: float = 3.0  # and lacks it all from so many more.
     point_evidence: float = 5.0  # The log-likelihood ratio from which a date lacks a bright point.
 
 

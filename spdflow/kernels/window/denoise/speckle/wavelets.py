@@ -79,7 +79,7 @@ class _Planes(NamedTuple):
     """How the wavelets lay out the planes `scratch`."""
 
     coverage: Position  # The share of the window that is data.
-    damping: Position  # The factor by which the speckle in the ratio is less than the data's.
+    damping: Position  # The speckle that the ratio is taken to have, over the data's.
     image: Position
     next_image: Position
     band: Position
@@ -148,7 +148,10 @@ def _survey(site: Site, means: windows.Means, planes: _Planes, left: Value, cons
     """Where the averages took in few neighbors, some of the speckle is in the estimate, and so not in the ratio."""
     coverage, shares = means.at(site)
     site[planes.coverage] = coverage + 1e-20
-    site[planes.damping] = 1.0 / (1.0 + constants.absorbed * np.maximum(shares / (coverage + 1e-20) - left, 0.0))
+    # Beside missing pixels the averages have fewer neighbors for that reason alone, and the energies are less sure.
+    excess = np.maximum(shares / (coverage + 1e-20) - left, 0.0) * coverage * coverage
+    missing = 1.0 - coverage
+    site[planes.damping] = (1.0 + constants.sparse_noise * missing * missing) / (1.0 + constants.absorbed * excess)
 
 
 def _filtered_steps(site: Site, around: Around, image: Position) -> Channels:

@@ -81,9 +81,14 @@ class Test:
         if are_powers(own.matrix.packing):
             levels = read(site, model.layout.level)
             self._offsets = read(site, model.layout.offset)
+            if_dark = 1.0 + constants.dark_load * (leniency - 1.0)
             self._loads = [
-                constants.local_load * np.minimum(variance * own.share, 1.0) * level + 1e-15
-                for variance, level in zip(self._variances, levels, strict=True)
+                constants.local_load
+                * np.minimum(variance * own.share, 1.0)
+                * level
+                * where(power < level, if_dark, 1.0)
+                + 1e-15
+                for power, variance, level in zip(own.matrix.parts, self._variances, levels, strict=True)
             ]
 
     def agreement(self, other: Estimate) -> Value:

@@ -52,7 +52,7 @@ class StackDenoiser:
     @property
     def depth(self) -> list[int]:
         """Return the halo along each axis of a block."""
-        levels = (lasting.LEVEL_RADIUS + likeness.RADIUS) * (self.alone.nearness > 0)
+        levels = (lasting.REACH + likeness.RADIUS) * (self.alone.nearness > 0)
         _, *others = (levels + passes.depth(self._for_lasting) + passes.depth(self._for_ratios)).tolist()
         others.insert(self.axis, 0)
         return others
@@ -62,7 +62,7 @@ class StackDenoiser:
         """Return the most that it holds for a pixel in float32, besides the dates and their results."""
         size = self.alone.rule.packing.size
         planes = max(self.alone.layout.end, self._for_edges.layout.end) + _EDGE_PLANES
-        return 4 * (planes + 14 * size + self.group)
+        return 4 * (planes + 14 * size + 2 * self.group)
 
     def __call__(self, block: np.ndarray, mask: np.ndarray | None, core: Region, with_status: bool) -> np.ndarray:
         """Filter the `core` of a block of whole groups, as `passes.denoise_block` does."""
@@ -108,7 +108,7 @@ class StackDenoiser:
     def _lasting(self, dates: np.ndarray, core: Region) -> np.ndarray:
         """Return the dates' mean for the `core`, filtered as far as its own speckle calls for."""
         denoiser = self._for_lasting
-        means = lasting.means_of(dates, denoiser.nearness > 0, denoiser.rule, self.alone.noise.unit, denoiser.constants)
+        means = lasting.means_of(dates, denoiser.nearness > 0, denoiser.rule, self.alone.noise, denoiser.constants)
         canvas = denoiser.measured(means.whole, None, core)
         denoiser.measure_halves(canvas, means.halves, means.weights)
         return passes.finished(canvas, denoiser.filtered(canvas), means.whole, denoiser, with_status=False)
@@ -121,7 +121,7 @@ class StackDenoiser:
             period = number * _PERIODS // len(mean_ratios)
             is_present = np.isfinite(power)
             # A bounded ratio, so that a ship sets no pixel apart on the other dates.
-            power = np.sqrt(np.clip(power, 0, self.alone.constants.passing_contrast))
+            power = np.sqrt(np.clip(power, 0, self.alone.constants.most_ratio))
             sums[period] += np.where(is_present, power, 0)
             counts[period] += is_present
         means = np.divide(sums, counts, out=np.ones_like(sums), where=counts > 0)

@@ -17,9 +17,12 @@ from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.matrix.validity import Rule, is_present
 from spdflow.kernels.window.denoise.passes import precision_for, relative
 from spdflow.kernels.window.denoise.speckle.constants import Constants
+from spdflow.kernels.window.denoise.speckle.correlation import Speckle
 from spdflow.kernels.window.denoise.speckle.layout import are_powers, channel_powers
 
-LEVEL_RADIUS = 3  # A smaller window would take a pixel's own speckle for its level.
+REACH = 8  # The two radii together.
+_SURROUNDINGS_RADIUS = 5  # Wider than most ships.
+_LEVEL_RADIUS = 3  # A smaller window would take a pixel's own speckle for its level.
 _ROOT_PER_DECIBEL = math.log(10) / 40
 
 
@@ -31,18 +34,27 @@ class Means(NamedTuple):
     halves: np.ndarray  # Of the even dates and of the odd ones, along the axis of dates. They differ by speckle alone.
 
 
-def means_of(dates: np.ndarray, spatial: np.ndarray, rule: Rule, unit: np.ndarray, constants: Constants) -> Means:
+def means_of(dates: np.ndarray, spatial: np.ndarray, rule: Rule, noise: Speckle, constants: Constants) -> Means:
     """Average a contiguous array (date, ..., element). `spatial` says of each axis whether it is filtered."""
     count, *shape, size = dates.shape
     pixels = math.prod(shape)
     precision = precision_for(dates.dtype, rule.packing)
-    roots = Columns.empty(1, pixels, rule.packing, dates.dtype)
+    roots = Columns.empty(count, pixels, rule.packing, dates.dtype)
     levels = Columns.empty(count, pixels, rule.packing, dates.dtype)
-    for date, level in zip(dates, levels.array, strict=True):
-        launch(_write_root, rule.packing, (1, pixels), date, rule, unit, roots, precision=precision)
-        level[:pixels] = local_mean(roots.array[0, :pixels].reshape(shape), spatial[1:], LEVEL_RADIUS).ravel()
+
+    def write_levels(radius: int) -> None:
+        for root, level in zip(roots.array, levels.array, strict=True):
+            level[:pixels] = local_mean(root[:pixels].reshape(shape), spatial[1:], radius).ravel()
+
+    series = _Series(dates, levels, count, stride=pixels * size, unit=noise.unit)
+    for number in range(count):
+        launch(_write_root, rule.packing, (1, pixels), series, number, rule, roots, precision=precision)
+    write_levels(_SURROUNDINGS_RADIUS)
+    variance = noise.variance / noise.rank
+    by_chance = 1 + constants.passing_deviations * math.sqrt(variance) + constants.passing_tail * variance
+    launch(_drop_passing, rule.packing, (1, pixels), series, roots, by_chance**0.25, constants, precision=precision)
+    write_levels(_LEVEL_RADIUS)
     means = np.empty((3, *shape, size), dates.dtype)
-    series = _Series(dates, levels, count, stride=pixels * size, unit=unit)
     weights = np.empty((1, *shape), dates.dtype)
     launch(_average, rule.packing, (1, pixels), series, constants, means, weights, precision=precision)
     return Means(whole=means[:1], weights=weights, halves=means[1:])
@@ -70,12 +82,6 @@ def root_of(matrix: Matrix) -> Value:
     return np.sqrt(np.sqrt(sum(sizes) * (1 / len(powers))))
 
 
-def _write_root(pixels: Pixels, date: Array, rule: Rule, unit: Array, roots: Columns) -> None:
-    matrix = pixels.load(date, pixels.at * pixels.packing.size)
-    root = root_of(relative(pixels, matrix, unit))
-    roots.put(pixels, 0, where(is_present(matrix, rule) & (root < math.inf), root, 0.0))
-
-
 class _Series(NamedTuple):
     dates: Array
     levels: Columns  # 0 where a date has no data.
@@ -87,6 +93,34 @@ class _Series(NamedTuple):
         return relative(
             pixels, pixels.load(self.dates, pixels.at * pixels.packing.size + date * self.stride), self.unit
         )
+
+
+def _write_root(pixels: Pixels, series: _Series, date: Position, rule: Rule, roots: Columns) -> None:
+    matrix = series.matrix(pixels, date)
+    root = root_of(matrix)
+    roots.put(pixels, date, where(is_present(matrix, rule) & (root < math.inf), root, 0.0))
+
+
+def _drop_passing(pixels: Pixels, series: _Series, roots: Columns, by_chance: Value, constants: Constants) -> None:
+    """Leave a pixel out where it outshines its surroundings, by more than it does on the other dates."""
+
+    def contrast(date: Position) -> Value:
+        return roots.get(pixels, date) / series.levels.get(pixels, date)
+
+    def add(date: Position, found: tuple[Value, ...]) -> tuple[Value, ...]:
+        count, total, least, most = found
+        own = contrast(date)
+        return where(own > 0.0, (count + 1.0, total + own, np.minimum(least, own), np.maximum(most, own)), found)
+
+    count, total, least, most = fold(series.count, add, (0.0, 0.0, math.inf, 0.0))
+    # The second is for a point that is bright on several dates.
+    usual = np.minimum((total - most) / (count - 1.0), constants.over_darkest * least)
+    brightest = where(count > 1.0, by_chance * np.maximum(usual, 1.0), math.inf)
+
+    def drop(date: Position, _: None) -> None:
+        roots.put(pixels, date, where(contrast(date) > brightest, 0.0, roots.get(pixels, date)))
+
+    fold(series.count, drop, None)
 
 
 def _median(count: Position, value_of: Callable[[Position], Value], is_upper: bool) -> Value:
@@ -121,14 +155,6 @@ def _average(pixels: Pixels, series: _Series, constants: Constants, means: Array
     spread = _median(series.count, lambda date: abs(level_of(date) - median), is_upper=False)
     tolerance = np.maximum(constants.event_spreads * spread, constants.least_event * _ROOT_PER_DECIBEL * median)
 
-    def darker(date: Position, least: Value) -> Value:
-        level = series.levels.get(pixels, date)
-        return where(level > 0.0, np.minimum(root_of(series.matrix(pixels, date)) / level, least), least)
-
-    # A point counts as lasting only as far as it is bright even on its darkest date.
-    darkest = fold(series.count, darker, math.inf)
-    brightest = np.sqrt(np.sqrt(constants.passing_contrast)) * np.maximum(constants.over_darkest * darkest, 1.0)
-
     def add(date: Position, sums: _Halves) -> _Halves:
         level = series.levels.get(pixels, date)
         matrix = series.matrix(pixels, date)
@@ -136,7 +162,7 @@ def _average(pixels: Pixels, series: _Series, constants: Constants, means: Array
         weight = 1.0 / (1.0 + _fourth_power(distance * distance))
         leveled = matrix * (weight * _fourth_power(median / level))
         swapped = _Halves(sums.last_sum, sums.last_weight, sums.next_sum + leveled, sums.next_weight + weight)
-        return where((level > 0.0) & (root_of(matrix) <= brightest * level), swapped, sums)
+        return where(level > 0.0, swapped, sums)
 
     zeros = pixels.identity * 0.0
     sums = fold(series.count, add, _Halves(zeros, 0.0, zeros, 0.0))

@@ -4,6 +4,7 @@ There the date is divided by the lasting image's smooth part alone. Its ratio wo
 negative, which the filter would take for speckle, and so print the texture on the date.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -47,7 +48,7 @@ class Likeness:
         The arguments are mean powers: of the date's ratio, of the lasting image, and of that over its smooth part.
         """
         canvas = Canvas(ratio[..., None], core, self, planes=_SUMS + 2 * _SUM_COUNT)
-        is_data = ratio > 0
+        is_data = np.isfinite(ratio)
         canvas.planes.view(WEIGHT)[...] = is_data
         canvas.planes.view(_RATIO)[...] = np.where(is_data, ratio, 0)
         canvas.planes.view(_LASTING)[...] = lasting
@@ -76,7 +77,7 @@ def _compare(site: Site, neighbors: Around) -> None:
         return where(site[WEIGHT] * other[WEIGHT] > 0.0, added(sums, products), sums)
 
     sums = neighbors.fold(site, add, (0.0, 0.0, 0.0))
-    write(site, _SUMS, (*sums, site[WEIGHT], np.sqrt(np.sqrt(ratio))))
+    write(site, _SUMS, (*sums, site[WEIGHT], np.sqrt(np.sqrt(np.maximum(ratio, 0.0)))))
 
 
 def _judge(site: Site, means: windows.Means, noise: _Noise, constants: Constants) -> None:
@@ -86,9 +87,12 @@ def _judge(site: Site, means: windows.Means, noise: _Noise, constants: Constants
     loss = clamped((slope - constants.least_loss) / (constants.most_loss - constants.least_loss))
     of_area = loss * clamped(errors - constants.loss_errors)
 
+    level = np.maximum(root / count, 1e-3)
+    drop = -40 / math.log(10) * np.log(level)
+    of_area = np.maximum(of_area, clamped((drop - constants.flood_drop) / constants.flood_ramp))
+
     # The log-likelihood ratio of two gamma variables: the pixel without its lasting brightness, and with it.
-    level = root / count
-    relative = site[_RATIO] / (level * level * level * level)
+    relative = np.maximum(site[_RATIO], 0.0) / (level * level * level * level)
     texture = np.maximum(site[_TEXTURE], 1.0)
     evidence = (np.log(texture) - relative * (texture - 1.0)) / noise.variance
     of_point = clamped(evidence - constants.point_evidence)
