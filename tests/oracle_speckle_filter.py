@@ -110,22 +110,26 @@ class Oracle:
         """Each pixel's local level, and whether it is no point target."""
         c, power = self.c, self.powers(data)
         ring = [at for at in itertools.product(range(-3, 4), repeat=2) if 3 in map(abs, at)]
-        near, far = (
-            sum(abs(moved(power, at)) for at in steps) / sum(inside(power, at) for at in steps)
-            for steps in ([(0, 0), *AROUND], ring)
+        sides = [[at for at in ring if at[axis] == end] for axis in (0, 1) for end in (-3, 3)]
+        far, *sides = (
+            sum(abs(moved(power, at)) for at in steps) / (1e-9 + sum(inside(power, at) for at in steps))
+            for steps in (ring, *sides)
         )
         most = np.max([abs(moved(power, at)) for at in ring], axis=0)
         variance = variance / (1 if self.is_powers else data.shape[-1])
         by_chance = (far + self.offsets(data)) * (1 + c.target_deviations * variance**0.5 + c.target_tail * variance)
         is_target = (power > by_chance) & (power > most * c.target_contrast * (1 + variance**0.5))
-        return np.maximum(near, c.least_level * far), ~is_target.any(axis=-1, keepdims=True)
+        return np.clip(c.over_darkest_side * np.min(sides, axis=0), c.least_level * far, far), ~is_target.any(
+            axis=-1, keepdims=True
+        )
 
     def agreement(self, estimate, share, at, variance, level, offset, leniency):
         c, n = self.c, estimate.shape[-1]
         both_shares = share + moved(share, at)
         if_darker = 1 / (1 + c.dark_allowance * (leniency - 1) * share**2)
         if self.is_powers:
-            load = c.local_load * np.minimum(variance * share, 1) * level
+            doubt = np.minimum(np.maximum(variance * share, c.floor_load * (variance - c.clipped_variance)), 1)
+            load = c.local_load * doubt * level * np.where(estimate < level, 1 + c.dark_load * (leniency - 1), 1)
             ours, theirs = (np.maximum(each + offset, 0) + load for each in (estimate, moved(estimate, at)))
             statistic = (ours - theirs) ** 2 / (ours * theirs) / variance * np.where(ours < theirs, if_darker, 1)
             return 1 - statistic.sum(axis=-1, keepdims=True) / (
@@ -182,7 +186,10 @@ class Oracle:
         c, slope, counted = self.c, 1 - self.c.compression, 1.0 * is_data
         image = np.log(c.compression + slope * np.maximum(ratio, 0)) / slope
         coverage = bell(counted, 11)
-        variance = variance / (1 + c.absorbed * np.maximum(bell(counted * share, 11) / coverage - left, 0))
+        filled = ndimage.correlate(counted, np.outer(LOW, LOW)[..., None], mode="constant")
+        excess = np.maximum(bell(counted * share, 11) / coverage - left, 0) * np.minimum(2 * coverage, 1)
+        variance = variance * bell(counted / filled**c.sparse_power, 11) / coverage / (1 + c.absorbed * excess)
+        is_lone = self.is_powers and ratio.shape[-1] == 1
         change, so_far = 0, np.ones((1, 1))
 
         def steps(image, kernel, step):
@@ -198,7 +205,7 @@ class Oracle:
                     bell(each, 12 // (level + 1) - 1, level + 1) / coverage for each in (band**2, self.shared(band))
                 )
                 shared = np.maximum(shared - c.shared_noise * noise.mean(axis=-1, keepdims=True), 0)
-                own = np.maximum(energy - shared - c.noise_factor * noise, 0)
+                own = np.maximum(energy - shared - c.noise_factor * (c.lone_share if is_lone else 1) * noise, 0)
                 signal = shared[..., None] + own[..., None] * np.eye(band.shape[-1])
                 solved = np.linalg.solve(signal + noise[..., None] * np.eye(band.shape[-1]), band[..., None])
                 change = change + (signal @ solved)[..., 0]
@@ -246,21 +253,31 @@ def box_mean(image, radius):
 
 
 def lasting_image(dates, variance, correlations):
-    """For positive powers (date, y, x, channel), of which none is so bright that it is left out."""
+    """For positive powers (date, y, x, channel)."""
     c, per_decibel = records.FOR_LASTING, np.log(10) / 40
-    levels = np.array([box_mean(date.mean(axis=-1, keepdims=True) ** 0.25, 3) for date in dates])
-    median = np.sort(levels, axis=0)[len(dates) // 2]
-    spread = np.sort(abs(levels - median), axis=0)[(len(dates) - 1) // 2]
-    weights = 1 / (
-        1 + ((levels - median) / np.maximum(c.event_spreads * spread, c.least_event * per_decibel * median)) ** 8
+    roots = dates.mean(axis=-1, keepdims=True) ** 0.25
+    contrasts = np.array([root / box_mean(root, 5) for root in roots])
+    usual = np.minimum(np.sort(contrasts, axis=0)[:-1].mean(axis=0), c.over_darkest * contrasts.min(axis=0))
+    deviation = (variance / dates.shape[-1]) ** 0.5
+    by_chance = 1 + c.passing_deviations * deviation + c.passing_tail * deviation**2
+    is_kept = contrasts <= by_chance**0.25 * np.maximum(usual, 1)
+    levels = np.array(
+        [box_mean(root * kept, 3) / box_mean(1.0 * kept, 3) for root, kept in zip(roots, is_kept, strict=True)]
     )
+    median = np.nanquantile(np.where(is_kept, levels, np.nan), 0.5, axis=0, method="higher")
+    spread = np.nanquantile(np.where(is_kept, abs(levels - median), np.nan), 0.5, axis=0, method="lower")
+    tolerance = np.maximum(c.event_spreads * spread, c.least_event * per_decibel * median)
+    weights = is_kept / (1 + ((levels - median) / tolerance) ** 8)
     leveled = weights * dates * (median / levels) ** 4
-    mean, even, odd = (leveled[part].sum(axis=0) / weights[part].sum(axis=0) for part in np.s_[:, ::2, 1::2])
-    coverage = bell(np.ones(mean.shape), 12)
-    squares = bell(contrast(even, odd) ** 2, 12) / coverage
-    of_half = variance + (2 * squares / (1 - squares) - variance) * coverage / (coverage + 1e-6)
+    is_odd = is_kept.cumsum(axis=0) % 2
+    parts = 1, 1 - is_odd, is_odd
+    mean, even, odd = ((leveled * part).sum(axis=0) / (weights * part).sum(axis=0) for part in parts)
     counts = weights.sum(axis=0)
-    of_half *= coverage / bell(1 / counts, 12) / counts
+    has_halves = 1.0 * (np.minimum(*((weights * part).sum(axis=0) for part in parts[1:])) > c.least_half * counts)
+    coverage = bell(has_halves, 12)
+    squares = bell(has_halves * np.nan_to_num(contrast(even, odd)) ** 2, 12) / coverage
+    of_half = variance + (2 * squares / (1 - squares) - variance) * coverage / (coverage + 1e-6)
+    of_half *= coverage / bell(has_halves / counts, 12) / counts
     oracle = Oracle(variance, correlations, True, c)
     return oracle.filtered(mean, np.minimum(oracle.local_variance(mean), of_half / 2))
 
@@ -279,7 +296,9 @@ def lost_share(ratio, lasting, texture, variance):
     independent = 1 / (bell(np.pad([[[1.0]]], [(5, 5), (5, 5), (0, 0)]), 5) ** 2).sum()
     loss = ((-product / of_lasting - c.least_loss) / (c.most_loss - c.least_loss)).clip(0, 1)
     of_area = loss * (-product * np.sqrt(independent * count / (of_ratio * of_lasting)) - c.loss_errors).clip(0, 1)
-    relative, texture = ratio / (bell(ratio**0.25, 5) / count) ** 4, np.maximum(texture, 1)
+    level = (bell(ratio**0.25, 5) / count) ** 4
+    of_area = np.maximum(of_area, ((-10 * np.log10(level) - c.flood_drop) / c.flood_ramp).clip(0, 1))
+    relative, texture = ratio / level, np.maximum(texture, 1)
     return np.maximum(of_area, ((np.log(texture) - relative * (texture - 1)) / variance - c.point_evidence).clip(0, 1))
 
 
@@ -289,7 +308,7 @@ def filtered_stack(dates, variance, correlations):
     texture = lasting / box_mean(lasting**0.25, 6) ** 4
     powers = (dates / lasting).mean(axis=-1, keepdims=True)
     roots, periods = (
-        np.sqrt(np.minimum(powers, records.CONSTANTS.passing_contrast)),
+        np.array([np.minimum(root, records.CONSTANTS.most_over_level * box_mean(root, 2)) for root in np.sqrt(powers)]),
         np.arange(len(dates)) * 4 // len(dates),
     )
     guide = np.concatenate([roots[periods == period].mean(axis=0) ** 2 + 1e-6 for period in range(4)], axis=-1)

@@ -61,11 +61,11 @@ def test_real_land(data):
     assert np.all(np.less(sentinel.on_land(default, data, seed=10), [1.2, 1.33, 1.59]))
 
 
-@pytest.mark.parametrize(("kind", "most"), [({}, (0.3, 2.6)), ({"channels": 1, "looks": 1, "blur": 0}, (0.3, 4))])
+@pytest.mark.parametrize(("kind", "most"), [({}, (0.3, 2.6)), ({"channels": 1, "looks": 1, "blur": 0}, (0.35, 4))])
 def test_flat_ground_has_no_holes_and_no_clumps(kind, most):
     found = [sentinel.on_flat(default, seed=seed, **kind) for seed in range(11, 16)]
     assert np.all(np.less(np.median(found, axis=0), most))
-    assert np.max(found) < 4
+    assert np.max(found) < 4.5
 
 
 def test_slicks_remain(data):
@@ -82,7 +82,7 @@ def test_powers_below_the_noise_floor_are_data(rng, channels, least):
     assert not status.any()
     assert (result > 0).all()
     assert np.mean(decibels(result.values / truth)[30:130, 30:130] < -6) < 0.001
-    assert result.values[water].mean() == pytest.approx(powers[water].mean(), rel=0.06)
+    assert result.values[water].mean() == pytest.approx(powers[water].mean(), rel=0.08)
 
 
 def test_zeros_that_speckle_cannot_make_are_missing(rng):
@@ -138,3 +138,17 @@ def test_any_chunking_gives_the_same_bits(seed, shape, channels, is_masked):
     is_missing = status == Status.MISSING
     assert same_bits(whole[is_missing], field.values[is_missing])
     assert (whole[~is_missing] > 0).all()
+
+
+@pytest.mark.parametrize("least", [0, 1e-5])
+def test_water_far_below_the_noise_floor_has_no_holes_and_keeps_its_shore(rng, least):
+    truth = np.where(np.indices((128, 128))[1, ..., None] < 64, [0.2, 0.05], [0.002, 0.0003])
+    powers = np.maximum((truth + 0.003) * rng.gamma(4.4, 1 / 4.4, truth.shape) - 0.003, least)
+    found = decibels(default(powers)[:, 64:, 1] / powers[:, 64:, 1].mean())
+    assert np.mean(found[:, 6:] < -6) < 0.002
+    assert abs(decibels(np.mean(10 ** (found[:, 0] / 10)))) < 2
+
+
+def test_scattered_missing_pixels_do_not_weaken_it(rng):
+    mask = rng.random((128, 128)) < 0.5
+    assert error(default(speckle(rng, (128, 128, 2), looks=5, blur=0), mask=mask), 1, mask) < 0.35

@@ -115,3 +115,15 @@ def test_a_long_stack_from_files_is_filtered_in_groups(cli, tmp_path, rng):
     assert same_bits(spd.open("out.zarr"), expected)
     lazy = spd.smooth(spd.open("*_VV.tif"))
     assert same_bits(spd.features(lazy)["span"].chunk(time=5), expected[..., 0])
+
+
+@pytest.mark.parametrize("dates", [2, 4])
+def test_boats_and_ships_keep_to_their_date(rng, dates):
+    truth = np.ones((dates, 100, 100, 2))
+    truth[0, 5:50:10, 5::10] = 12
+    truth[0, 70:74, 40:50] = 300
+    powers = truth * speckle(rng, truth.shape, looks=5, blur=0)
+    found = default(powers)
+    assert abs(np.median(decibels(found / powers)[truth == 12])) < 0.5
+    assert np.quantile(decibels(found[1])[truth[0] == 12], 0.9) < 1.5
+    assert np.abs(decibels(found[1, 60:85, 30:60])).max() < 1.5

@@ -38,11 +38,14 @@ class Constants(NamedTuple):
     limit: float = 7.2  # A neighbor has no weight from a χ² of this,
     limit_per_freedom: float = 0.55  # and this for each degree of freedom.
     limit_growth: float = 1.2  # The factor by which that grows from one pass to the next,
-    dark_allowance: float = 7.0  # and how many times faster for a dark pixel that is still alone.
+    dark_allowance: float = 5.0  # and how many times faster for a dark pixel that is still alone.
     resampled_leniency: float = 1.3  # And its factor in an enlarged image, whose first passes gain few looks.
-    local_load: float = 0.42  # The test adds to a power this much of the local mean, times its estimate's variance.
-    dark_load: float = 3.0  # For a dark pixel, that grows so many times faster than the limit. So no hole stays.
-    least_level: float = 0.3  # That mean is at least this share of the mean three pixels out.
+    local_load: float = 0.28  # The test adds to a power this much of the local level, times its estimate's variance.
+    dark_load: float = 5.0  # For a pixel below that level, this grows so many times faster than the limit.
+    clipped_variance: float = 1.1  # Powers vary more than this only if they were clipped at a floor. The load then
+    floor_load: float = 2.0  # stays at so many times the excess, or the clipped pixels would gather in holes.
+    over_darkest_side: float = 4.0  # The level is a ring's mean, up to so many times that of its darkest side,
+    least_level: float = 0.45  # but at least this share of it.
     rank_load: float = 0.36  # To a matrix of few looks it adds this much of its mean eigenvalue,
     least_load: float = 0.01  # and to any matrix this much.
     few_looks: float = 2.5  # Looks count as few below so many for each channel.
@@ -51,11 +54,12 @@ class Constants(NamedTuple):
     later_gain: float = 1.15  # and in the others.
 
     # The wavelets. All are fitted.
-    compression: float = 0.75  # With this c they work on log(c + (1 − c) ratio), which has no long tails.
+    compression: float = 0.78  # With this c they work on log(c + (1 − c) ratio), which has no long tails.
     noise_factor: float = 1.11  # So many times the speckle is taken off a channel's energy,
+    lone_share: float = 0.85  # or this share of that off a lone power's, whose measured speckle includes texture,
     shared_noise: float = 0.0  # and so many times off the energy that the channels share.
     absorbed: float = 26.0  # The ratio's speckle is 1/(1 + this × the excess share that the averages left).
-    sparse_noise: float = 1.0  # Where a window is not full, the speckle counts 1 + this × the missing share squared.
+    sparse_power: float = 3.0  # Among missing pixels the speckle counts more: by their dilution, to this power.
     darkest: float = 0.1  # The least factor that the wavelets or the lines apply.
 
     # The lines. All are fitted.
@@ -73,7 +77,7 @@ class Constants(NamedTuple):
     )
     passing_tail: float = 5.0  # which speckle is once in some 10,000 pixels,
     over_darkest: float = 1.25  # unless it is bright on all dates. The fourth root of a mean over its darkest date.
-    most_ratio: float = 10.0  # The most that a date counts for where the edges are found.
+    most_over_level: float = 1.5  # Where the edges are found, a ratio's root counts up to so many times its local mean.
     least_half: float = 0.2  # A half of the dates with less of the weight than this says nothing of the speckle.
     least_new_speckle: float = 0.02  # Dates that differ by less than this share of a pixel's variation are copies.
 
@@ -97,8 +101,11 @@ FOR_LASTING = CONSTANTS._replace(
     limit=15.0,
     noise_factor=1.3,
     absorbed=15.0,
-    local_load=2.0,
+    lone_share=1.0,
+    local_load=1.5,
     dark_allowance=30.0,
 )
-FOR_RATIOS = CONSTANTS._replace(most_levels=2, limit=8.0, local_load=1.0, noise_factor=1.8, shared_noise=0.3)
+FOR_RATIOS = CONSTANTS._replace(
+    most_levels=2, limit=8.0, local_load=0.6, noise_factor=1.8, lone_share=1.0, shared_noise=0.3
+)
 FOR_EDGES = FOR_RATIOS._replace(limit=0.0, limit_per_freedom=4.5, limit_growth=1.3, target_contrast=math.inf)

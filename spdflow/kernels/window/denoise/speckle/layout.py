@@ -63,6 +63,6 @@ class Layout(NamedTuple):
     def of(cls, packing: Packing) -> "Layout":
         channels = channel_count(packing)
         state = packing.size + (1 if are_powers(packing) else 3)  # As the averages hold an estimate.
-        scratch = max(state, 5 * channels + 4)  # The second is the wavelets' need.
+        scratch = max(state, max(5 * channels + 4, 3 * channels + 8))  # The second is the wavelets' need.
         sizes = [channels, channels, channels, state, scratch]
         return cls(*itertools.accumulate(sizes, initial=DATA + packing.size))

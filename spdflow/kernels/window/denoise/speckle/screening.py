@@ -35,7 +35,7 @@ from spdflow.kernels.window.taps import Taps, make_taps
 
 
 class Surroundings(NamedTuple):
-    near: Taps
+    sides: list[Taps]  # Of the ring.
     ring: Taps  # Beyond a point target's own spread, and closed, so that a bright line crosses it.
 
     @classmethod
@@ -43,7 +43,8 @@ class Surroundings(NamedTuple):
         radius = 3 if spatial.sum() < 3 else 2
         box = make_taps((spatial * radius).tolist()).offsets
         ring = box[np.abs(box).max(axis=1) == radius]
-        return cls(near=make_taps(spatial.astype(int).tolist()), ring=Taps(ring, np.ones(len(ring))))
+        sides = [ring[ring[:, axis] == end] for axis in np.flatnonzero(spatial) for end in (-radius, radius)]
+        return cls(sides=[Taps(side, np.ones(len(side))) for side in sides], ring=Taps(ring, np.ones(len(ring))))
 
 
 def lay_out(site: Site, pixel: Pixel, unit: Array | Value, slack: Value, has_mask: bool, layout: Layout) -> None:
@@ -67,18 +68,19 @@ def lay_out(site: Site, pixel: Pixel, unit: Array | Value, slack: Value, has_mas
 
 def screen(canvas: Canvas, layout: Layout, surroundings: Surroundings, rank: int, constants: Constants) -> None:
     """Write the plane `level`, and set aside the point targets and the zeros that the local speckle cannot make."""
-    near = canvas.around(surroundings.near)
+    sides = tuple(map(canvas.around, surroundings.sides))
     ring = canvas.around(surroundings.ring)
     uses = [STATUS, *span(DATA, canvas.packing.size), *range(layout.variance, layout.estimate)]
-    canvas.run(_screen, surroundings.ring, uses, near, ring, float(rank), layout, constants)
+    canvas.run(_screen, surroundings.ring, uses, sides, ring, float(rank), layout, constants)
 
 
-def _screen(site: Site, near: Around, ring: Around, rank: Value, layout: Layout, constants: Constants) -> None:
+def _screen(
+    site: Site, sides: tuple[Around, ...], ring: Around, rank: Value, layout: Layout, constants: Constants
+) -> None:
     variances = read(site, layout.variance)
-    near_means, _ = _mean_and_most(site, near)
     ring_means, ring_most = _mean_and_most(site, ring)
-    # The nearest pixels may all be zero.
-    write(site, layout.level, each(np.maximum, near_means, scaled(ring_means, constants.least_level)))
+    if are_powers(site.pixels.packing):
+        write(site, layout.level, _level(site, sides, ring_means, constants))
     if not are_powers(site.pixels.packing):
         variances = (variances[0] / rank,)
     offsets = read(site, layout.offset)
@@ -90,6 +92,15 @@ def _screen(site: Site, near: Around, ring: Around, rank: Value, layout: Layout,
     is_speckle = is_zero & ((sum(variances) > constants.zero_variance * len(variances)) | (sum(offsets) > 0.0))
     site[STATUS] = where(is_speckle, float(Status.FINE), site[STATUS])
     site[WEIGHT] = where(is_zero & ~is_speckle, 0.0, site[WEIGHT])
+
+
+def _level(site: Site, sides: tuple[Around, ...], ring_means: Channels, constants: Constants) -> Channels:
+    """Return the ring's mean, but not much more than its darkest side's: land must not set the level of water."""
+    level = ring_means
+    for side in sides:
+        means, _ = _mean_and_most(site, side)
+        level = each(lambda mean, least: np.minimum(constants.over_darkest_side * mean, least), means, level)
+    return each(np.maximum, level, scaled(ring_means, constants.least_level))
 
 
 def _mean_and_most(site: Site, around: Around) -> tuple[Channels, Channels]:

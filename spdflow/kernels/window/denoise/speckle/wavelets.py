@@ -35,6 +35,7 @@ _LOW = np.array([0.25, 0.5, 0.25])
 _HIGH = np.array([-0.25, 0.5, -0.25])
 # For so many axes: the radius of the window that a band's energy is taken in, and the step of its taps at each level.
 _WINDOWS = {1: (48, (1, 2, 4)), 2: (12, (1, 2, 3, 4)), 3: (4, (1,))}
+_WINDOW_OF_MORE_AXES = 2, (1,)
 
 
 class Band(NamedTuple):
@@ -52,7 +53,7 @@ def levels_for(spatial: np.ndarray, correlation: Correlation, most: int) -> list
     """Return the levels. An oriented band is high along some of the axes, and low along the rest."""
     axes = np.flatnonzero(spatial)
     offsets = make_taps(spatial.astype(int).tolist()).offsets
-    radius, steps = _WINDOWS.get(len(axes), (0, ()))
+    radius, steps = _WINDOWS.get(len(axes), _WINDOW_OF_MORE_AXES)
     levels = []
     for number, step in enumerate(steps[:most]):
         spacing = 2**number
@@ -103,15 +104,25 @@ def restore(canvas: Canvas, layout: Layout, levels: list[Level], noise: Noise, c
     channels = channel_count(canvas.packing)
     planes = _Planes.of(layout, channels)
     matrices = [*span(DATA, canvas.packing.size), *span(layout.estimate, canvas.packing.size)]
+    if canvas.packing.n == 1:
+        constants = constants._replace(noise_factor=constants.noise_factor * constants.lone_share)
     last_halo = canvas.halo - np.sum([taps.depth for taps in reads(levels)], axis=0, dtype=int)
     canvas.planes.clear_spare(slice(layout.scratch, layout.end))
-    canvas.run(_begin, None, [*matrices, *span(planes.image, channels)], layout, planes, constants)
+    canvas.run(
+        _begin,
+        None,
+        [*matrices, *span(planes.image, channels)],
+        canvas.around(levels[0].low),
+        layout,
+        planes,
+        constants,
+    )
     for level in levels:
         halo = canvas.halo
         window_halo = last_halo + windows.extent(level.window).depth
         if level is levels[0]:
             canvas.halo = window_halo
-            means = windows.begin_means(canvas, level.window, first=planes.energies, count=2)
+            means = windows.begin_means(canvas, level.window, first=planes.energies, count=3)
             canvas.run(_survey, level.window[-1], means.planes, means, planes, noise.left, constants)
         for taps, variance in level.bands:
             canvas.halo = window_halo + taps.depth
@@ -130,7 +141,7 @@ def restore(canvas: Canvas, layout: Layout, levels: list[Level], noise: Noise, c
     canvas.run(_apply, None, [*matrices, *span(layout.level, channels)], layout, constants)
 
 
-def _begin(site: Site, layout: Layout, planes: _Planes, constants: Constants) -> None:
+def _begin(site: Site, near: Around, layout: Layout, planes: _Planes, constants: Constants) -> None:
     is_data = site[WEIGHT] > 0.0
 
     def compressed(ratio: Value) -> Value:
@@ -140,18 +151,20 @@ def _begin(site: Site, layout: Layout, planes: _Planes, constants: Constants) ->
     values = each(compressed, ratios_at(site, layout))
     write(site, planes.image, values)
     write(site, layout.level, (0.0,) * len(values))
+    filled = near.fold(site, lambda total, other, weight: total + weight * other[WEIGHT], 0.0)
     share = site[layout.estimate + site.pixels.packing.size]
-    write(site, planes.energies, (site[WEIGHT], where(is_data, share, 0.0)))
+    dilution = np.exp(-constants.sparse_power * np.log(filled))
+    write(site, planes.energies, where(is_data, (1.0, share, dilution), (0.0, 0.0, 0.0)))
 
 
 def _survey(site: Site, means: windows.Means, planes: _Planes, left: Value, constants: Constants) -> None:
     """Where the averages took in few neighbors, some of the speckle is in the estimate, and so not in the ratio."""
-    coverage, shares = means.at(site)
-    site[planes.coverage] = coverage + 1e-20
-    # Beside missing pixels the averages have fewer neighbors for that reason alone, and the energies are less sure.
-    excess = np.maximum(shares / (coverage + 1e-20) - left, 0.0) * coverage * coverage
-    missing = 1.0 - coverage
-    site[planes.damping] = (1.0 + constants.sparse_noise * missing * missing) / (1.0 + constants.absorbed * excess)
+    coverage, shares, dilutions = means.at(site)
+    coverage = coverage + 1e-20
+    site[planes.coverage] = coverage
+    # Among missing pixels the averages have few neighbors for that reason alone, and the bands keep more speckle.
+    excess = np.maximum(shares / coverage - left, 0.0) * np.minimum(2.0 * coverage, 1.0)
+    site[planes.damping] = (dilutions + 1e-20) / coverage / (1.0 + constants.absorbed * excess)
 
 
 def _filtered_steps(site: Site, around: Around, image: Position) -> Channels:

@@ -1,7 +1,8 @@
 """The test of whether two estimates differ by more than their speckle explains.
 
-Its statistic is eight times their Bhattacharyya divergence, over the sum of their variances. That is χ² if they are
-equal. Both are first loaded, by adding to their diagonals, so that no matrix is singular and no power is near zero.
+For matrices its statistic is eight times their Bhattacharyya divergence, and for powers (a − b)²/ab, which agrees with
+that for small differences. Over the sum of their variances, it is χ² if they are equal.
+Both are first loaded, by adding to their diagonals, so that no matrix is singular and no power is near zero.
 """
 
 import math
@@ -65,6 +66,20 @@ class Estimate(NamedTuple):
         write(site, plane + site.pixels.packing.size, (self.share, *self.loaded))
 
 
+def _loads_of_powers(site: Site, own: Estimate, leniency: Value, model: Model) -> list[Value]:
+    """Return what the test adds to each power: more, the less sure its estimate is."""
+    constants = model.constants
+    variances = read(site, model.layout.variance)
+    levels = read(site, model.layout.level)
+    if_dark = 1.0 + constants.dark_load * (leniency - 1.0)
+    loads = []
+    for power, variance, level in zip(own.matrix.parts, variances, levels, strict=True):
+        if_clipped = constants.floor_load * (variance - constants.clipped_variance)
+        doubt = np.minimum(np.maximum(variance * own.share, if_clipped), 1.0)
+        loads.append(constants.local_load * doubt * level * where(power < level, if_dark, 1.0) + 1e-15)
+    return loads
+
+
 class Test:
     """It compares one pixel's estimate with its neighbors'. `leniency` scales its limit."""
 
@@ -79,17 +94,8 @@ class Test:
         self._first_limit = constants.limit + constants.limit_per_freedom
         self._further_limit = constants.limit_per_freedom * (model.freedom - 1.0)
         if are_powers(own.matrix.packing):
-            levels = read(site, model.layout.level)
             self._offsets = read(site, model.layout.offset)
-            if_dark = 1.0 + constants.dark_load * (leniency - 1.0)
-            self._loads = [
-                constants.local_load
-                * np.minimum(variance * own.share, 1.0)
-                * level
-                * where(power < level, if_dark, 1.0)
-                + 1e-15
-                for power, variance, level in zip(own.matrix.parts, self._variances, levels, strict=True)
-            ]
+            self._loads = _loads_of_powers(site, own, leniency, model)
 
     def agreement(self, other: Estimate) -> Value:
         """Return 1 for an equal estimate, falling below 0 where speckle no longer explains the difference."""

@@ -16,6 +16,7 @@ from spdflow.kernels.window.denoise.speckle.stack.ratios import Divisor
 
 Region = tuple[slice, ...]
 
+_EDGE_LEVEL_RADIUS = 2
 _EDGE_PLANES = 12  # The weights of six passes, as bytes.
 _PERIODS = 4  # The edges are found in the ratios' means over so many runs of dates. More gain under 0.01 dB.
 
@@ -86,7 +87,7 @@ class StackDenoiser:
         for_ratios = wide.cut(ratios_in_lasting)
         for_core = for_ratios.cut(core_in_ratios)
         mean_ratios = [wide.mean_ratio(date[None][of_lasting]) for date in included]
-        edges = self._edges([each[ratios_in_lasting] for each in mean_ratios], core_in_ratios)
+        edges = self._edges(mean_ratios, ratios_in_lasting, core_in_ratios)
         power = wide.powers.mean(axis=0)
         texture = wide.textures.mean(axis=0)
         size = dates.shape[-1]
@@ -113,16 +114,16 @@ class StackDenoiser:
         denoiser.measure_halves(canvas, means.halves, means.weights)
         return passes.finished(canvas, denoiser.filtered(canvas), means.whole, denoiser, with_status=False)
 
-    def _edges(self, mean_ratios: list[np.ndarray], core: Region) -> Edges:
-        """Return the weights between neighbors that the dates' ratios agree on."""
-        sums = np.zeros((_PERIODS, *mean_ratios[0].shape), mean_ratios[0].dtype)
+    def _edges(self, mean_ratios: list[np.ndarray], region: Region, core: Region) -> Edges:
+        """Return the weights between neighbors that the dates' ratios agree on, for a `core` within a `region`."""
+        sums = np.zeros((_PERIODS, *mean_ratios[0][region].shape), mean_ratios[0].dtype)
         counts = np.zeros_like(sums)
         for number, power in enumerate(mean_ratios):
             period = number * _PERIODS // len(mean_ratios)
-            is_present = np.isfinite(power)
-            # A bounded ratio, so that a ship sets no pixel apart on the other dates.
-            power = np.sqrt(np.clip(power, 0, self.alone.constants.most_ratio))
-            sums[period] += np.where(is_present, power, 0)
-            counts[period] += is_present
+            root = np.sqrt(np.where(power > 0, power, 0))
+            # It is bounded, so that a boat sets no pixel apart on the other dates.
+            level = lasting.local_mean(root, self.alone.nearness > 0, radius=_EDGE_LEVEL_RADIUS)
+            sums[period] += np.minimum(root, self.alone.constants.most_over_level * level)[region]
+            counts[period] += np.isfinite(power[region])
         means = np.divide(sums, counts, out=np.ones_like(sums), where=counts > 0)
         return self._for_edges.edges(np.stack(list(means * means + 1e-6), axis=-1), core)
