@@ -49,7 +49,8 @@ def shifted(values, offset):
 class Filter:
     """`correlation` is (axes, lags from 0), and `steps` and `nearness` have one number for each axis."""
 
-    def __init__(self, tensors, correlation, steps, nearness):
+    def __init__(self, tensors, correlation, steps, nearness, share_gain):
+        self.share_gain = share_gain
         self.is_data = tensors.any(axis=(-1, -2))
         self.tensors = tensors
         self.correlation, self.steps, self.nearness = correlation, np.array(steps), np.array(nearness)
@@ -140,7 +141,8 @@ class Filter:
         covariance[~(trace(covariance) > 1e-30)] = 1e-30 * np.eye(6)  # A voxel with no comparable neighbor.
         harmonic_mean = 6 / trace(np.linalg.solve(covariance, even))
         variance = np.minimum(variance, C.harmonic_bound * harmonic_mean / detail_gain)
-        noise = times(C.strength * share**2 * variance * detail_gain, even)
+        gained = np.where(share < C.most_gained_share, np.minimum(self.share_gain * share, C.most_gained_share), share)
+        noise = times(C.strength * gained**2 * variance * detail_gain, even)
         removed = (noise @ np.linalg.solve(covariance + noise, details[..., None]))[..., 0]
         return removed[..., [[0, 1, 2], [1, 3, 4], [2, 4, 5]]], variance
 

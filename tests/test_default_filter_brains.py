@@ -62,10 +62,23 @@ def test_it_agrees_with_the_oracle(rng, shape, thickness, profile):
     field = field.assign_coords(
         {dim: np.arange(n) * size for dim, n, size in zip(field.dims, shape, sizes, strict=False)}
     )
-    windows = tensor_filter(Scene.of(field), 1 / sizes**2)[0].windows
+    denoiser, _ = tensor_filter(Scene.of(field), 1 / sizes**2)
+    windows = denoiser.windows
     assert windows.steps[0] == (2 if len(profile) > 1 else 1)
-    expected = oracle_tensor_filter.Filter(samples, windows.correlation, windows.steps, 1 / sizes**2).run()
-    np.testing.assert_allclose(matrices(spd.smooth(field)), expected, rtol=0, atol=1e-9)
+    oracle = oracle_tensor_filter.Filter(samples, windows.correlation, windows.steps, 1 / sizes**2, denoiser.share_gain)
+    np.testing.assert_allclose(matrices(spd.smooth(field)), oracle.run(), rtol=0, atol=1e-9)
+
+
+def test_it_agrees_with_the_oracle_where_anatomy_is_smooth(brain):
+    middle = brain.cropped(MIDDLE)
+    samples = middle.fit(middle.scan(middle.deviation(40)))
+    samples[np.linalg.eigvalsh(samples)[..., 0] < 2e-5] = 0
+    field = as_field(samples)
+    denoiser, _ = tensor_filter(Scene.of(field), np.ones(3))
+    windows = denoiser.windows
+    assert denoiser.share_gain > 1.5
+    oracle = oracle_tensor_filter.Filter(samples, windows.correlation, windows.steps, np.ones(3), denoiser.share_gain)
+    np.testing.assert_allclose(matrices(spd.smooth(field)), oracle.run(), rtol=0, atol=1e-9)
 
 
 @pytest.mark.parametrize(("profile", "correlation"), [([1], 0), ([1, 1], 0.5), ([1, 2, 1], 2 / 3)])

@@ -20,6 +20,7 @@ from spdflow.kernels.window.denoise.tensors.correlation import (
     steps_for,
     without_anatomy,
 )
+from spdflow.kernels.window.denoise.tensors.smoothness import measure_growth, share_gain
 from spdflow.kernels.window.denoise.tensors.windows import Windows
 from spdflow.model.scene import Scene, validities
 
@@ -38,8 +39,8 @@ class _TypicalNoise(NamedTuple):
 def tensor_filter(scene: Scene, nearness: np.ndarray) -> tuple[TensorDenoiser, Found]:
     """Return the filter for a scan, and what its sample says about the noise.
 
-    `nearness` is a neighbor's weight along each axis. The sample gives the filter its unit and the noise's
-    correlation, and says whether there is any noise. The noise's level is only reported.
+    `nearness` is a neighbor's weight along each axis. The sample gives the filter its unit, the noise's
+    correlation and the anatomy's smoothness, and says whether there is any noise. The noise's level is only reported.
     """
     blocks = np.stack([block for block, _ in scene.sample()])
     is_usable = np.stack([validities(scene.rule, block, mask) == USABLE for block, mask in scene.sample()])
@@ -65,7 +66,9 @@ def tensor_filter(scene: Scene, nearness: np.ndarray) -> tuple[TensorDenoiser, F
         f"Found noise of {noise.level:.1%} of the diffusivity, "
         f"which explains {noise.share:.0%} of how neighboring voxels vary."
     )
-    return replace(denoiser, noise_share=noise.share), Found(attrs=attrs, note=note)
+    growth = measure_growth(blocks, is_inside, windows, scene.packing)
+    gain = share_gain(growth, noise.share, CONSTANTS)
+    return replace(denoiser, noise_share=noise.share, share_gain=gain), Found(attrs=attrs, note=note)
 
 
 def is_brain(denoiser: TensorDenoiser) -> bool:

@@ -8,7 +8,8 @@ A voxel's *detail* is its departure from the mean round it. The filter takes fou
 4. `flat` averages further where the field is constant up to its noise.
 
 Noise is taken to be even in the affine-invariant metric at the local mean. Only its `correlation` between neighbors
-comes from the whole scan. A fourth-order tensor is filtered with the weights that its second-order part gives.
+and the anatomy's `smoothness` come from the whole scan, since its grid sets both. A fourth-order tensor is filtered
+with the weights that its second-order part gives.
 """
 
 from spdflow.kernels.window.denoise.tensors.denoiser import TensorDenoiser

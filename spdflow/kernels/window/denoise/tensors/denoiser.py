@@ -42,13 +42,15 @@ class TensorDenoiser:
     """The filter for one scan. The planes hold tensors over `unit`.
 
     `noise_share` is the share of the details that noise explains in the scan's sample. It does not set the strength:
-    at 0 only holes are filled, and otherwise each voxel follows the noise near it.
+    at 0 only holes are filled, and otherwise each voxel follows the noise near it. `share_gain` multiplies a low
+    share there, and is above 1 if the anatomy is smooth.
     """
 
     rule: Rule
     unit: float
     windows: Windows
     noise_share: float = 1.0
+    share_gain: float = 1.0
 
     @functools.cached_property
     def reads(self) -> list[Taps]:
@@ -108,7 +110,12 @@ class TensorDenoiser:
         limit = constants.agreement_limit * math.sqrt(windows.mean_gain)
         everything = range(DATA, layout.end)
         return [
-            _Pass(wiener.remove_noise, [windows.patch], (windows.detail_gain, layout, constants), uses=everything),
+            _Pass(
+                wiener.remove_noise,
+                [windows.patch],
+                (windows.detail_gain, self.share_gain, layout, constants),
+                uses=everything,
+            ),
             _Pass(regions.write_terms, [windows.agreement], (limit, layout, constants), uses=everything),
             _Pass(regions.sum_terms, [windows.patch], (layout,), uses=range(layout.terms, layout.result)),
             _Pass(regions.restore_anisotropy, [windows.region], (layout, constants), uses=everything),

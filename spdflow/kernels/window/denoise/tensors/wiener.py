@@ -23,7 +23,9 @@ _COVARIANCE = Packing(6)
 _RIDGE = 1e-5  # Of the covariance's trace, so that single precision can invert it.
 
 
-def remove_noise(site: Site, patch: Around, detail_gain: Value, layout: Layout, constants: Constants) -> None:
+def remove_noise(
+    site: Site, patch: Around, detail_gain: Value, share_gain: Value, layout: Layout, constants: Constants
+) -> None:
     """Write the filtered tensor as the result, and the variance that it took the noise to have.
 
     A hole gets the local mean.
@@ -41,7 +43,7 @@ def remove_noise(site: Site, patch: Around, detail_gain: Value, layout: Layout, 
         harmonic_mean = 6.0 / covariance.inverse().dot(unit_noise)
         bound = where(harmonic_mean > 0.0, constants.harmonic_bound * harmonic_mean / detail_gain, 0.0)
         variance = np.minimum(site[layout.variance], bound)
-        strength = constants.strength * site[layout.share] * site[layout.share]
+        strength = _strength(site[layout.share], share_gain, constants)
         noise = unit_noise * (strength * variance * detail_gain)
         lower, pivots = (covariance + noise).ldl()
         solution = solved(lower, pivots, second_order(detail).parts)
@@ -64,6 +66,12 @@ def fill_holes(site: Site, layout: Layout) -> None:
     """Write data as it is, and for a hole the local mean."""
     own = site.matrix(DATA)
     site.put_matrix(layout.result, where(site[WEIGHT] > 0.0, own, own - site.matrix(layout.detail)))
+
+
+def _strength(share: Value, share_gain: Value, constants: Constants) -> Value:
+    """Return how many times over the noise is counted. A low share is doubted less if the anatomy is smooth."""
+    gained = np.maximum(share, np.minimum(share * share_gain, constants.most_gained_share))
+    return constants.strength * gained * gained
 
 
 def _kept_detail(site: Site, patch: Around, solution: Sequence[Value], layout: Layout, constants: Constants) -> Matrix:
