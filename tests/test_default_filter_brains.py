@@ -153,6 +153,27 @@ def test_it_sees_through_resampled_noise(brain, name, snr, most):
     assert abs(found.fa_change) < 0.03
 
 
+@pytest.mark.parametrize(
+    ("head", "resample", "most"),
+    [
+        (brains.prisma, brains.turned, 0.57),
+        (brains.prisma, brains.shifted, 0.66),
+        (brains.canon, brains.turned, 0.57),
+        (brains.canon, brains.shifted, 0.66),
+    ],
+)
+def test_it_cleans_a_good_scan_after_motion_correction(data, head, resample, most):
+    found = brains.scores(replace(head(data / "dmri"), resample=resample, seed=13), 20)
+    assert found.error < most
+    assert abs(found.fa_change) < 0.01
+
+
+@pytest.mark.parametrize("name", ["prisma/roll_tensor.nii.gz", "turned_head/straight.nii.gz"])
+def test_coarse_voxels_do_not_pass_for_smooth_anatomy(data, name):
+    denoiser, _ = tensor_filter(Scene.of(spd.open(data / "dmri" / name)), np.ones(3))
+    assert denoiser.share_gain == 1
+
+
 @pytest.mark.parametrize("part", [np.s_[:, :, 8:10], np.s_[:, :, 8:9], np.s_[10:20, 10:20, 4:14]])
 def test_it_cleans_a_slab_or_a_crop(brain, part):
     noisy, truth = brain.fit(brain.scan(brain.deviation(10)))[part], brain.tensors[part]

@@ -119,19 +119,13 @@ class Constants(NamedTuple):
     smooth_growth: float = 1.2
     """Anatomy starts to be smooth, and is wholly so, at these growths of its variogram, which `smoothness` defines.
 
-    Real scans of about 3 mm have 0.35 to 0.6. Two of those heads, interpolated to 2 mm, have 0.95 to 1.45.
+    Real scans of about 3 mm have 0.55 to 0.7. Two of those heads, interpolated to 2 mm, have 0.9 to 1.35.
     """
 
     most_share_gain: float = 3.0
     """Smooth anatomy leaves the finest band to the noise, whose share then counts so many times over. Fitted."""
 
-    clear_share: float = 0.08
-    """That gain is whole if noise explains this share of a scan's details, as it does up to an SNR of about 60.
-
-    It fades towards `least_share`, since in a cleaner scan the finest band holds even smooth anatomy.
-    """
-
-    most_gained_share: float = 0.4
+    most_gained_share: float = 0.43
     """The gain raises no share above this. Beyond it the error hardly falls, and FA does."""
 
     lesion_threshold: float = 2.0

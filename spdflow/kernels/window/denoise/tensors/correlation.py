@@ -17,8 +17,8 @@ from spdflow.kernels.window.denoise.tensors.windows import difference
 
 LAGS = 4  # Twice the step that upsampling by two calls for.
 _ORDER = 4  # Of the differences, added up over the other axes. Higher ones would pass little of zero-filled noise.
-FEWEST_LINES = 100  # With fewer, a correlation is unsure by over 0.04.
-MOST_LINES = 6000
+_FEWEST_LINES = 100  # With fewer, a correlation is unsure by over 0.04.
+_MOST_LINES = 6000
 
 
 def no_correlation(axes: int) -> np.ndarray:
@@ -40,7 +40,7 @@ def measure_correlation(blocks: np.ndarray, is_data: np.ndarray, axes: list[int]
             profiles[1 + other] = difference(max(_ORDER // len(others), 1))
         differenced = _differenced_lines(blocks, is_data, 1 + axis, profiles)
         lines = _quieter_half(differenced @ deviatoric_coordinates(packing))
-        if lines.shape[1] >= FEWEST_LINES:
+        if lines.shape[1] >= _FEWEST_LINES:
             correlation[axis, 1:] = [_correlation_of(lines[lag:], lines[:-lag]) for lag in range(1, LAGS + 1)]
     return correlation
 
@@ -116,7 +116,7 @@ def _corners(is_data: np.ndarray, sides: list[int]) -> np.ndarray:
     """Return the first corners (corner, axis) of boxes that hold only data. Of too many, those on a lattice."""
     is_full = full_boxes(is_data, sides)
     is_long = np.array(sides) > 1
-    spacing = math.ceil((np.count_nonzero(is_full) / MOST_LINES) ** (1 / np.count_nonzero(is_long)))
+    spacing = math.ceil((np.count_nonzero(is_full) / _MOST_LINES) ** (1 / np.count_nonzero(is_long)))
     spacings = np.where(is_long, max(spacing, 1), 1)
     return np.argwhere(is_full[tuple(slice(None, None, each) for each in spacings)]) * spacings
 

@@ -6,45 +6,43 @@ adds nearly the same to it at every lag, so its *growth*, (γ(4) − γ(2)) / (�
 4 for a ramp, and 0 for structures of two voxels.
 """
 
-import math
-
 import numpy as np
 
 from spdflow.kernels.backend.packing import Packing
-from spdflow.kernels.window.denoise.tensors.constants import Constants
-from spdflow.kernels.window.denoise.tensors.correlation import FEWEST_LINES, MOST_LINES, deviatoric_coordinates, full_boxes
+from spdflow.kernels.window.denoise.tensors.correlation import deviatoric_coordinates
 from spdflow.kernels.window.denoise.tensors.windows import Windows
 
-_LAGS = np.array([1, 2, 4])  # In the windows' steps.
+_LAGS = (1, 2, 4)
+_FEWEST_PAIRS = 1000  # A crop with fewer may hold only one tract, and counts as rough.
 
 
-def share_gain(growth: float, noise_share: float, constants: Constants) -> float:
-    """Return the factor on the noise's share: 1 if the anatomy is rough or there is next to no noise, and else more."""
-    smoothness = np.interp(growth, [constants.rough_growth, constants.smooth_growth], [0, 1])
-    noisiness = np.interp(noise_share, [constants.least_share, constants.clear_share], [0, 1])
-    return float(1 + (constants.most_share_gain - 1) * smoothness * noisiness)
-
-
-def measure_growth(blocks: np.ndarray, is_data: np.ndarray, windows: Windows, packing: Packing) -> float:
-    """Return the variogram's growth in blocks (block, ..., element), or 0 if it does not rise or data are too few."""
+def measure_share_gain(blocks: np.ndarray, is_data: np.ndarray, windows: Windows, packing: Packing) -> float:
+    """Return the factor on a low share of noise, from blocks (block, ..., element). It is 1 for rough anatomy."""
+    constants = windows.constants
+    # So strong a correlation has raised the share already, and the noise may then be what looks smooth.
+    if windows.correlation[:, 1].max() >= constants.resampled_correlation:
+        return 1.0
+    traceless = np.where(is_data[..., None], blocks, 0) @ deviatoric_coordinates(packing)
     variogram = np.zeros(len(_LAGS))
-    for axis in np.flatnonzero(windows.nearness):
-        lags = _LAGS * windows.steps[axis]
-        variogram += windows.nearness[axis] * _variogram(blocks, is_data, 1 + axis, lags, packing)
+    for axis in np.flatnonzero(windows.nearness).tolist():
+        variogram += windows.nearness[axis] * _variogram(traceless, is_data, 1 + axis)
     near_rise, far_rise = np.diff(variogram)
-    return float(far_rise / near_rise) if near_rise > 0 else 0.0
+    if near_rise <= 0:
+        return 1.0
+    growth = far_rise / near_rise
+    return float(np.interp(growth, [constants.rough_growth, constants.smooth_growth], [1, constants.most_share_gain]))
 
 
-def _variogram(blocks: np.ndarray, is_data: np.ndarray, axis: int, lags: np.ndarray, packing: Packing) -> np.ndarray:
-    """Return the median squared difference of the traceless parts at each lag, or zeros if there are too few lines."""
-    sides = [1] * is_data.ndim
-    sides[axis] = lags[-1] + 1
-    starts = np.argwhere(full_boxes(is_data, sides))
-    if len(starts) < FEWEST_LINES:
-        return np.zeros(len(lags))
-    starts = starts[:: math.ceil(len(starts) / MOST_LINES)]
-    along = np.eye(is_data.ndim, dtype=int)[axis]
-    first = blocks[tuple(starts.T)]
-    differences = np.stack([blocks[tuple((starts + lag * along).T)] - first for lag in lags])
-    traceless = differences @ deviatoric_coordinates(packing)
-    return np.median(np.einsum("lve,lve->lv", traceless, traceless), axis=1)
+def _variogram(vectors: np.ndarray, is_data: np.ndarray, axis: int) -> np.ndarray:
+    """Return the geometric mean of the squared differences at each lag, or zeros if there are too few pairs."""
+    vectors = np.moveaxis(vectors, axis, 0)
+    is_data = np.moveaxis(is_data, axis, 0)
+    variogram = np.zeros(len(_LAGS))
+    for k, lag in enumerate(_LAGS):
+        differences = vectors[lag:] - vectors[:-lag]
+        squares = np.einsum("...e,...e", differences, differences)
+        squares = squares[is_data[lag:] & is_data[:-lag] & (squares > 0)]
+        if len(squares) < _FEWEST_PAIRS:
+            return np.zeros(len(_LAGS))
+        variogram[k] = np.exp(np.log(squares).mean())
+    return variogram
