@@ -141,7 +141,7 @@ class Filter:
         covariance[~(trace(covariance) > 1e-30)] = 1e-30 * np.eye(6)  # A voxel with no comparable neighbor.
         harmonic_mean = 6 / trace(np.linalg.solve(covariance, even))
         variance = np.minimum(variance, C.harmonic_bound * harmonic_mean / detail_gain)
-        gained = np.where(share < C.most_gained_share, np.minimum(self.share_gain * share, C.most_gained_share), share)
+        gained = np.clip(self.share_gain * share, 0, np.maximum(share, C.most_gained_share))
         noise = times(C.strength * gained**2 * variance * detail_gain, even)
         removed = (noise @ np.linalg.solve(covariance + noise, details[..., None]))[..., 0]
         return removed[..., [[0, 1, 2], [1, 3, 4], [2, 4, 5]]], variance

@@ -174,6 +174,15 @@ def test_coarse_voxels_do_not_pass_for_smooth_anatomy(data, name):
     assert denoiser.share_gain == 1
 
 
+def test_it_does_no_harm_to_a_coarse_scan_that_was_upsampled(data):
+    scan = denoising.SplitScan(data / "dmri/prisma/roll.nii.gz", data / "dmri/prisma/roll_mean_b0_brain_mask.nii.gz")
+    box = np.s_[19:53, 18:54, 13:29]
+    a, b = (denoising.enlarged(half[box], 1.5, order=3) for half in scan.halves)
+    tissue = ndimage.zoom(scan.tissue[box].astype(float), 1.5, mode="mirror") > 0.9
+    gaps = sum(denoising.anisotropy(denoising.smoothed(x, "diffusion") - y) for x, y in ((a, b), (b, a)))
+    assert gaps[tissue].sum() / denoising.anisotropy(a - b)[tissue].sum() - 1 < 1.02
+
+
 @pytest.mark.parametrize("part", [np.s_[:, :, 8:10], np.s_[:, :, 8:9], np.s_[10:20, 10:20, 4:14]])
 def test_it_cleans_a_slab_or_a_crop(brain, part):
     noisy, truth = brain.fit(brain.scan(brain.deviation(10)))[part], brain.tensors[part]

@@ -20,7 +20,7 @@ from spdflow.kernels.window.denoise.tensors.correlation import (
     steps_for,
     without_anatomy,
 )
-from spdflow.kernels.window.denoise.tensors.smoothness import measure_share_gain
+from spdflow.kernels.window.denoise.tensors.smoothness import measure_growth, share_gain_for
 from spdflow.kernels.window.denoise.tensors.windows import Windows
 from spdflow.model.scene import Scene, validities
 
@@ -66,7 +66,8 @@ def tensor_filter(scene: Scene, nearness: np.ndarray) -> tuple[TensorDenoiser, F
         f"Found noise of {noise.level:.1%} of the diffusivity, "
         f"which explains {noise.share:.0%} of how neighboring voxels vary."
     )
-    share_gain = measure_share_gain(blocks, is_inside, windows, scene.packing)
+    growth = measure_growth(blocks, is_inside, windows, scene.packing)
+    share_gain = share_gain_for(growth, noise.share, windows)
     return replace(denoiser, noise_share=noise.share, share_gain=share_gain), Found(attrs=attrs, note=note)
 
 

@@ -128,6 +128,13 @@ class Constants(NamedTuple):
     most_gained_share: float = 0.43
     """The gain raises no share above this. Beyond it the error hardly falls, and FA does."""
 
+    coarse_growth: float = 0.8
+    least_share_gain: float = 0.6
+    """Where windows step along two axes or more, the gain falls to this at that growth, unless noise dominates.
+
+    Chosen so that halves of a real 3 mm scan, upsampled by 1.5, come to no harm.
+    """
+
     lesion_threshold: float = 2.0
     """A change of diffusivity by so many deviations of its noise is half undone, and a larger one more. Fitted."""
 

@@ -42,8 +42,8 @@ class TensorDenoiser:
     """The filter for one scan. The planes hold tensors over `unit`.
 
     `noise_share` is the share of the details that noise explains in the scan's sample. It does not set the strength:
-    at 0 only holes are filled, and otherwise each voxel follows the noise near it. `share_gain` multiplies a low
-    share there, and is above 1 if the anatomy is smooth.
+    at 0 only holes are filled, and otherwise each voxel follows the noise near it. `share_gain` multiplies the
+    share there: `smoothness` says why.
     """
 
     rule: Rule

@@ -70,7 +70,7 @@ def fill_holes(site: Site, layout: Layout) -> None:
 
 def _strength(share: Value, share_gain: Value, constants: Constants) -> Value:
     """Return how many times over the noise is counted. A low share is doubted less if the anatomy is smooth."""
-    gained = np.maximum(share, np.minimum(share * share_gain, constants.most_gained_share))
+    gained = np.minimum(share * share_gain, np.maximum(share, constants.most_gained_share))
     return constants.strength * gained * gained
 
 
