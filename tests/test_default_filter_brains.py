@@ -62,10 +62,23 @@ def test_it_agrees_with_the_oracle(rng, shape, thickness, profile):
     field = field.assign_coords(
         {dim: np.arange(n) * size for dim, n, size in zip(field.dims, shape, sizes, strict=False)}
     )
-    windows = tensor_filter(Scene.of(field), 1 / sizes**2)[0].windows
+    denoiser, _ = tensor_filter(Scene.of(field), 1 / sizes**2)
+    windows = denoiser.windows
     assert windows.steps[0] == (2 if len(profile) > 1 else 1)
-    expected = oracle_tensor_filter.Filter(samples, windows.correlation, windows.steps, 1 / sizes**2).run()
-    np.testing.assert_allclose(matrices(spd.smooth(field)), expected, rtol=0, atol=1e-9)
+    oracle = oracle_tensor_filter.Filter(samples, windows.correlation, windows.steps, 1 / sizes**2, denoiser.share_gain)
+    np.testing.assert_allclose(matrices(spd.smooth(field)), oracle.run(), rtol=0, atol=1e-9)
+
+
+def test_it_agrees_with_the_oracle_where_anatomy_is_smooth(brain):
+    middle = brain.cropped(MIDDLE)
+    samples = middle.fit(middle.scan(middle.deviation(40)))
+    samples[np.linalg.eigvalsh(samples)[..., 0] < 2e-5] = 0
+    field = as_field(samples)
+    denoiser, _ = tensor_filter(Scene.of(field), np.ones(3))
+    windows = denoiser.windows
+    assert denoiser.share_gain > 1.5
+    oracle = oracle_tensor_filter.Filter(samples, windows.correlation, windows.steps, np.ones(3), denoiser.share_gain)
+    np.testing.assert_allclose(matrices(spd.smooth(field)), oracle.run(), rtol=0, atol=1e-9)
 
 
 @pytest.mark.parametrize(("profile", "correlation"), [([1], 0), ([1, 1], 0.5), ([1, 2, 1], 2 / 3)])
@@ -138,6 +151,36 @@ def test_it_sees_through_resampled_noise(brain, name, snr, most):
     found = brains.scores(replace(middle, resample=brains.RESAMPLINGS[name]), snr)
     assert found.error < most * brains.scores(middle, snr).error
     assert abs(found.fa_change) < 0.03
+
+
+@pytest.mark.parametrize(
+    ("head", "resample", "most"),
+    [
+        (brains.prisma, brains.turned, 0.57),
+        (brains.prisma, brains.shifted, 0.66),
+        (brains.canon, brains.turned, 0.57),
+        (brains.canon, brains.shifted, 0.66),
+    ],
+)
+def test_it_cleans_a_good_scan_after_motion_correction(data, head, resample, most):
+    found = brains.scores(replace(head(data / "dmri"), resample=resample, seed=13), 20)
+    assert found.error < most
+    assert abs(found.fa_change) < 0.01
+
+
+@pytest.mark.parametrize("name", ["prisma/roll_tensor.nii.gz", "turned_head/straight.nii.gz"])
+def test_coarse_voxels_do_not_pass_for_smooth_anatomy(data, name):
+    denoiser, _ = tensor_filter(Scene.of(spd.open(data / "dmri" / name)), np.ones(3))
+    assert denoiser.share_gain == 1
+
+
+def test_it_does_no_harm_to_a_coarse_scan_that_was_upsampled(data):
+    scan = denoising.SplitScan(data / "dmri/prisma/roll.nii.gz", data / "dmri/prisma/roll_mean_b0_brain_mask.nii.gz")
+    box = np.s_[19:53, 18:54, 13:29]
+    a, b = (denoising.enlarged(half[box], 1.5, order=3) for half in scan.halves)
+    tissue = ndimage.zoom(scan.tissue[box].astype(float), 1.5, mode="mirror") > 0.9
+    gaps = sum(denoising.anisotropy(denoising.smoothed(x, "diffusion") - y) for x, y in ((a, b), (b, a)))
+    assert gaps[tissue].sum() / denoising.anisotropy(a - b)[tissue].sum() - 1 < 1.02
 
 
 @pytest.mark.parametrize("part", [np.s_[:, :, 8:10], np.s_[:, :, 8:9], np.s_[10:20, 10:20, 4:14]])

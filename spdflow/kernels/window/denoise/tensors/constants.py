@@ -115,6 +115,26 @@ class Constants(NamedTuple):
     Pure noise loses 95% of its detail. Where the share is low, the finest band holds anatomy too, and little is lost.
     """
 
+    rough_growth: float = 0.9
+    smooth_growth: float = 1.2
+    """Anatomy starts to be smooth, and is wholly so, at these growths of its variogram, which `smoothness` defines.
+
+    Real scans of about 3 mm have 0.55 to 0.7. Two of those heads, interpolated to 2 mm, have 0.9 to 1.35.
+    """
+
+    most_share_gain: float = 3.0
+    """Smooth anatomy leaves the finest band to the noise, whose share then counts so many times over. Fitted."""
+
+    most_gained_share: float = 0.43
+    """The gain raises no share above this. Beyond it the error hardly falls, and FA does."""
+
+    coarse_growth: float = 0.8
+    least_share_gain: float = 0.6
+    """Where windows step along two axes or more, the gain falls to this at that growth, unless noise dominates.
+
+    Chosen so that halves of a real 3 mm scan, upsampled by 1.5, come to no harm.
+    """
+
     lesion_threshold: float = 2.0
     """A change of diffusivity by so many deviations of its noise is half undone, and a larger one more. Fitted."""
 

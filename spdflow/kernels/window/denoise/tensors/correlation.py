@@ -39,7 +39,7 @@ def measure_correlation(blocks: np.ndarray, is_data: np.ndarray, axes: list[int]
         for other in others:
             profiles[1 + other] = difference(max(_ORDER // len(others), 1))
         differenced = _differenced_lines(blocks, is_data, 1 + axis, profiles)
-        lines = _quieter_half(differenced @ _deviatoric_coordinates(packing))
+        lines = _quieter_half(differenced @ deviatoric_coordinates(packing))
         if lines.shape[1] >= _FEWEST_LINES:
             correlation[axis, 1:] = [_correlation_of(lines[lag:], lines[:-lag]) for lag in range(1, LAGS + 1)]
     return correlation
@@ -121,7 +121,7 @@ def _corners(is_data: np.ndarray, sides: list[int]) -> np.ndarray:
     return np.argwhere(is_full[tuple(slice(None, None, each) for each in spacings)]) * spacings
 
 
-def _deviatoric_coordinates(packing: Packing) -> np.ndarray:
+def deviatoric_coordinates(packing: Packing) -> np.ndarray:
     """Return the map from packed matrices to vectors whose length is the norm of their traceless part."""
     is_diagonal = packing.pack(np.eye(packing.n))
     traceless = np.eye(packing.size) - np.outer(is_diagonal, is_diagonal) / packing.n
