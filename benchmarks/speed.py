@@ -11,6 +11,7 @@ from pathlib import Path
 import dask
 import numpy as np
 import scipy.ndimage
+import sentinel
 import spectral
 from common import choose, describe_machine, report, timed
 from pyriemann.geometry.distance import distance_riemann
@@ -93,18 +94,22 @@ def filters():
 
 def default_filter():
     """The time includes measuring the noise."""
-    fields = {"simulated radar": (wishart(IMAGE, 4, True), 10), "the phantom": (spd.simulate.tensors(VOLUME), 12)}
+    fields = {"simulated radar": (wishart(IMAGE, 4, True), 10), "the phantom": (spd.simulate.tensors(VOLUME), 6)}
+    powers = np.random.default_rng(0).gamma(4.4, size=(12, 1000, 1000, 2))
+    fields["two powers"] = sentinel.field_of(powers[0]), 10
+    fields["a stack of 12 such"] = sentinel.field_of(powers), 12
     if folder := os.environ.get("SPDFLOW_TEST_DATA"):
         fields["Flevoland"] = spd.open(Path(folder, "polsar/flevoland_crop/T3")), 10
-        fields["the Prisma scan"] = spd.open(Path(folder, "dmri/prisma/roll_tensor.nii.gz")), 12
+        fields["the Prisma scan"] = spd.open(Path(folder, "dmri/prisma/roll_tensor.nii.gz")), 6
     for name, (lazy, target) in fields.items():
         field = lazy.compute()
         planes = np.moveaxis(field.values, -1, 0).copy()
+        planes = np.concatenate(planes) if "time" in field.dims else planes
         ours, box = timed(
             lambda field=field: spd.smooth(field).values,
             lambda planes=planes: [scipy.ndimage.uniform_filter(p, 5) for p in planes],
         )
-        found = f"{ours / box:.1f}× uniform_filter of side 5 ({planes[0].size / ours / 1e6:.1f} M pixels/s)"
+        found = f"{ours / box:.1f}× uniform_filter of side 5 ({field[..., 0].size / ours / 1e6:.1f} M pixels/s)"
         report(f"the default filter, {name}", found, f"at most {target}×")
 
 

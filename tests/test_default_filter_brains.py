@@ -286,3 +286,15 @@ def test_the_uih_volume_reports_its_bad_voxels(data, cli, options):
     present = np.isfinite(result).all(axis=(-1, -2)) & result.any(axis=(-1, -2))
     assert np.count_nonzero(~present) == 7746
     assert np.linalg.eigvalsh(result[present].astype(float)).min() > 0
+
+
+@pytest.mark.parametrize("options", [{}, {"sigma": 0.45}])
+def test_a_wide_background_of_identities_does_not_set_the_diffusivity(options):
+    brain = matrices(spd.simulate.tensors((16, 16, 16))).astype(float)
+    painted = np.tile(np.eye(3), (40, 40, 20, 1, 1))
+    painted[:16, :16, :16] = brain
+    found, expected = (
+        matrices(spd.smooth(spd.from_matrices(tensors, kind="diffusion"), **options))[:12, :12, :12]
+        for tensors in (painted, brain)
+    )
+    assert np.abs(found - expected).mean() < 0.02 * np.abs(expected).mean()

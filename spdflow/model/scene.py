@@ -30,6 +30,7 @@ from spdflow.model.schema import POWER, QUARTIC, Kind, float_type, kind_of, pack
 from spdflow.model.types import Dims, FieldLike, MapLike
 from spdflow.model.units import check_not_decibels
 
+_FEW_FITTED = 0.01  # Of the sample. Fewer than this are wild voxels in a phantom of round tensors.
 _CONFIDENT = 0.5  # The threshold that Teem uses.
 _NEARLY_NONE, _NEARLY_ALL = 0.25, 0.9  # Shares of the present pixels that are usable.
 
@@ -69,6 +70,9 @@ class Scene(Image):
         """The median, over the usable matrices, of their mean eigenvalue. 0 if there are none."""
         diagonal, rule = self.packing.diagonal, self.basic_rule
         usable = np.concatenate([b[..., diagonal][validities(rule, b, mask) == USABLE] for b, mask in self.sample()])
+        is_fitted = (usable != usable[:, :1]).any(axis=1)  # No fit gives a constant diagonal: a tool painted those.
+        if is_fitted.sum() > _FEW_FITTED * len(usable):
+            usable = usable[is_fitted]
         return float(np.median(usable.mean(axis=1, dtype=float))) if len(usable) else 0.0
 
     @property
