@@ -81,7 +81,7 @@ def _screen(
     ring_means, ring_most = _mean_and_most(site, ring)
     if are_powers(site.pixels.packing):
         write(site, layout.level, _level(site, sides, ring_means, constants))
-    if not are_powers(site.pixels.packing):
+    else:
         variances = (variances[0] / rank,)
     offsets = read(site, layout.offset)
     is_target = _is_target(site, variances, added(ring_means, offsets), ring_most, constants)

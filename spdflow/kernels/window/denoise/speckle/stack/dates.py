@@ -18,7 +18,7 @@ Region = tuple[slice, ...]
 
 _EDGE_LEVEL_RADIUS = 2
 _EDGE_PLANES = 12  # The weights of six passes, as bytes.
-_PERIODS = 4  # The edges are found in the ratios' means over so many runs of dates. More gain under 0.01 dB.
+_PERIODS = 4  # The edges are found in the ratios' means over so many runs of dates. More gain about 0.01 dB.
 
 
 @dataclass(frozen=True, eq=False)
