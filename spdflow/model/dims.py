@@ -11,6 +11,7 @@ from spdflow.errors import SpdflowError
 from spdflow.model.types import Dims, Labeled
 
 VALUE_DIMS = ("element", "band")
+DATE_DIMS = ("time", "date")
 UNNAMED_AXES = "unnamed_axes"  # The attribute of a map from a file that names none, so that its dims are our defaults.
 
 # The usual names of each axis of space. Where two dims could be one axis, the earlier name takes it.
@@ -86,7 +87,7 @@ def is_stack_dim(array: Labeled, dim: Hashable) -> bool:
 
 
 def is_date_dim(array: Labeled, dim: Hashable) -> bool:
-    return str(dim).lower() in ("time", "date") or (dim in array.indexes and array[dim].dtype.kind == "M")
+    return str(dim).lower() in DATE_DIMS or (dim in array.indexes and array[dim].dtype.kind == "M")
 
 
 def roles_of(array: xr.DataArray, named: Dims | None = None) -> Roles:

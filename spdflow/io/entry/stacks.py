@@ -27,7 +27,7 @@ from spdflow.io.sources import Request
 from spdflow.kernels.backend.packing import Packing
 from spdflow.model.arrays import only_value
 from spdflow.model.channels import in_matrix_order, power_gains
-from spdflow.model.dims import labels_along
+from spdflow.model.dims import DATE_DIMS, labels_along
 from spdflow.model.missing import nodata_of
 from spdflow.model.placement.georeference import georeference_of
 from spdflow.model.placement.grids import grid_of
@@ -37,7 +37,6 @@ from spdflow.model.schema import GRID_ATTRS, MOST_POWERS, POWER, channels_of, el
 from spdflow.model.types import Labeled
 from spdflow.model.units import check_one_unit
 
-_TIME_DIMS = ("time", "date")
 _GIVE_DIM = (
     "To stack files, give dim (--dim), such as time, subject or band. If they are the polarizations of a radar "
     f"scene, give kind (--kind) as one of {', '.join(UNIT_OF_KIND)}."
@@ -151,7 +150,7 @@ def _combined(parts: Sequence[Part], request: Request) -> xr.DataArray:
         raise SpdflowError(_GIVE_DIM)
     if dim == "band" and not parts[0].is_radar:
         return _as_bands(parts, request)
-    is_by_date = dim is None or dim.lower() in _TIME_DIMS
+    is_by_date = dim is None or dim.lower() in DATE_DIMS
     # Flight lines and optical tiles of one scene may be hours or days apart. A radar's passes are always dates.
     places = set(map(_footprint, parts))
     may_be_tiles = (dim is None and not parts[0].is_radar and len(places) == len(parts)) or not is_by_date

@@ -93,6 +93,15 @@ def span(plane: int, count: int) -> range:
     return range(plane, plane + count)
 
 
+def read_planes(site: Site, first: Position, count: int) -> tuple[Value, ...]:
+    return tuple(site[first + i] for i in range(count))
+
+
+def write_planes(site: Site, first: Position, values: tuple[Value, ...]) -> None:
+    for i, value in enumerate(values):
+        site[first + i] = value
+
+
 class Reader(Protocol):
     """What a `Canvas` is laid out for."""
 

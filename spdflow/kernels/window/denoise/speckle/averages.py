@@ -15,10 +15,7 @@ from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.window.denoise.passes import DATA, STATUS, WEIGHT, Around, Canvas, is_wanted, span
 from spdflow.kernels.window.denoise.speckle.constants import Constants
 from spdflow.kernels.window.denoise.speckle.correlation import Correlation, Speckle
-from spdflow.kernels.window.denoise.speckle.layout import (
-    Layout,
-    clamped,
-)
+from spdflow.kernels.window.denoise.speckle.layout import Layout, clamped
 from spdflow.kernels.window.denoise.speckle.wishart import Estimate, Model, Test
 from spdflow.kernels.window.planes import PlaneRows, Planes, Site
 from spdflow.kernels.window.taps import Taps, make_taps

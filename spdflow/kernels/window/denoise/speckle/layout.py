@@ -7,7 +7,7 @@ from spdflow.kernels.backend.arguments import Position
 from spdflow.kernels.backend.flow import Value, where
 from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.backend.packing import Packing
-from spdflow.kernels.window.denoise.passes import DATA
+from spdflow.kernels.window.denoise.passes import DATA, read_planes
 from spdflow.kernels.window.planes import Site
 
 Channels = tuple[Value, ...]  # One value for each channel. A full matrix has one speckle, and counts as one channel.
@@ -39,14 +39,9 @@ def clamped(value: Value, least: Value = 0.0, most: Value = 1.0) -> Value:
     return where(value > least, where(value < most, value, most), least)
 
 
-def read(site: Site, plane: Position, count: int | None = None) -> Channels:
-    """Read successive planes: by default, one for each channel."""
-    return tuple(site[plane + i] for i in range(count or channel_count(site.pixels.packing)))
-
-
-def write(site: Site, plane: Position, values: Channels) -> None:
-    for i, value in enumerate(values):
-        site[plane + i] = value
+def read(site: Site, plane: Position) -> Channels:
+    """Read one plane for each channel."""
+    return read_planes(site, plane, channel_count(site.pixels.packing))
 
 
 class Layout(NamedTuple):
@@ -63,6 +58,8 @@ class Layout(NamedTuple):
     def of(cls, packing: Packing) -> "Layout":
         channels = channel_count(packing)
         state = packing.size + (1 if are_powers(packing) else 3)  # As the averages hold an estimate.
-        scratch = max(state, max(5 * channels + 4, 3 * channels + 8))  # The second is the wavelets' need.
+        # The wavelets hold two figures, two images and a band for each channel, and two planes for each mean.
+        means = max(channels + 1, 3)  # Of a band's energies, or of the three figures that they first survey.
+        scratch = max(state, 2 + 3 * channels + 2 * means)
         sizes = [channels, channels, channels, state, scratch]
         return cls(*itertools.accumulate(sizes, initial=DATA + packing.size))

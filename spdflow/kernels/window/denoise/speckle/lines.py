@@ -10,18 +10,10 @@ import numpy as np
 
 from spdflow.kernels.backend.arguments import Array, Position
 from spdflow.kernels.backend.flow import Value, added, fold, where
-from spdflow.kernels.window.denoise.passes import DATA, WEIGHT, Canvas, span
+from spdflow.kernels.window.denoise.passes import DATA, WEIGHT, Canvas, span, write_planes
 from spdflow.kernels.window.denoise.speckle.constants import Constants
 from spdflow.kernels.window.denoise.speckle.correlation import Correlation
-from spdflow.kernels.window.denoise.speckle.layout import (
-    Channels,
-    Layout,
-    are_powers,
-    channel_count,
-    clamped,
-    read,
-    write,
-)
+from spdflow.kernels.window.denoise.speckle.layout import Channels, Layout, are_powers, channel_count, clamped, read
 from spdflow.kernels.window.denoise.speckle.residuals import ratios_at, scale_estimate
 from spdflow.kernels.window.planes import Site
 from spdflow.kernels.window.taps import Taps
@@ -85,7 +77,7 @@ def _compare(site: Site, layout: Layout, constants: Constants) -> None:
     """Write the ratio less 1, or 0 where there is none."""
     ratios = ratios_at(site, layout)
     gaps = (clamped(ratio, -constants.brightest, constants.brightest) - 1.0 for ratio in ratios)
-    write(site, layout.scratch, tuple(where(site[WEIGHT] > 0.0, gap, 0.0) for gap in gaps))
+    write_planes(site, layout.scratch, tuple(where(site[WEIGHT] > 0.0, gap, 0.0) for gap in gaps))
 
 
 def _restore(site: Site, segments: _Segments, layout: Layout, constants: Constants) -> None:

@@ -17,7 +17,7 @@ from spdflow.kernels.backend.arguments import Position
 from spdflow.kernels.backend.flow import Value, added, each, scaled, where, zeros_like
 from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.backend.packing import Packing
-from spdflow.kernels.window.denoise.passes import DATA, WEIGHT, Around, Canvas, span
+from spdflow.kernels.window.denoise.passes import DATA, WEIGHT, Around, Canvas, span, write_planes
 from spdflow.kernels.window.denoise.speckle import windows
 from spdflow.kernels.window.denoise.speckle.constants import Constants
 from spdflow.kernels.window.denoise.speckle.correlation import Correlation, Speckle
@@ -29,7 +29,6 @@ from spdflow.kernels.window.denoise.speckle.layout import (
     clamped,
     read,
     shared_product,
-    write,
 )
 from spdflow.kernels.window.planes import Rows, Site
 from spdflow.kernels.window.taps import Taps
@@ -96,7 +95,8 @@ def measure_halves(
 ) -> None:
     """Lower the planes `variance` of a mean over dates to what its two halves show, which hold the same texture.
 
-    `weights` says how many dates each pixel counts for.
+    `weights` says how many dates each pixel counts for. It is held in the first plane of `estimate`, and a half's
+    variance in `level`, both of which are free until the averages begin.
     """
     window_halo = canvas.halo + windows.extent(reach.window).depth
     canvas.halo = window_halo
@@ -126,7 +126,7 @@ def _compare_halves(site: Site, first: Rows, second: Rows, layout: Layout) -> No
         figures = (1.0, 0.0, *squares, *squares)
     else:
         figures = (1.0, _distance(_shape(a), _shape(b)), _impurity(_shape(a)))
-    write(site, layout.scratch, where(_has_halves(site, first, second), figures, zeros_like(figures)))
+    write_planes(site, layout.scratch, where(_has_halves(site, first, second), figures, zeros_like(figures)))
 
 
 def _has_halves(site: Site, first: Rows, second: Rows) -> Value:
@@ -135,7 +135,9 @@ def _has_halves(site: Site, first: Rows, second: Rows) -> Value:
 
 
 def _count_dates(site: Site, first: Rows, second: Rows, layout: Layout) -> None:
-    write(site, layout.scratch, where(_has_halves(site, first, second), (1.0, 1.0 / site[layout.estimate]), (0.0, 0.0)))
+    write_planes(
+        site, layout.scratch, where(_has_halves(site, first, second), (1.0, 1.0 / site[layout.estimate]), (0.0, 0.0))
+    )
 
 
 def _take_lower(site: Site, means: windows.Means, layout: Layout, constants: Constants) -> None:
@@ -147,7 +149,7 @@ def _take_lower(site: Site, means: windows.Means, layout: Layout, constants: Con
         are_copies = of_one_date < constants.least_new_speckle * by_neighbors
         return where(are_copies, by_neighbors, np.minimum(by_neighbors, of_whole))
 
-    write(site, layout.variance, each(lower, read(site, layout.variance), read(site, layout.level)))
+    write_planes(site, layout.variance, each(lower, read(site, layout.variance), read(site, layout.level)))
 
 
 def contrast_of(a: Value, b: Value) -> Value:
@@ -171,7 +173,7 @@ def _compare_powers(site: Site, near: Around, far: Around, pairs: Pairs, layout:
     count, shared, *squares = near.fold(site, add, zeros)
     far_count, _, *far_squares = far.fold(site, add, zeros)
     as_many = where(far_count > 0.0, scaled(tuple(far_squares), count / far_count), tuple(squares))
-    write(site, layout.scratch, (count, shared, *squares, *as_many))
+    write_planes(site, layout.scratch, (count, shared, *squares, *as_many))
 
 
 def _compare_shapes(site: Site, near: Around, target: Position) -> None:
@@ -183,7 +185,7 @@ def _compare_shapes(site: Site, near: Around, target: Position) -> None:
         distance = _distance(shape, _shape(other.matrix(DATA))) * correction
         return where(site[WEIGHT] * other[WEIGHT] > 0.0, added(sums, (1.0, distance, impurity)), sums)
 
-    write(site, target, near.fold(site, add, (0.0, 0.0, 0.0)))
+    write_planes(site, target, near.fold(site, add, (0.0, 0.0, 0.0)))
 
 
 def _shape(matrix: Matrix) -> Matrix:
@@ -214,7 +216,7 @@ def _conclude(site: Site, means: windows.Means, scene: _Scene, target: Position,
         variances.append(_variance_of_shape(distance, impurity, rank=scene.rank, is_complex=packing.complex))
     trust = count / (count + scene.pairs)
     variances = [clamped(variance, _LEAST_VARIANCE, constants.most_variance) for variance in variances]
-    write(site, target, tuple(scene.variance + trust * (variance - scene.variance) for variance in variances))
+    write_planes(site, target, tuple(scene.variance + trust * (variance - scene.variance) for variance in variances))
 
 
 def variance_of_power(square: Value, ground: Value, unlike: Value, constants: Constants) -> Value:

@@ -11,10 +11,10 @@ import numpy as np
 from spdflow.kernels.backend.arguments import Array, Position
 from spdflow.kernels.backend.flow import Value, fold, when, where
 from spdflow.kernels.matrix.validity import MISSING
-from spdflow.kernels.window.denoise.passes import DATA, WEIGHT, Canvas, span
+from spdflow.kernels.window.denoise.passes import DATA, WEIGHT, Canvas, span, write_planes
 from spdflow.kernels.window.denoise.speckle import windows
 from spdflow.kernels.window.denoise.speckle.constants import Constants
-from spdflow.kernels.window.denoise.speckle.layout import Layout, read, write
+from spdflow.kernels.window.denoise.speckle.layout import Layout, read
 from spdflow.kernels.window.planes import VALIDITY, Site
 from spdflow.kernels.window.taps import Taps
 
@@ -64,7 +64,7 @@ def _take_negatives(site: Site, target: Position) -> None:
     powers = read(site, DATA)
     depths = (np.maximum(-power, 0.0) for power in powers)
     counts = (where(power < 0.0, 1.0, 0.0) for power in powers)
-    write(site, target, (*depths, *counts))
+    write_planes(site, target, (*depths, *counts))
 
 
 def _conclude(site: Site, means: windows.Means, target: Position, constants: Constants) -> None:
@@ -72,4 +72,4 @@ def _conclude(site: Site, means: windows.Means, target: Position, constants: Con
     depths = found[: len(found) // 2]
     shares = found[len(found) // 2 :]
     usual_depths = (depth / (share + constants.few_negatives) for depth, share in zip(depths, shares, strict=True))
-    write(site, target, tuple(constants.floor_over_depth * depth for depth in usual_depths))
+    write_planes(site, target, tuple(constants.floor_over_depth * depth for depth in usual_depths))

@@ -18,6 +18,7 @@ from spdflow.kernels.window.denoise.passes import (
     is_nearly_definite,
     relative,
     span,
+    write_planes,
 )
 from spdflow.kernels.window.denoise.speckle.constants import Constants
 from spdflow.kernels.window.denoise.speckle.layout import (
@@ -27,7 +28,6 @@ from spdflow.kernels.window.denoise.speckle.layout import (
     channel_count,
     channel_powers,
     read,
-    write,
 )
 from spdflow.kernels.window.planes import VALIDITY, Pixel, Site
 from spdflow.kernels.window.status import Status
@@ -49,7 +49,7 @@ class Surroundings(NamedTuple):
 
 def lay_out(site: Site, pixel: Pixel, unit: Array | Value, slack: Value, has_mask: bool, layout: Layout) -> None:
     """Write a pixel's data, relative to the scene's unit. The plane `scratch` marks powers that are all zero."""
-    write(site, layout.variance, (0.0,) * (3 * channel_count(site.pixels.packing)))  # And `offset` and `level`.
+    write_planes(site, layout.variance, (0.0,) * (3 * channel_count(site.pixels.packing)))  # And `offset` and `level`.
     matrix = relative(site.pixels, pixel.matrix, unit)
     if are_powers(matrix.packing):  # Less their thermal noise, powers may have any sign.
         size = matrix.like([abs(power) for power in matrix.diagonal()])
@@ -80,7 +80,7 @@ def _screen(
     variances = read(site, layout.variance)
     ring_means, ring_most = _mean_and_most(site, ring)
     if are_powers(site.pixels.packing):
-        write(site, layout.level, _level(site, sides, ring_means, constants))
+        write_planes(site, layout.level, _level(site, sides, ring_means, constants))
     else:
         variances = (variances[0] / rank,)
     offsets = read(site, layout.offset)

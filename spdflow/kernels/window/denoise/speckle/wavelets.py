@@ -12,7 +12,7 @@ import numpy as np
 
 from spdflow.kernels.backend.arguments import Position
 from spdflow.kernels.backend.flow import Value, added, each, scaled, where
-from spdflow.kernels.window.denoise.passes import DATA, WEIGHT, Around, Canvas, span
+from spdflow.kernels.window.denoise.passes import DATA, WEIGHT, Around, Canvas, span, write_planes
 from spdflow.kernels.window.denoise.speckle import windows
 from spdflow.kernels.window.denoise.speckle.constants import Constants
 from spdflow.kernels.window.denoise.speckle.correlation import Correlation
@@ -25,7 +25,6 @@ from spdflow.kernels.window.denoise.speckle.layout import (
     clamped,
     read,
     shared_product,
-    write,
 )
 from spdflow.kernels.window.denoise.speckle.residuals import ratios_at, scale_estimate
 from spdflow.kernels.window.planes import Site
@@ -84,7 +83,7 @@ class _Planes(NamedTuple):
     image: Position
     next_image: Position
     band: Position
-    energies: Position  # Those that the channels share, and their own. As many planes follow for the means.
+    energies: Position  # Each channel's own, and then the shared one. As many planes follow for the means.
 
     @classmethod
     def of(cls, layout: Layout, channels: int) -> "_Planes":
@@ -135,7 +134,8 @@ def restore(canvas: Canvas, layout: Layout, levels: list[Level], noise: Noise, c
             canvas.run(_keep, level.window[-1], uses, means, variance, layout, planes, constants)
         canvas.halo = halo
         if level is not levels[-1]:
-            canvas.run(_smooth, level.low, span(layout.scratch + 2, 2 * channels), canvas.around(level.low), planes)
+            uses = [*span(planes.image, channels), *span(planes.next_image, channels)]
+            canvas.run(_smooth, level.low, uses, canvas.around(level.low), planes)
             planes = planes._replace(image=planes.next_image, next_image=planes.image)
     canvas.halo = last_halo
     canvas.run(_apply, None, [*matrices, *span(layout.level, channels)], layout, constants)
@@ -149,12 +149,12 @@ def _begin(site: Site, near: Around, layout: Layout, planes: _Planes, constants:
         return where(is_data, np.log(constants.compression + slope * clamped(ratio, 0.0, 1e6)) / slope, 0.0)
 
     values = each(compressed, ratios_at(site, layout))
-    write(site, planes.image, values)
-    write(site, layout.level, (0.0,) * len(values))
+    write_planes(site, planes.image, values)
+    write_planes(site, layout.level, (0.0,) * len(values))
     filled = near.fold(site, lambda total, other, weight: total + weight * other[WEIGHT], 0.0)
     share = site[layout.estimate + site.pixels.packing.size]
     dilution = np.exp(-constants.sparse_power * np.log(filled))
-    write(site, planes.energies, where(is_data, (1.0, share, dilution), (0.0, 0.0, 0.0)))
+    write_planes(site, planes.energies, where(is_data, (1.0, share, dilution), (0.0, 0.0, 0.0)))
 
 
 def _survey(site: Site, means: windows.Means, planes: _Planes, left: Value, constants: Constants) -> None:
@@ -179,7 +179,7 @@ def _filtered_steps(site: Site, around: Around, image: Position) -> Channels:
 
 
 def _smooth(site: Site, around: Around, planes: _Planes) -> None:
-    write(site, planes.next_image, added(read(site, planes.image), _filtered_steps(site, around, planes.image)))
+    write_planes(site, planes.next_image, added(read(site, planes.image), _filtered_steps(site, around, planes.image)))
 
 
 def _split(site: Site, around: Around, pairs: Pairs, planes: _Planes) -> None:
@@ -187,8 +187,8 @@ def _split(site: Site, around: Around, pairs: Pairs, planes: _Planes) -> None:
     energies = [value * value for value in values]
     if pairs:
         energies.append(shared_product(values, pairs))
-    write(site, planes.band, values)
-    write(site, planes.energies, tuple(energies))
+    write_planes(site, planes.band, values)
+    write_planes(site, planes.energies, tuple(energies))
 
 
 def _keep(
@@ -214,7 +214,7 @@ def _keep(
         common + own * precision * (value - common)
         for value, own, precision in zip(values, owns, precisions, strict=True)
     )
-    write(site, layout.level, added(read(site, layout.level), tuple(changes)))
+    write_planes(site, layout.level, added(read(site, layout.level), tuple(changes)))
 
 
 def _apply(site: Site, layout: Layout, constants: Constants) -> None:
@@ -225,4 +225,4 @@ def _apply(site: Site, layout: Layout, constants: Constants) -> None:
 
     factors = each(expanded, read(site, layout.level))
     scale_estimate(site, layout, factors, constants)
-    write(site, layout.level, each(np.log, factors))
+    write_planes(site, layout.level, each(np.log, factors))

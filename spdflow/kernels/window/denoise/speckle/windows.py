@@ -6,8 +6,8 @@ import numpy as np
 
 from spdflow.kernels.backend.arguments import Position
 from spdflow.kernels.backend.flow import Value, added, scaled, where
-from spdflow.kernels.window.denoise.passes import Around, Canvas, span
-from spdflow.kernels.window.denoise.speckle.layout import Channels, read, write
+from spdflow.kernels.window.denoise.passes import Around, Canvas, read_planes, span, write_planes
+from spdflow.kernels.window.denoise.speckle.layout import Channels
 from spdflow.kernels.window.planes import Site
 from spdflow.kernels.window.taps import Taps
 
@@ -39,7 +39,7 @@ class Means(NamedTuple):
 
     def at(self, site: Site) -> Channels:
         def add(sums: Channels, other: Site, weight: Value) -> Channels:
-            return added(sums, scaled(read(other, self.planes[0], len(self.planes)), weight))
+            return added(sums, scaled(read_planes(other, self.planes[0], len(self.planes)), weight))
 
         return self.around.fold(site, add, (0.0,) * len(self.planes))
 
@@ -57,4 +57,4 @@ def begin_means(canvas: Canvas, window: Window, first: int, count: int) -> Means
 
 def _store_means(site: Site, means: Means, target: Position) -> None:
     # Lanes past the end of a row lie in the padding, which must stay zero.
-    write(site, target, tuple(where(site.pixels.inside, mean, 0.0) for mean in means.at(site)))
+    write_planes(site, target, tuple(where(site.pixels.inside, mean, 0.0) for mean in means.at(site)))

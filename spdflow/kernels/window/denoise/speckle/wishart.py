@@ -13,9 +13,10 @@ import numpy as np
 from spdflow.kernels.backend.arguments import Position
 from spdflow.kernels.backend.flow import Value, where
 from spdflow.kernels.backend.matrices import Matrix
+from spdflow.kernels.window.denoise.passes import read_planes, write_planes
 from spdflow.kernels.window.denoise.speckle.constants import Constants
 from spdflow.kernels.window.denoise.speckle.correlation import Speckle
-from spdflow.kernels.window.denoise.speckle.layout import Layout, are_powers, read, write
+from spdflow.kernels.window.denoise.speckle.layout import Layout, are_powers, read
 from spdflow.kernels.window.planes import Site
 
 
@@ -58,12 +59,12 @@ class Estimate(NamedTuple):
     @classmethod
     def at(cls, site: Site, plane: Position) -> "Estimate":
         packing = site.pixels.packing
-        share, *loaded = read(site, plane + packing.size, count=1 if are_powers(packing) else 3)
+        share, *loaded = read_planes(site, plane + packing.size, count=1 if are_powers(packing) else 3)
         return cls(site.matrix(plane), share, tuple(loaded))
 
     def put(self, site: Site, plane: Position) -> None:
         site.put_matrix(plane, self.matrix)
-        write(site, plane + site.pixels.packing.size, (self.share, *self.loaded))
+        write_planes(site, plane + site.pixels.packing.size, (self.share, *self.loaded))
 
 
 def _loads_of_powers(site: Site, own: Estimate, leniency: Value, model: Model) -> list[Value]:

@@ -69,14 +69,3 @@ def comparable(site: Site, other: Site, layout: Layout, constants: Constants) ->
     own = site[layout.size]
     theirs = other[layout.size]
     return where((own < constants.size_ratio * theirs) & (theirs < constants.size_ratio * own), 1.0, 0.0)
-
-
-def read(site: Site, first: Position, count: int) -> tuple[Value, ...]:
-    """Return the numbers in consecutive planes."""
-    return tuple(site[first + k] for k in range(count))
-
-
-def write(site: Site, first: Position, values: tuple[Value, ...]) -> None:
-    """Put numbers into consecutive planes."""
-    for k, value in enumerate(values):
-        site[first + k] = value

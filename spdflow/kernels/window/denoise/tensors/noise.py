@@ -11,10 +11,10 @@ import numpy as np
 from spdflow.kernels.backend.flow import Value, when, where
 from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.backend.vector.small import Small
-from spdflow.kernels.window.denoise.passes import DATA, WEIGHT, Around, is_hole, is_wanted
+from spdflow.kernels.window.denoise.passes import DATA, WEIGHT, Around, is_hole, is_wanted, write_planes
 from spdflow.kernels.window.denoise.tensors.algebra import TENSOR, TINY, deviatoric, rounded, second_order
 from spdflow.kernels.window.denoise.tensors.constants import Constants
-from spdflow.kernels.window.denoise.tensors.layout import Layout, comparable, write
+from spdflow.kernels.window.denoise.tensors.layout import Layout, comparable
 from spdflow.kernels.window.denoise.tensors.windows import window_sums
 from spdflow.kernels.window.planes import Site
 
@@ -47,7 +47,7 @@ def split_bands(site: Site, mean: Around, band: Around, gains: Gains, layout: La
         weight = np.exp(constants.completeness_power * np.log(completeness))
         return weight, weight * (np.log(band_energy + _LEAST_ENERGY) + _LOG_BIAS), weight * detail_energy
 
-    write(site, layout.energies, when(site[WEIGHT] > 0.0, energies, (0.0, 0.0, 0.0)))
+    write_planes(site, layout.energies, when(site[WEIGHT] > 0.0, energies, (0.0, 0.0, 0.0)))
 
 
 def _detail(site: Site, mean: Around, layout: Layout, constants: Constants) -> Matrix:
@@ -86,7 +86,7 @@ def sum_energies(site: Site, patch: Around, layout: Layout) -> None:
         weight, log_band, detail = window_sums(site, patch, layout.energies, count=3)
         return weight, log_band, weight * np.log(detail / (weight + TINY) + _LEAST_ENERGY)
 
-    write(site, layout.energy_sums, when(site[WEIGHT] > 0.0, summed, (0.0, 0.0, 0.0)))
+    write_planes(site, layout.energy_sums, when(site[WEIGHT] > 0.0, summed, (0.0, 0.0, 0.0)))
 
 
 def estimate_noise(site: Site, region: Around, layout: Layout, constants: Constants) -> None:

@@ -2,11 +2,11 @@
 
 from spdflow.kernels.backend.flow import Value, when
 from spdflow.kernels.backend.matrices import Matrix
-from spdflow.kernels.window.denoise.passes import WEIGHT, Around
+from spdflow.kernels.window.denoise.passes import WEIGHT, Around, write_planes
 from spdflow.kernels.window.denoise.tensors.anisotropy import anisotropy_terms, with_anisotropy
 from spdflow.kernels.window.denoise.tensors.constants import Constants
 from spdflow.kernels.window.denoise.tensors.flat import agreement_terms, flatness_of
-from spdflow.kernels.window.denoise.tensors.layout import Layout, write
+from spdflow.kernels.window.denoise.tensors.layout import Layout
 from spdflow.kernels.window.denoise.tensors.windows import window_sums
 from spdflow.kernels.window.planes import Site
 
@@ -14,13 +14,13 @@ from spdflow.kernels.window.planes import Site
 def write_terms(site: Site, neighbors: Around, limit: Value, layout: Layout, constants: Constants) -> None:
     """Write a voxel's two terms of anisotropy, and then its two of agreement."""
     terms = (*anisotropy_terms(site, layout), *agreement_terms(site, neighbors, limit, layout, constants))
-    write(site, layout.terms, terms)
+    write_planes(site, layout.terms, terms)
 
 
 def sum_terms(site: Site, patch: Around, layout: Layout) -> None:
     """Write the sums of those terms over a patch."""
     sums = when(site[WEIGHT] > 0.0, lambda: window_sums(site, patch, layout.terms, count=4), (0.0,) * 4)
-    write(site, layout.term_sums, sums)
+    write_planes(site, layout.term_sums, sums)
 
 
 def restore_anisotropy(site: Site, region: Around, layout: Layout, constants: Constants) -> None:

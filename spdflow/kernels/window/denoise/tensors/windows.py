@@ -9,9 +9,8 @@ import numpy as np
 
 from spdflow.kernels.backend.arguments import Position
 from spdflow.kernels.backend.flow import Value, added
-from spdflow.kernels.window.denoise.passes import Around
+from spdflow.kernels.window.denoise.passes import Around, read_planes
 from spdflow.kernels.window.denoise.tensors.constants import Constants
-from spdflow.kernels.window.denoise.tensors.layout import read
 from spdflow.kernels.window.planes import Site
 from spdflow.kernels.window.taps import Taps, make_taps
 
@@ -160,6 +159,6 @@ def window_sums(site: Site, window: Around, first: Position, count: int) -> tupl
     """Return the sums of consecutive planes over a window, with equal weights."""
 
     def add(sums: tuple[Value, ...], other: Site, _: Value) -> tuple[Value, ...]:
-        return added(sums, read(other, first, count))
+        return added(sums, read_planes(other, first, count))
 
     return window.fold(site, add, (0.0,) * count)

@@ -4,6 +4,7 @@ There the date is divided by the lasting image's smooth part alone. Its ratio wo
 negative, which the filter would take for speckle, and so print the texture on the date.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,10 +14,10 @@ import numpy as np
 from spdflow.kernels.backend.flow import Value, added, where
 from spdflow.kernels.backend.packing import Packing
 from spdflow.kernels.matrix.validity import Rule
-from spdflow.kernels.window.denoise.passes import DATA, WEIGHT, Around, Canvas, span
+from spdflow.kernels.window.denoise.passes import DATA, WEIGHT, Around, Canvas, read_planes, span, write_planes
 from spdflow.kernels.window.denoise.speckle import windows
 from spdflow.kernels.window.denoise.speckle.constants import Constants
-from spdflow.kernels.window.denoise.speckle.layout import Channels, clamped, read, write
+from spdflow.kernels.window.denoise.speckle.layout import Channels, clamped
 from spdflow.kernels.window.denoise.speckle.local_noise import contrast_of
 from spdflow.kernels.window.planes import Site
 from spdflow.kernels.window.taps import Taps
@@ -34,7 +35,7 @@ class Likeness:
     constants: Constants
     rule = Rule.of(Packing(1))
 
-    @property
+    @functools.cached_property
     def reads(self) -> list[Taps]:
         ahead = np.eye(len(self.spatial), dtype=np.int64)[self.spatial]
         neighbors = np.concatenate([ahead, -ahead])
@@ -68,7 +69,7 @@ class _Noise(NamedTuple):
 
 def _compare(site: Site, neighbors: Around) -> None:
     """Write the sums for a regression of the ratio's contrasts on the lasting image's."""
-    ratio, lasting = read(site, _RATIO, 2)
+    ratio, lasting = read_planes(site, _RATIO, 2)
 
     def add(sums: Channels, other: Site, _: Value) -> Channels:
         of_ratio = contrast_of(ratio, other[_RATIO])
@@ -77,7 +78,7 @@ def _compare(site: Site, neighbors: Around) -> None:
         return where(site[WEIGHT] * other[WEIGHT] > 0.0, added(sums, products), sums)
 
     sums = neighbors.fold(site, add, (0.0, 0.0, 0.0))
-    write(site, _SUMS, (*sums, site[WEIGHT], np.sqrt(np.sqrt(np.maximum(ratio, 0.0)))))
+    write_planes(site, _SUMS, (*sums, site[WEIGHT], np.sqrt(np.sqrt(np.maximum(ratio, 0.0)))))
 
 
 def _judge(site: Site, means: windows.Means, noise: _Noise, constants: Constants) -> None:
