@@ -16,6 +16,7 @@ from spdflow.blocks.pixels import Mask, columns, map_pixels
 from spdflow.errors import SpdflowError
 from spdflow.model.arrays import on_grid
 from spdflow.model.cubes import Bands, Cube
+from spdflow.model.schema import AMOUNT_OF_GAS
 from spdflow.model.types import CubeLike, FilePath, MapLike, PerDim
 from spdflow.verbs import verb
 
@@ -120,7 +121,7 @@ def detect(
     else:
         scene, scores = _against(scene, detector, background, intensity)
     name = method.replace("-", "_")
-    attrs = {"long_name": "amount of gas"} if absorption and method == "matched-filter" else {}
+    attrs = {"long_name": AMOUNT_OF_GAS} if absorption and method == "matched-filter" else {}
     return on_grid(scene.array, columns(scores, 0, scene.dtype), name, None, **attrs, **scene.note_attrs)
 
 

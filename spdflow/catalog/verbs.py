@@ -135,12 +135,12 @@ _ROWS = (
         options=(_sides("looks", "SIDES", "The block: 4, or rows and columns as 4,2.", whole), _DIMS, _MASK),
     ),
     Verb(
-        "change", "Find where and when a radar stack changed.", (Form.FIELD, Form.MAP), Form.MAPS, values=lambda *_: 4,
+        "change", "Find where and when a radar stack changed.", (Form.FIELD, Form.MAP), Form.MAPS, values=lambda *_: 6,
         stacks_along="time",
         options=(
             Option("dim", "NAME", "The dim of the dates. By default, time.", parse=str),
             Option("alpha", "CHANCE", "The share of unchanged pixels that may be flagged. By default 0.01.", chance),
-            Option("looks", "N", "The equivalent number of looks. By default it is found from the data.", positive),
+            Option("looks", "N", "The looks of every pixel. By default, the noise is measured near each.", positive),
             _MASK,
         ),
     ),
@@ -210,9 +210,14 @@ _ROWS = (
         ),
     ),
     Verb(
-        "detections", "List the objects in a map of scores, as CSV.", (Form.MAP,), Form.TABLE, work="none",
+        "detections", "List the objects in a map of scores, or the patches that changed.\n\nThe table is CSV, or with "
+        "its outlines GeoJSON or GeoPackage. As PNG it is a picture.", (Form.MAP, Form.MAPS), Form.TABLE, work="none",
         many_passes=True,
-        options=(Option("false_alarm", "SHARE", "Of the background's pixels. By default 0.001.", chance), _MASK),
+        options=(
+            Option("false_alarm", "SHARE", "Of the background's pixels, or for change, of scenes. By default 0.001.",
+                   chance),
+            _MASK,
+        ),
     ),
     Verb(
         "components", "Keep a cube's leading components.", _CUBE, Form.CUBE, many_passes=True,

@@ -73,7 +73,8 @@ def _was_made_from(place: Location, inputs: Sequence[str]) -> bool:
 
 
 def _could_be_input(place: Location) -> bool:
-    return not str(place).lower().endswith((*PICTURES, *formats.CSV.suffixes))
+    tables = [suffix for row in formats.FORMATS if row.holds_tables for suffix in row.suffixes]
+    return not str(place).lower().endswith((*PICTURES, *tables))
 
 
 def _has_content(place: Location) -> bool:

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 
 import pandas as pd
 import xarray as xr
@@ -16,7 +15,6 @@ from spdflow.io import entry, formats
 from spdflow.io.decibels import as_power_field, converted
 from spdflow.io.entry.backscatter import field_in_power
 from spdflow.io.entry.objects import with_plain_metadata
-from spdflow.io.formats import tables
 from spdflow.io.sources import Request, check_unchanged, is_remote, states_of
 from spdflow.io.staging import Stage
 from spdflow.io.writing import Writer
@@ -104,7 +102,7 @@ def save(
     obj
         A field, a cube, a map, a result or a table. In GeoTIFF and ENVI, a stack gets a band for each date and channel.
     path
-        With no extension, it is a PolSARpro folder.
+        With no extension, it is a PolSARpro folder. A table keeps its outlines in `.geojson` and `.gpkg`, not in `.csv`.
     convention
         `fsl`, `ants`, `mrtrix` or `nrrd` for tensors, and `C3`, `T3`, `C4` or `T4` for radar. By default it is kept,
         or if the format cannot state it, it is the one that `open` assumes.
@@ -181,7 +179,7 @@ def _write(obj: Result, stage: Stage, writer: Writer, convention: str | None) ->
     formats.check_holds(found, form_of(obj))
     if isinstance(obj, pd.DataFrame):
         stage.check([stage.place])
-        tables.write(obj, Path(stage.draft))
+        found.module.write(obj, stage.draft, writer)
         return [stage.place]
     if convention is not None and (found.name, convention.lower() == "nrrd") in (("NIfTI", True), ("NRRD", False)):
         raise SpdflowError(f"A {found.name} file cannot hold the convention {convention}. Change it, or the extension.")

@@ -53,6 +53,11 @@ def summary_of(obj: Labeled) -> str:
     return record_of(obj, "provenance").get("summary", "")
 
 
+def verbs_behind(obj: Labeled) -> list[str]:
+    """Return the verbs that made an object, in their order."""
+    return [step.get("verb") for step in record_of(obj, "provenance").get("steps", [])]
+
+
 def sign(result: Labeled, source: object, step: dict[str, object] | None) -> None:
     """Give a new result the steps of its source and one more."""
     if step is not None:

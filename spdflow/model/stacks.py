@@ -9,8 +9,9 @@ import numpy as np
 import xarray as xr
 
 from spdflow.blocks import sampling
-from spdflow.blocks.pixels import Mask, map_pixels
-from spdflow.blocks.recipes import rechunked
+from spdflow.blocks.pixels import Mask, as_view, map_pixels
+from spdflow.blocks.recipes import Region, rechunked
+from spdflow.blocks.window import map_window
 from spdflow.errors import SpdflowError
 from spdflow.model.arrays import lazy, whole_along
 from spdflow.model.dims import Roles, labels_along, pixel_dims, roles_of
@@ -74,6 +75,25 @@ class Stack:
         block, scene = functools.partial(_block, function, self.axis), self.scene
         return map_pixels(block, [scene.data, scene.mask], width, scene.data.dtype, across=self.axis)
 
+    def map_window(
+        self, function: Callable[[np.ndarray, Region], np.ndarray], depth: list[int], width: int
+    ) -> da.Array:
+        """`function(members, core)` gives (pixels, `width`) for the core of a block that has its members first."""
+        scene = self.scene
+        axes = range(len(depth) + 1)
+        result = map_window(
+            functools.partial(_block_with_halo, function, self.axis),
+            scene.data,
+            scene.mask,
+            depth=np.insert(depth, self.axis, 0).tolist(),
+            width=width,
+            dtype=scene.data.dtype,
+            step=[self.members if axis == self.axis else 1 for axis in axes],
+            tiled=[self.axis],
+        )
+        kept = [axis for axis in range(result.ndim) if axis != self.axis]
+        return as_view(result.squeeze(self.axis), result, kept)
+
 
 def in_date_order(stack: xr.DataArray, dim: Hashable) -> xr.DataArray:
     has_dates = dim in stack.indexes and stack[dim].dtype.kind == "M"
@@ -95,6 +115,14 @@ def _series(axis: int, block: np.ndarray, mask: Mask) -> np.ndarray:
 
 def _block(function: Callable[[np.ndarray], np.ndarray], axis: int, block: np.ndarray, mask: Mask) -> np.ndarray:
     return function(_series(axis, block, mask)).reshape(*np.delete(block.shape[:-1], axis), -1)
+
+
+def _block_with_halo(
+    function: Callable[[np.ndarray, Region], np.ndarray], axis: int, block: np.ndarray, mask: Mask, core: Region
+) -> np.ndarray:
+    members = _series(axis, block, mask).reshape(np.moveaxis(block, axis, 0).shape)
+    found = function(members, (*core[:axis], *core[axis + 1 :]))
+    return found.reshape(*block[core].shape[:-1], -1)
 
 
 def sampled_series(scene: Scene, axis: int) -> list[np.ndarray]:

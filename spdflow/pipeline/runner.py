@@ -173,7 +173,9 @@ def _work(pipeline: spec.Pipeline, source: Labeled, stages: Sequence[Stage], spa
             for output, stage in zip(pipeline.outputs, stages, strict=True):
                 if output.step == name:
                     writer.scratch = stage.scratch
-                    report.outputs += map(str, _written(results[name], output, stage, writer))
+                    report.outputs += map(
+                        str, _written(results[name], output, stage, writer, _scene_of(step, pipeline, results))
+                    )
             if number == len(pipeline.steps):
                 writer.store([])
     for name, (lines, tallies) in said.items():
@@ -191,10 +193,20 @@ def _applied(step: spec.Step, results: dict[str, Any]) -> tuple[Any, list[summar
     return result, summary.tallies(before, result, status) if step.row.gives else []
 
 
-def _written(result: Result, output: spec.Output, stage: Stage, writer: Writer) -> Sequence[Location]:
+def _scene_of(step: spec.Step | None, pipeline: spec.Pipeline, results: dict[str, Any]) -> Labeled | None:
+    """Return what a table's objects are drawn over: the cube that was scored, or else what they were found in."""
+    if step is None or step.verb != "detections":
+        return None
+    maker = next((other for other in pipeline.steps if other.name == step.input), None)
+    return results[maker.input if maker and maker.verb == "detect" else step.input]
+
+
+def _written(
+    result: Result, output: spec.Output, stage: Stage, writer: Writer, scene: Labeled | None
+) -> Sequence[Location]:
     if not output.is_picture:
         return files.write(result, stage, writer, convention=output.convention, decibels=output.decibels)
     from spdflow.plotting.plot import figure_of
 
-    figure_of(result, output.index, output.glyphs).savefig(stage.draft, dpi=130, bbox_inches="tight")
+    figure_of(result, output.index, output.glyphs, over=scene).savefig(stage.draft, dpi=130, bbox_inches="tight")
     return [stage.place]

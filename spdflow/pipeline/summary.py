@@ -107,11 +107,16 @@ def _diffusion_words(sums: np.ndarray) -> str:
     )
 
 
+def _number(value: float) -> str:
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.6g}"
+
+
 def facts(result: Result) -> list[str]:
     """A result's notes, and the figures that it holds."""
     lines = notes_of(result)
     if isinstance(result, pd.DataFrame):
-        shown = result.head(12).to_string(index=False, float_format="{:.4g}".format).splitlines() if len(result) else []
+        first_rows = result.head(12).drop(columns="geometry", errors="ignore")
+        shown = first_rows.to_string(index=False, float_format=_number).splitlines() if len(result) else []
         return [*lines, *shown, f"{len(result):,} rows."]
     if not isinstance(result, xr.Dataset):
         return lines

@@ -2,14 +2,13 @@
 
 import functools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap, LogNorm
+from matplotlib.colors import LogNorm
 from matplotlib.patches import Patch
 from nibabel.orientations import io_orientation
 from scipy.linalg import block_diag
@@ -171,22 +170,6 @@ def draw_powers(ax: Axes, plane: xr.DataArray, model: str) -> None:
     colors = np.nan_to_num(values) / np.maximum(np.nan_to_num(values).max(axis=-1, keepdims=True), top or 1)
     title = f"{model.capitalize()}: double bounce red, volume green, surface blue"
     ax.imshow(np.dstack([colors, present]), **frame(ax, plane, title))
-
-
-def draw_changes(ax: Axes, plane: xr.DataArray, dates: Sequence[str]) -> None:
-    """`plane` is the index of the first date after a change, with 0 for none and NaN for a missing pixel."""
-    colors = colormaps["turbo"].resampled(len(dates) + 1)(np.arange(1, len(dates)))
-    palette = ListedColormap(colors).with_extremes(under="0.88")
-    image = ax.imshow(
-        plane.values,
-        palette,
-        vmin=0.5,
-        vmax=len(dates) - 0.5,
-        **frame(ax, plane, "First date after a change (gray: none)"),
-    )
-    ticks = range(1, len(dates), math.ceil((len(dates) - 1) / 12))
-    bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.04, 1)))
-    bar.set_ticks(ticks, labels=[dates[i] for i in ticks], parse_math=False, fontsize=9)
 
 
 def draw_colors(ax: Axes, plane: xr.DataArray) -> None:

@@ -13,25 +13,33 @@ from matplotlib.figure import Figure
 
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
+from spdflow.io import files
 from spdflow.io.entry import admitted
 from spdflow.kernels.matrix.features import FEATURES, GROUPS
 from spdflow.model.dims import pixel_dims
 from spdflow.model.placement.volumes import on_xyz
 from spdflow.model.schema import form_of, is_a, is_tensors
-from spdflow.model.types import ArrayLike
-from spdflow.plotting import anatomy, charts, images
+from spdflow.model.types import ArrayLike, FilePath, Labeled
+from spdflow.plotting import anatomy, charts, images, reports
 from spdflow.plotting.glyphs import MOST_GLYPHS, draw_glyphs
 
 _MOST_LABELS = 64  # A map of larger numbers is a measure.
 Panel = Callable[[Axes], None]
 
 
-def plot(obj: ArrayLike, *, index: int | None = None, glyphs: bool = False, ax: Axes | None = None) -> Figure:
-    """Draw a field, a cube, a map or a result. A large image is decimated.
+def plot(
+    obj: ArrayLike | pd.DataFrame,
+    *,
+    index: int | None = None,
+    glyphs: bool = False,
+    over: Labeled | FilePath | None = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draw a field, a cube, a map, a result or a table of objects. A large image is decimated.
 
-    A volume stands upright, with its sides marked. Tensors show anatomical colors in three planes,
-    radar shows Pauli colors, a decomposition its powers as red, green and blue, a
-    result of `change` the date of each first change, and one of `shrinkage` its covariance and condition numbers.
+    A volume stands upright, with its sides marked. Tensors show anatomical colors in three planes, radar shows Pauli
+    colors, a decomposition its powers as red, green and blue, and a result of `shrinkage` its covariance and condition
+    numbers. Changes are warm for a rise and cool for a drop, with a shade for each date, over the scene in gray.
 
     Parameters
     ----------
@@ -41,6 +49,8 @@ def plot(obj: ArrayLike, *, index: int | None = None, glyphs: bool = False, ax: 
         One slice along a volume's z, or one date of a stack. By default, the middle.
     glyphs
         Draw each tensor's shape.
+    over
+        The scene to show in gray under a table's outlines. A result of `change` has its own.
     ax
         Draw the first panel there, and make no figure.
 
@@ -55,18 +65,22 @@ def plot(obj: ArrayLike, *, index: int | None = None, glyphs: bool = False, ax: 
     ['Red L-R, green A-P, blue S-I', 'axial slice 8']
     """
     if ax is not None:
-        _panels(obj, index, glyphs)[0](ax)
+        _panels(obj, index, glyphs, over)[0](ax)
         return cast(Figure, ax.figure)
     import matplotlib.pyplot as plt
 
-    return figure_of(obj, index, glyphs, plt.figure)
+    return figure_of(obj, index, glyphs, over, make=plt.figure)
 
 
 def figure_of(
-    obj: object, index: int | None = None, glyphs: bool = False, make: Callable[..., Figure] = Figure
+    obj: object,
+    index: int | None = None,
+    glyphs: bool = False,
+    over: Labeled | FilePath | None = None,
+    make: Callable[..., Figure] = Figure,
 ) -> Figure:
     """By default without pyplot, which would look for a display."""
-    panels = _panels(obj, index, glyphs)
+    panels = _panels(obj, index, glyphs, over)
     columns = min(len(panels), 3)
     rows, side = math.ceil(len(panels) / columns), 6.5 if len(panels) == 1 else 4.2
     figure = make(figsize=(1.15 * side * columns, side * rows), layout="compressed")
@@ -75,9 +89,16 @@ def figure_of(
     return figure
 
 
-def _panels(obj: object, index: int | None, glyphs: bool) -> list[Panel]:
+def _panels(obj: object, index: int | None, glyphs: bool, over: Labeled | FilePath | None = None) -> list[Panel]:
+    scene = None if over is None else files.open(over)
     if isinstance(obj, pd.DataFrame):
-        raise SpdflowError("A table has no picture. Save it as .csv.")
+        return [functools.partial(reports.draw_objects, table=obj, index=index, over=scene)]
+    if isinstance(obj, xr.DataArray) and obj.name == "first" and "dates" in obj.attrs:
+        obj = obj.to_dataset(promote_attrs=True)
+    if isinstance(obj, xr.Dataset) and "first" in obj and ("p_value" in obj or "dates" in obj.attrs):
+        return [functools.partial(reports.draw_changes, maps=obj, index=index, over=scene)]
+    if scene is not None:
+        raise SpdflowError("over is for a table of objects or a result of change.")
     if not isinstance(obj, xr.DataArray | xr.Dataset):
         array = np.asarray(obj)
         if array.ndim != 2 or array.dtype.kind not in "biufc":
@@ -107,9 +128,6 @@ def _panels(obj: object, index: int | None, glyphs: bool) -> list[Panel]:
 
 
 def _map_panels(maps: xr.Dataset, index: int | None, glyphs: bool) -> list[Panel]:
-    if "dates" in maps.attrs and {"first", "p_value"} <= set(maps):
-        first = maps["first"].where(maps["p_value"].notnull())
-        return [lambda ax: images.draw_changes(ax, images.plane_of(first, index), maps.attrs["dates"])]
     panels, drawn = list[Panel](), {"direction"}
     for model, members in GROUPS.items():
         if set(names := [f"{model}_{part}" for part in ("double", "volume", "surface")]) <= set(maps):
@@ -135,8 +153,6 @@ def _draw(array: xr.DataArray, index: int | None, glyphs: bool, ax: Axes) -> Non
         raise SpdflowError("These are several matrices. Pick one, or make a field of them with from_matrices.")
     elif is_a(array, Form.FIELD):
         images.draw_field(ax, images.plane_of(array, index))
-    elif array.name == "first" and "dates" in array.attrs:
-        images.draw_changes(ax, images.plane_of(array, index), array.attrs["dates"])
     elif array.name in FEATURES and FEATURES[array.name].colors:
         images.draw_colors(ax, images.plane_of(array, index))
     elif is_a(array, Form.CUBE):

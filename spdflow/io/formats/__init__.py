@@ -14,7 +14,7 @@ from spdflow.io.formats import enmap_files
 from spdflow.io.read_errors import reading
 from spdflow.io.sources import Request, is_remote, is_store
 from spdflow.io.writing import Writer
-from spdflow.model.types import FilePath, Labeled, Location
+from spdflow.model.types import FilePath, Labeled, Location, Result
 
 
 class FormatModule(Protocol):
@@ -22,7 +22,7 @@ class FormatModule(Protocol):
 
     def read(self, path: Location, request: Request) -> Labeled: ...
 
-    def write(self, obj: Labeled, path: Location, writer: Writer) -> None: ...
+    def write(self, obj: Result, path: Location, writer: Writer) -> None: ...
 
     def outputs(self, obj: Labeled, path: Path) -> list[Path]:
         """The files that `write` makes."""
@@ -45,6 +45,10 @@ class Format(NamedTuple):
     def holds_backscatter(self) -> bool:
         """Whether radar products come in it, so that a name such as `Sigma0_VV` means a polarization's power."""
         return self.name in ("GeoTIFF", "ENVI", "SNAP DIMAP")
+
+    @property
+    def holds_tables(self) -> bool:
+        return self.module_name in ("tables", "vectors")
 
     @property
     def module(self) -> FormatModule:
@@ -82,6 +86,8 @@ FORMATS = (
     Format("MATLAB", "matlab", (".mat",), None),
     SNAP := Format("SNAP DIMAP", "snap", (".dim",), None),
     CSV := Format("CSV", "tables", (".csv", ".tsv", ".txt", ".asc", ".sed")),
+    Format("GeoJSON", "vectors", (".geojson",)),
+    Format("GeoPackage", "vectors", (".gpkg",), sidecars=("{name}-wal", "{name}-shm", "{name}-journal")),
 )
 _CONVERSIONS = {
     (".mif", ".mif.gz", ".mih", ".mgz", ".mgh"): "Convert it to NIfTI: mrconvert IN OUT.nii.gz",
@@ -139,7 +145,7 @@ def to_read(location: Location) -> Format:
 
     if found or header_beside(path):
         return ENVI
-    advice = advice or f"It reads {', '.join(f.name for f in FORMATS)}."
+    advice = advice or f"It reads {', '.join(f.name for f in FORMATS if f.module_name != 'vectors')}."
     raise SpdflowError(f"{path} is in no format that spdflow reads. {advice}")
 
 
@@ -176,8 +182,8 @@ def places(found: Format | None, path: Path, names: Sequence[str]) -> dict[Path,
 
 
 def check_holds(found: Format, form: Form) -> None:
-    if (found == CSV) != (form == Form.TABLE):
-        mend = "Save it as .csv" if form == Form.TABLE else "Save it as .zarr"
+    if found.holds_tables != (form == Form.TABLE):
+        mend = "Save it as .csv, .geojson or .gpkg" if form == Form.TABLE else "Save it as .zarr"
         raise SpdflowError(f"A {found.name} file cannot hold {form.value}. {mend}.")
 
 

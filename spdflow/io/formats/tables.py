@@ -12,6 +12,7 @@ import xarray as xr
 
 from spdflow.errors import SpdflowError
 from spdflow.io.sources import Request
+from spdflow.io.writing import Writer
 
 _LARGEST = 2**25
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?nan", re.IGNORECASE)
@@ -197,14 +198,18 @@ def _spectra(names: list[str], units: list[str], numbers: np.ndarray) -> xr.Data
     return spectra
 
 
-def write(table: pd.DataFrame, path: Path) -> None:
-    """A spreadsheet would run text that starts as a formula does, so that gets an apostrophe."""
+def write(table: pd.DataFrame, path: Path, writer: Writer) -> None:
+    """A spreadsheet would run text that starts as a formula does, so that gets an apostrophe.
+
+    Outlines are left out, since a flood's would overflow a cell.
+    """
 
     def as_text(value: object) -> object:
         return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
 
     text = (
-        table.map(as_text)
+        table.drop(columns="geometry", errors="ignore")
+        .map(as_text)
         .rename(columns=as_text)
         .to_csv(  # type: ignore[arg-type]
             sep="\t" if path.suffix.lower() == ".tsv" else ",",
