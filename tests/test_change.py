@@ -5,9 +5,11 @@ import pytest
 import rasterio
 import scipy.stats
 import xarray as xr
+from changes import FLOORS, flagged, grounds
 from helpers import ragged, same_bits, seeds
 from hypothesis import given
 from radar import KINDS, stack
+from sentinel import field_of, place, speckle
 
 import spdflow as spd
 
@@ -90,7 +92,7 @@ def test_missing_dates_and_several_changes():
 
 @given(seeds)
 def test_the_same_bits_for_any_chunks_and_order_of_dims(seed):
-    field = spd.simulate.dates((17, 13), 5, seed=seed).compute()
+    field = spd.simulate.dates((97, 73), 5, looks=2, seed=seed).compute()
     chunked = field.chunk(dict(zip(field.dims, ragged(np.random.default_rng(seed), field.shape[:3]), strict=False)))
     whole, other = dask.compute(spd.change(field), spd.change(chunked.transpose("y", "time", ...)))
     assert all(same_bits(whole[name], other[name]) for name in whole)
@@ -113,10 +115,106 @@ def test_one_command_from_a_folder_of_dates_to_a_map_and_its_picture(cli, data):
     assert "looks" in cli("change", *files[::-1], "changes.tif")
     with rasterio.open("changes.tif") as ours, rasterio.open(files[0]) as theirs:
         assert (ours.transform, ours.crs, ours.shape) == (theirs.transform, theirs.crs, theirs.shape)
-        assert ours.descriptions == ("p_value", "changed", "first", "count")
+        assert ours.descriptions == ("p_value", "changed", "first", "count", "size", "power")
         assert 0.005 < ours.read(2)[np.isfinite(ours.read(1))].mean() < 0.025
-    ax = spd.plot(spd.open("changes.tif")).axes[0]
-    assert [label.get_text() for label in ax.images[0].colorbar.ax.get_yticklabels()][::8] == [
-        "2024-02-04",
-        "2024-05-22",
-    ]
+    legend = [text.get_text() for text in spd.plot(spd.open("changes.tif")).axes[0].get_legend().get_texts()]
+    assert legend[0].startswith("Rise, 2024-02-04")
+    assert legend[-1] == "Drop, 2024-05-22"
+
+
+@pytest.mark.parametrize("floor", FLOORS.values(), ids=list(FLOORS))
+@pytest.mark.parametrize("signal", [0.3, 1, 4])
+def test_each_ground_of_one_scene_is_flagged_at_alpha(rng, floor, signal):
+    found = flagged(*grounds(rng, floor=floor, signal=signal))
+    assert found.pop("river") < 0.03
+    assert all(0.003 < share < 0.02 for share in found.values()), found
+
+
+@pytest.mark.parametrize("blur", [0.8, 2])
+def test_correlated_speckle_is_flagged_at_alpha(rng, blur):
+    powers = speckle(rng, (6, 300, 300, 2), blur=blur)
+    assert 0.004 < spd.change(field_of(powers))["changed"].mean() < 0.02
+
+
+def test_wind_on_the_sea_between_two_dates_is_judged_by_the_seas_looks(rng):
+    powers, where = grounds(rng, dates=2)
+    powers[1][where["sea"]] *= 10**0.2
+    alone = spd.change(field_of(powers[:, :, :90]), looks=3.7)["changed"].mean()
+    assert flagged(powers, where)["sea"] < 1.3 * alone
+
+
+def test_real_sea_and_town_in_one_scene_are_as_each_alone(data):
+    sea, town = (place(data, name)[15:] for name in ("sea", "town"))
+    both = spd.change(field_of(np.concatenate([sea, town], axis=2)))["changed"].values
+    assert both[:, :100].mean() < 0.025
+    for own, alone in (both[:, :100], sea), (both[:, 100:], town):
+        assert np.mean(own != spd.change(field_of(alone))["changed"].values) < 0.01
+
+
+def test_a_crop_another_unit_and_a_far_mask_leave_the_p_values(rng):
+    field = field_of(grounds(rng)[0])
+    expected = spd.change(field)["p_value"].values[:, 130:230]
+    mask = np.ones((90, 360), bool)
+    mask[:, :60] = False
+    for found in (
+        spd.change(field[:, :, 97:270])["p_value"][:, 33:133],
+        spd.change(field.copy(data=field.values * np.float32([3e7, 1e5])))["p_value"][:, 130:230],
+        spd.change(field, mask=mask)["p_value"][:, 130:230],
+    ):
+        assert np.mean(np.isclose(found, expected, rtol=0.02)) > 0.99
+
+
+def test_changes_of_other_dates_next_door_hide_nothing():
+    first = spd.change(spd.simulate.dates((48, 48)))["first"].values
+    quadrants = spd.simulate.quadrants((48, 48)).values
+    shares = [np.mean(first[quadrants == number] == date) for number, date in enumerate([0, 2, 4, 3], 1)]
+    assert min(shares) > 0.88
+
+
+def test_a_new_road_does_not_pass_for_the_noise(rng):
+    powers = rng.gamma(7, 1 / 7, (6, 100, 100, 2))
+    powers[3:, :, 20::30] *= 4
+    assert spd.change(field_of(powers))["changed"][:, 20::30].mean() > 0.9
+
+
+@pytest.mark.parametrize("side", [1, 2, 3, 5])
+def test_a_ship_does_not_pass_for_the_noise(rng, side):
+    powers = rng.gamma(4.4, 1 / 4.4, (6, 100, 100, 2))
+    for top, left in np.ndindex(3, 3):
+        powers[2, 20 + 30 * top :, 20 + 30 * left :][:side, :side] *= 30
+    assert spd.change(field_of(powers))["changed"].values[powers[2].sum(axis=-1) > 15].mean() > 0.97
+
+
+@pytest.mark.parametrize("floor", FLOORS.values(), ids=list(FLOORS))
+def test_a_flood_down_to_the_noise_floor_is_found(rng, floor):
+    truth = np.tile([0.1, 0.02], (6, 80, 80, 1))
+    truth[3, 20:60, 20:60] = 0.003, 0.001
+    powers = np.maximum((truth + 0.003) * rng.gamma(4.4, 1 / 4.4, truth.shape) - 0.003, floor)
+    table = spd.detections(spd.change(field_of(powers)))
+    assert table["first"].tolist() == [3]
+    assert table["pixels"][0] == pytest.approx(1600, rel=0.05)
+    assert table["size"][0] == pytest.approx(10 * np.log10(0.004 / 0.12), abs=1.5)
+
+
+def test_a_change_of_phase_alone_between_two_dates(rng):
+    vectors = rng.normal(size=(2, 80, 160, 12, 4)).view(complex) @ [[1, 0.9], [0, 0.44]]
+    vectors[1, :, :80, :, 1] *= -1
+    result = spd.change(spd.from_matrices(vectors.swapaxes(-1, -2) @ vectors.conj(), dims=["time", "y", "x"]))
+    assert result["changed"][:, :80].mean() > 0.99
+    assert spd.detections(result)["pixels"].tolist() == [pytest.approx(6400, rel=0.02)]
+
+
+def test_size_is_the_ratio_of_the_first_two_runs():
+    series = [[1, 1, 1, 1, 1], [1, 1.2, np.nan, 50, 60], [100, 100, 2, 100, 100], [np.nan] * 5]
+    result = spd.change(xr.DataArray(np.transpose(series), dims=DIMS), looks=10)
+    np.testing.assert_allclose(result["size"], [*10 * np.log10([1, 50, 0.02]), np.nan], atol=1e-5)
+    np.testing.assert_allclose(result["power"], [*10 * np.log10(np.nanmean(series[:3], axis=1)), np.nan], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["filtered.tif", "filtered.img", "filtered.zarr"])
+def test_a_filtered_stack_is_refused(cli, name):
+    filtered = spd.smooth(spd.simulate.dates((24, 24), 3), window=3)
+    with pytest.raises(spd.SpdflowError, match="filtered by smooth"):
+        spd.change(spd.multilook(filtered, 2))
+    spd.save(filtered, name)
+    assert "filtered by smooth" in cli.refuses("change", name, "changes.tif")

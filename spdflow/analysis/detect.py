@@ -1,21 +1,25 @@
 """`detect`: anomalies and known targets in a cube."""
 
 import functools
+from dataclasses import replace
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 
+from spdflow.analysis.spectra.amounts import amounts_of
 from spdflow.analysis.spectra.backgrounds import Gaussians, background_for
-from spdflow.analysis.spectra.columns import against_columns
+from spdflow.analysis.spectra.columns import against_columns, axis_of_columns
+from spdflow.analysis.spectra.plumes import without_plumes
 from spdflow.analysis.spectra.rings import against_ring
-from spdflow.analysis.spectra.robust import robust_moments
+from spdflow.analysis.spectra.robust import robust_moments, with_background_mask
 from spdflow.analysis.spectra.scores import Detector, loaded
 from spdflow.analysis.spectra.signatures import Signal, check_unit, signature_on
 from spdflow.blocks.pixels import Mask, columns, map_pixels
 from spdflow.errors import SpdflowError
 from spdflow.model.arrays import on_grid
 from spdflow.model.cubes import Bands, Cube
+from spdflow.model.maps import as_mask
 from spdflow.model.schema import AMOUNT_OF_GAS
 from spdflow.model.types import CubeLike, FilePath, MapLike, PerDim
 from spdflow.verbs import verb
@@ -36,6 +40,7 @@ def detect(
     guard: PerDim[int] | None = None,
     intensity: str | float = "auto",
     mask: MapLike | None = None,
+    background_mask: MapLike | None = None,
 ) -> xr.DataArray:
     """Score each pixel of a cube as an anomaly, or as a known target.
 
@@ -54,7 +59,7 @@ def detect(
     additive, absorption
         By default s is the signature less the background's mean. With `additive`, s is the signature. With
         `absorption`, the signature is the k of a gas that multiplies the light by exp(k a), and s is k times the mean.
-        The matched filter then gives a, allowing for the pixel's brightness.
+        The matched filter then gives a, allowing for the ground's brightness. A positive k is taken as −k.
     per
         A dim, such as `x`: each position along it has its own background, as each detector of a pushbroom does.
     window, guard
@@ -65,6 +70,8 @@ def detect(
         as they stand.
     mask
         A map that is 0 at the pixels to leave out.
+    background_mask
+        A map that is 0 at the pixels that may not be background, such as a known plume. They are still scored.
 
     Returns
     -------
@@ -80,8 +87,9 @@ def detect(
     `ace`               (sᵀΣ⁻¹y)² / (sᵀΣ⁻¹s yᵀΣ⁻¹y)
     ==================  ==========================================================
 
-    With `auto`, outliers are kept out of the background and still scored. `rx` shrinks Σ by at least 0.001. Against a
-    ring, it is then divided by its neighbors' median, so that scores compare across the scene.
+    With `auto`, fill values and saturation are kept out of the background and still scored. So are a gas's plumes, and
+    for `rx` all outliers. `rx` shrinks Σ by at least 0.001. Against a ring, it is then divided by its neighbors'
+    median, so that scores compare across the scene.
 
     References
     ----------
@@ -105,24 +113,51 @@ def detect(
         raise SpdflowError("window, per and background each say what the background is. Give one of them.")
     if absorption and (additive or is_rx):
         raise SpdflowError("absorption is for matched-filter or ace with a gas's signature, and not with additive.")
-    scene, signal = Cube.of(cube, mask).surveyed(), None
+    if background is not None and background_mask is not None:
+        raise SpdflowError(
+            "background_mask is for the cube's own background. Give it to shrinkage as its mask instead."
+        )
+    scene = Cube.of(cube, mask).surveyed()
+    signal = None
     if signature is not None:
-        scene, values = signature_on(scene, signature, signature_name, absorption)
-        if not (additive or absorption):
-            check_unit(scene, values)
-        elif not values[scene.bands.used].any():
-            raise SpdflowError("The signature is zero in every band.")
-        signal = Signal.of(values, additive, absorption)
+        scene, signal = _signal_of(scene, signature, signature_name, additive=additive, absorption=absorption)
     detector = Detector(method, signal, absorption)
+    own = with_background_mask(scene, as_mask(background_mask, scene.array, scene.data))
+    finds_plumes = absorption and intensity == "auto" and background is None
+
     if window is not None:
-        scene, scores = against_ring(scene, detector, window, guard, intensity)
+        scene, scores = against_ring(scene, own, detector, window, guard, intensity)
     elif per is not None:
-        scene, scores = against_columns(scene, detector, per, intensity)
+        axis = axis_of_columns(scene, per)
+        whole = robust_moments(own, with_rare=not is_rx)
+        if finds_plumes:
+            whole = whole._replace(cube=without_plumes(whole, detector, per=axis))
+        scene, scores = against_columns(scene, whole, detector, axis, intensity)
     else:
-        scene, scores = _against(scene, detector, background, intensity)
+        if finds_plumes:
+            own = without_plumes(robust_moments(own, with_rare=True), detector, per=None)
+        scene, scores = _against(scene, own, detector, background, intensity)
+    if detector.gives_amount and window is None:
+        scores = amounts_of(scene, scores, uses_neighbors=intensity == "auto")
+
     name = method.replace("-", "_")
-    attrs = {"long_name": AMOUNT_OF_GAS} if absorption and method == "matched-filter" else {}
+    attrs = {"long_name": AMOUNT_OF_GAS} if detector.gives_amount else {}
     return on_grid(scene.array, columns(scores, 0, scene.dtype), name, None, **attrs, **scene.note_attrs)
+
+
+def _signal_of(
+    scene: Cube, signature: object, name: str | None, additive: bool, absorption: bool
+) -> tuple[Cube, Signal]:
+    scene, values = signature_on(scene, signature, name, absorption)
+    used = values[scene.bands.used]
+    if not (additive or absorption):
+        check_unit(scene, values)
+    elif not used.any():
+        raise SpdflowError("The signature is zero in every band.")
+    if absorption and used.sum() > 0:
+        scene = scene.noted("The signature is positive, so it was taken as the k of exp(−k a): a gas only absorbs.")
+        values = -values
+    return scene, Signal.of(values, additive, absorption)
 
 
 def _common(scene: Cube, model: xr.Dataset) -> tuple[Cube, xr.Dataset]:
@@ -135,18 +170,22 @@ def _common(scene: Cube, model: xr.Dataset) -> tuple[Cube, xr.Dataset]:
     return scene, model.isel({"class": ~is_rare})
 
 
-def _against(scene: Cube, detector: Detector, background: object, intensity: str | float) -> tuple[Cube, da.Array]:
+def _against(
+    scene: Cube, own: Cube, detector: Detector, background: object, intensity: str | float
+) -> tuple[Cube, da.Array]:
+    """`own` is the scene with the mask of the pixels that may be background."""
     if detector.signal is None and background is None and intensity == "auto":
-        scene, moments = robust_moments(scene)[:2]
+        own, moments = robust_moments(own)[:2]
         means, covariances = moments.mean, loaded(moments.covariance(0), moments.pixels[0])[None]
     else:
-        scene, model = _common(*background_for(scene, background, intensity))
+        own, model = _common(*background_for(own, background, intensity))
         means, covariances = model["location"].values, model["covariance"].values
         if detector.signal is None and model.attrs.get("target", "auto") == "auto" and background is not None:
             covariances = np.stack(list(map(loaded, covariances, model["pixels"].values)))
+    scene = replace(own, mask=scene.mask)
     block = functools.partial(_block, scene.bands, detector.on(scene.bands.used), Gaussians.of(means, covariances))
-    return scene, map_pixels(block, [scene.data, scene.mask], 1, float)
+    return scene, map_pixels(block, [scene.data, scene.mask], detector.width, float)
 
 
 def _block(bands: Bands, detector: Detector, gaussians: Gaussians, block: np.ndarray, mask: Mask) -> np.ndarray:
-    return detector.against(gaussians, *bands.rows(block, mask)).reshape(*block.shape[:-1], 1)
+    return detector.against(gaussians, *bands.rows(block, mask)).reshape(*block.shape[:-1], -1)

@@ -7,15 +7,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from spdflow.analysis.objects import patches
-from spdflow.analysis.objects.grouping import MOST_OBJECTS, Marks, find_objects
+from spdflow.analysis.objects import patches, skirts
+from spdflow.analysis.objects.grouping import MOST_OBJECTS, find_objects
+from spdflow.analysis.objects.ranking import Ranking
 from spdflow.analysis.objects.table import table_of
-from spdflow.analysis.objects.threshold import Ranking, present, threshold_for
-from spdflow.blocks.pixels import Mask, columns, with_last_axis
+from spdflow.analysis.objects.threshold import marks_over, threshold_for
+from spdflow.blocks.pixels import columns, with_last_axis
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.model.arrays import lazy, transposed
-from spdflow.model.dims import default_dims, spatial_dims
+from spdflow.model.dims import default_dims, roles_of, spatial_dims
+from spdflow.model.images import Image
 from spdflow.model.maps import as_mask
 from spdflow.model.placement.maps import map_dims
 from spdflow.model.schema import AMOUNT_OF_GAS, form_of, is_a
@@ -50,8 +52,9 @@ def detections(scores: ArrayLike, *, false_alarm: float = 1e-3, mask: MapLike | 
     Notes
     -----
     Real scores have far heavier tails than χ², so the threshold is a quantile of the scores themselves. Targets do not
-    count towards it: a matched filter's lower tail shows its background alone, and other scores are targets if they
-    lie far beyond the tail of the rest.
+    count towards it. A matched filter's plumes are left out, and its upper tail may not be far longer than its lower
+    one. Other scores are targets if they lie far beyond the tail of the rest. The outline of a plume of gas takes in
+    its skirt, where most pixels stand out a little.
 
     A patch is made of flagged pixels with one date and direction, and the gaps that speckle leaves between them.
 
@@ -104,6 +107,8 @@ def _of_scores(
 ) -> pd.DataFrame:
     data = with_last_axis(lazy(image))
     marks = as_mask(mask, image, data)
+    scores = Image(image, data, marks, roles_of(image)).persist_if_costly()
+    data = scores.data
     ranking = Ranking.of(data, marks)
     if false_alarm * ranking.total > MOST_OBJECTS:
         raise SpdflowError(
@@ -111,20 +116,17 @@ def _of_scores(
             "Lower false_alarm."
         )
     is_decided = ranking.highest[0] == 1 and np.isin(ranking.sample, [0, 1]).all()
-    threshold = 0.0 if is_decided else threshold_for(ranking, false_alarm, image.name)
-    objects, runs = find_objects(data, marks, is_spatial, functools.partial(_over, threshold))
+    threshold = 0.0 if is_decided else threshold_for(scores, ranking, false_alarm)
+    is_gas = image.attrs.get("long_name") == AMOUNT_OF_GAS
+    if is_gas and has_outlines:
+        objects, runs = skirts.find_plumes(data, marks, is_spatial, ranking, threshold)
+    else:
+        objects, runs = find_objects(data, marks, is_spatial, functools.partial(marks_over, threshold))
     table = table_of(image, objects, runs, {"peak": objects.peaks}, has_outlines=has_outlines, is_at_peak=True)
-    if has_outlines and (image.name == "matched_filter" or image.attrs.get("long_name") == AMOUNT_OF_GAS):
+    if has_outlines and (image.name == "matched_filter" or is_gas):
         mean = objects.sums[:, 0] / objects.pixels
         table.insert(len(table.columns) - 1, "amount", mean * table["area_m2" if "area_m2" in table else "area"])
-    note = (
-        f"{objects.pixels.sum():,} of {ranking.total:,} pixels score over {threshold:.4g}, in {len(table):,} objects."
-    )
+    pixels = f"{objects.pixels.sum():,} of {ranking.total:,} pixels"
+    note = f"{pixels} lie in {len(table):,} objects that score over {threshold:.4g}."
     table.attrs = {"threshold": threshold, "notes": [note]}
     return table
-
-
-def _over(threshold: float, block: np.ndarray, mask: Mask) -> Marks:
-    places = np.flatnonzero(present(block, mask) & (block > np.float64(threshold)))
-    scores = block.ravel()[places].astype(float)
-    return Marks(places, classes=np.ones(len(places), np.int64), scores=scores, figures=scores[:, None])

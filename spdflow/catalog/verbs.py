@@ -207,6 +207,7 @@ _ROWS = (
             _sides("window", "SIDE", "Take the background from a ring round each pixel.", odd),
             _sides("guard", "SIDE", "The ring's hole. By default, about a third of the window.", odd),
             _BACKGROUND, _INTENSITY, _MASK,
+            _file("background_mask", "Take the background only from where this map is not 0. All pixels are scored."),
         ),
     ),
     Verb(

@@ -102,7 +102,7 @@ def save(
     obj
         A field, a cube, a map, a result or a table. In GeoTIFF and ENVI, a stack gets a band for each date and channel.
     path
-        With no extension, it is a PolSARpro folder. A table keeps its outlines in `.geojson` and `.gpkg`, not in `.csv`.
+        With no extension, it is a PolSARpro folder. `.geojson` and `.gpkg` keep a table's outlines.
     convention
         `fsl`, `ants`, `mrtrix` or `nrrd` for tensors, and `C3`, `T3`, `C4` or `T4` for radar. By default it is kept,
         or if the format cannot state it, it is the one that `open` assumes.

@@ -43,7 +43,7 @@ class Image:
     def noted(self, note: str, warn: bool = False) -> Self:
         if warn:
             warnings.warn(note, SpdflowWarning, stacklevel=5)
-        return replace(self, notes=(*self.notes, note))
+        return replace(self, notes=tuple(dict.fromkeys([*self.notes, note])))
 
     def persist_if_costly(self) -> Self:
         """For many passes: computed once, if that is costly and it is small."""

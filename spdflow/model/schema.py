@@ -48,6 +48,7 @@ KINDS = {str(kind.name): kind for kind in _ROWS}
 BY_LETTER = {kind.letter: kind for kind in KINDS.values() if kind.letter}
 
 MOST_POWERS = 8
+ORTHORECTIFIED = "orthorectified"  # An attribute that is 1 where we put a sensor's pixels onto a map.
 AMOUNT_OF_GAS = "amount of gas"  # The `long_name` of such a map.
 
 GRID_ATTRS = ("affine", "nifti", "crs", "transform", "gcps", "gcp_crs")  # They place the pixels, whatever those hold.

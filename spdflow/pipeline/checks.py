@@ -6,12 +6,12 @@ import os
 from spdflow.catalog.verbs import CONVENTION, VERBS
 from spdflow.errors import SpdflowError, lookup
 from spdflow.io import formats
-from spdflow.pipeline.spec import INPUT, Pipeline, Step, naming
+from spdflow.pipeline.spec import INPUT, SIMULATED_GAS, Pipeline, Step, naming
 
 
 def check_options(pipeline: Pipeline) -> None:
     """All that can be checked without opening the input."""
-    known = {INPUT}
+    known = {INPUT, SIMULATED_GAS} if pipeline.input.simulate == "plume" else {INPUT}
     for step in pipeline.steps:
         with naming(pipeline, step, "verb"):
             step.verb = lookup(VERBS, step.verb, "verb").name
@@ -44,6 +44,8 @@ def _check_option(step: Step, key: str, known: set[str]) -> None:
     if key != INPUT and key not in names:
         raise SpdflowError(f"{step.verb} has no such option. It takes: {', '.join(names)}.")
     if reference is not None:
+        if reference == SIMULATED_GAS and reference not in known:
+            raise SpdflowError(f"That gas is for the simulated scene. Give your own: --set {step.name}.{key}=FILE.")
         if reference not in known:
             raise SpdflowError(f"No earlier step is named {reference!r}. There are: {', '.join(sorted(known))}.")
     elif value is None:

@@ -104,13 +104,14 @@ def _opened(pipeline: spec.Pipeline) -> entry.Entry:
     given = pipeline.input
     if given.path is None:
         scene = getattr(simulate, str(given.simulate))(*[given.shape] if given.shape else [], chunks=given.chunks)
+        scene = scene["radiance"] if given.simulate == "plume" else scene
         sign(scene, [scene], {"verb": "simulate", "scene": given.simulate})
         return entry.Entry(scene, notes=[], applied=[])
     named = next(filter(None, (step.options.get("dim") for step in pipeline.steps)), None)
     usual = next(filter(None, (step.row.stacks_along for step in pipeline.steps)), None)
     found = entry.opened(given.path, Request(**given.options, usual_dim=named or usual))
     source, notes, *_ = entry.admitted(found.obj, takes=pipeline.steps[0].row.takes)
-    sign(source, [found.obj], {"verb": "open", "path": given.path})
+    sign(source, found.obj, {"verb": "open", "path": given.path})
     return found._replace(obj=source, notes=found.notes + notes)
 
 
@@ -155,6 +156,8 @@ def _staged(pipeline: spec.Pipeline, source: Labeled, stages: Sequence[Stage], i
 
 def _work(pipeline: spec.Pipeline, source: Labeled, stages: Sequence[Stage], spare: Stage, report: Report) -> None:
     results, said = {spec.INPUT: source}, {}
+    if pipeline.input.simulate == "plume":
+        results[spec.SIMULATED_GAS] = simulate.plume((1, 1))["gas"]
     writer = Writer(spare.scratch)
     for number, step in enumerate([None, *pipeline.steps]):
         name = step.name if step else spec.INPUT

@@ -17,6 +17,7 @@ from spdflow.io.sources import is_remote
 from spdflow.model.types import FilePath
 
 INPUT = "input"
+SIMULATED_GAS = "simulated-gas"  # What steps call the signature that comes with the input `plume`.
 
 
 def _texts(paths: FilePath | Sequence[FilePath]) -> str | list[str]:
@@ -29,7 +30,7 @@ class _Strict(BaseModel):
 
 class Input(_Strict):
     path: str | list[str] | None = None
-    simulate: Literal["tensors", "cohort", "radar", "dates", "spectra"] | None = None
+    simulate: Literal["tensors", "cohort", "radar", "dates", "spectra", "plume"] | None = None
     shape: list[PositiveInt] | None = Field(None, min_length=2, max_length=3)
     order: str | None = None
     chunks: Any = "auto"

@@ -56,7 +56,7 @@ class _Periods:
                 if np.isin(first[is_drop == direction], group).any():
                     ends = [self._dates[i] if self._dates else f"date {i}" for i in group[[0, -1]]]
                     color = self.colors(group[0], np.array(bool(direction)))
-                    keys.append(Patch(color=color, label=f"{word}, {' to '.join(dict.fromkeys(ends))}"))
+                    keys.append(Patch(color=tuple(color), label=f"{word}, {' to '.join(dict.fromkeys(ends))}"))
         if keys:
             legend = ax.legend(
                 handles=keys, title="First seen", loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=9

@@ -8,6 +8,7 @@ import xarray as xr
 
 from spdflow.blocks.recipes import Region
 from spdflow.kernels.backend.products import times
+from spdflow.model.arrays import lazy
 from spdflow.model.types import Chunks
 from spdflow.simulate.layout import lazy_scene, normal, quadrant_of
 
@@ -115,13 +116,17 @@ def _spectra(shape: Sequence[int], bands: int, share: float, seed: int, region: 
     return values
 
 
-def plume(shape: Sequence[int] = (400, 64), bands: int = 100, *, seed: int = 0) -> xr.Dataset:
+def plume(
+    shape: Sequence[int] = (400, 64), bands: int = 100, *, seed: int = 0, chunks: Chunks | None = None
+) -> xr.Dataset:
     """A pushbroom's view of `spectra` through a plume of gas. Each column's bands have gains of their own.
 
     Parameters
     ----------
     shape, bands, seed
         As for `spectra`.
+    chunks
+        As for `open`. By default the cube is not lazy.
 
     Returns
     -------
@@ -139,4 +144,6 @@ def plume(shape: Sequence[int] = (400, 64), bands: int = 100, *, seed: int = 0) 
     amount = 12_000 / spread * np.exp(-(((y - shape[0] // 4 - downwind / 2) / spread) ** 2)) * (x >= shape[1] // 4)
     gains = 1 + 0.02 * np.random.default_rng(seed).normal(size=(shape[1], bands))
     radiance = (cube * gains * np.exp(amount[..., None] * gas.values)).astype(np.float32)
+    if chunks is not None:
+        radiance = radiance.copy(data=lazy(radiance, chunks))
     return xr.Dataset({"radiance": radiance, "gas": gas, "amount": (("y", "x"), amount)})

@@ -26,7 +26,11 @@ def on_map(outlines: np.ndarray, positions: Positions) -> np.ndarray:
     """Take outlines from pixels to the map. One with a corner that has no place becomes None."""
     if not positions.is_affine:
         outlines = shapely.segmentize(outlines, 1.0)
-    placed = shapely.transform(
-        outlines, lambda xy: np.nan_to_num(np.column_stack(positions.at(xy[:, 1], xy[:, 0])), nan=np.inf)
-    )
-    return np.where(np.isfinite(shapely.bounds(placed)).all(axis=1), placed, None)
+
+    def placed_points(points: np.ndarray) -> np.ndarray:
+        found = np.column_stack(positions.at(points[:, 1], points[:, 0]))
+        return np.where(np.isnan(found), np.inf, found)  # A ring that starts with NaN would not close.
+
+    placed = shapely.transform(outlines, placed_points)
+    placed[~np.isfinite(shapely.bounds(placed)).all(axis=1)] = None
+    return placed

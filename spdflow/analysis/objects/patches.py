@@ -163,7 +163,7 @@ def _dates(first: np.ndarray, dates: list[str] | None) -> dict[str, np.ndarray]:
 
 
 def _sizes(patches: Objects) -> np.ndarray:
-    """Return each patch's mean size. Only flagged pixels have one, and those are the ones that speckle pushed further."""
+    """Return each patch's mean size. Only flagged pixels have one, and speckle pushed those further."""
     flagged, _, sizes, squares = patches.sums.T
     mean = sizes / flagged
     deviation = np.sqrt(np.maximum(squares / flagged - mean**2, 0))

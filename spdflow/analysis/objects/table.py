@@ -32,7 +32,7 @@ def table_of(
         indices |= {dims[0]: inside[:, 1], dims[1]: inside[:, 0]}
     rows, columns = (indices[dim] for dim in dims)
     table = {"row": rows, "column": columns} | _coordinates(image, indices)
-    if positions.crs is not None and not positions.is_swath or "transform" in image.attrs:
+    if (positions.crs is not None and not positions.is_swath) or "transform" in image.attrs:
         table["x"], table["y"] = positions.at(rows, columns)
     if positions.is_on_earth:
         table["longitude"], table["latitude"] = positions.degrees_at(rows, columns)

@@ -2,103 +2,108 @@
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
-import dask.array as da
 import numpy as np
+from scipy import ndimage
 from scipy.special import ndtri
 
+from spdflow.analysis.objects.grouping import Marks
+from spdflow.analysis.objects.ranking import Ranking, present
 from spdflow.blocks import sampling
 from spdflow.blocks.pixels import Mask
 from spdflow.blocks.recipes import Region
-from spdflow.blocks.reduction import joined, reduce
-from spdflow.blocks.tree import State
-from spdflow.errors import SpdflowError
+from spdflow.blocks.window import map_window
+from spdflow.model.images import Image
 
-_SAMPLE = 2**18
-_EXTREMES = 2**18  # Kept at each end.
 _BULK = (0.27, 0.09, 0.03)  # Shares of the pixels, over which the upper tail is fitted.
 _BEYOND_DOUBT = 1e-3  # Of the false-alarm rate.
 _FAR = 30.0  # Times the bulk's width. The tail of a log-normal background passes it in 1 pixel of 10,000.
 _FEWEST_BEYOND = 30  # A quantile with fewer scores beyond it is too noisy to mirror, and is extrapolated.
 _MOST_SKEW = 1.15  # Of the upper quartile's distance from the median, over the lower one's. 5% of targets make it 1.05.
-_STANDARD_ERRORS = 3.0
+_STANDARD_ERRORS = 2.5
+RAISED = 0.16  # The share of a normal background that lies a deviation over its median.
+
+# These were set on the real clutter of benchmarks/plumes.py.
+_PLUME_RADIUS = 3  # A plume is raised in nearly all of such a box. Twice as far from it, its skirt has faded.
+_PLUME_MAJORITY = 0.8
+_CLUTTER_SKEW = 0.3  # By how much clutter's upper tail may be longer than its lower one.
+_WHITE = 1.1  # A plume leaves the other pixels more of the low scores, and so of their pairs.
 
 
-class Ranking(NamedTuple):
-    """A map's scores. Each list falls from its highest."""
-
-    total: int
-    highest: np.ndarray
-    lowest: np.ndarray
-    sample: np.ndarray
-
-    @classmethod
-    def of(cls, scores: da.Array, mask: da.Array | None) -> "Ranking":
-        chunk = functools.partial(_ranked, scores.shape[:-1])
-        (total,), highest, negated, _, sample = reduce("Ranking scores", chunk, [scores, mask], _merged)
-        if not total:
-            raise SpdflowError("There is no score: every pixel is missing.")
-        return cls(int(total), np.sort(highest)[::-1], -np.sort(negated), np.sort(sample)[::-1])
-
-    def at(self, rank: float) -> float:
-        """Return the score that so many others exceed."""
-        rank = min(int(rank), self.total - 1)
-        if rank < len(self.highest):
-            return float(self.highest[rank])
-        if self.total - rank <= len(self.lowest):
-            return float(self.lowest[rank - self.total])
-        return float(self.sample[rank * len(self.sample) // self.total])
-
-    def count_over(self, score: float) -> int:
-        if self.highest[-1] <= score or len(self.highest) == self.total:
-            return int(np.count_nonzero(self.highest > score))
-        return round(np.mean(self.sample > score) * self.total)
+def marks_over(threshold: float, block: np.ndarray, mask: Mask) -> Marks:
+    places = np.flatnonzero(present(block, mask) & (block > np.float64(threshold)))
+    scores = block.ravel()[places].astype(float)
+    return Marks(places, classes=np.ones(len(places), np.int64), scores=scores, figures=scores[:, None])
 
 
-def present(block: np.ndarray, mask: Mask) -> np.ndarray:
-    return ~np.isnan(block) if mask is None else ~np.isnan(block) & mask
+def threshold_for(scores: Image, ranking: Ranking, false_alarm: float) -> float:
+    """Return the background's quantile."""
+    quantile = _quantile(ranking, false_alarm)
+    is_signed = scores.array.name == "matched_filter" or _is_symmetric(ranking)
+    # The large raised areas of real anomaly scores are kinds of ground, and stay in the background.
+    if false_alarm >= _BULK[0] or not (is_signed or scores.array.name == "ace" or _is_white(scores, ranking)):
+        return quantile
+    outside = _quantile(_outside_plumes(scores, ranking), false_alarm)
+    if not is_signed:
+        return min(quantile, outside)
+
+    # Targets that are too small to pass for a plume still show, as an upper tail that is longer than the lower one.
+    lower = _LowerHalf.of(ranking, false_alarm)
+    quantile = min(quantile, max(outside, lower.median + min(lower.depth, lower.normal_depth)))
+    error = math.sqrt(2 / max(false_alarm * ranking.total, _FEWEST_BEYOND)) / (ndtri(false_alarm) ** 2 + 1)
+    if _is_white(scores, ranking):
+        height, slack = lower.depth, _STANDARD_ERRORS * error
+    else:  # Clutter may be skewed, and the more so the heavier its tails.
+        height, slack = lower.depth * max(lower.depth / lower.normal_depth, 1), _CLUTTER_SKEW
+    return lower.median + height if quantile > lower.median + (1 + slack) * height else quantile
 
 
-def _ranked(shape: Sequence[int], region: Region, block: np.ndarray, mask: Mask) -> State:
-    """Return the count of scores, the highest, the highest of their negatives, and a sample with its keys."""
-    is_present = present(block, mask).ravel()
-    values = block.ravel()[is_present].astype(float)
-    keys = sampling.uniform(shape, region, 0)[is_present]
-    return np.array([len(values)]), _highest(values), _highest(-values), *_drawn(keys, values)
-
-
-def _highest(values: np.ndarray) -> np.ndarray:
-    return values if len(values) <= _EXTREMES else np.partition(values, -_EXTREMES)[-_EXTREMES:]
-
-
-def _drawn(keys: np.ndarray, values: np.ndarray) -> State:
-    kept = slice(None) if len(keys) <= _SAMPLE else np.argpartition(keys, _SAMPLE)[:_SAMPLE]
-    return keys[kept], values[kept]
-
-
-def _merged(a: State, b: State) -> State:
-    highest, negated, keys, values = joined(a[1:], b[1:])
-    return a[0] + b[0], _highest(highest), _highest(negated), *_drawn(keys, values)
-
-
-def threshold_for(ranking: Ranking, false_alarm: float, name: object) -> float:
-    """Return the background's quantile. `name` is the map's, which says what `detect` made it with."""
+def _quantile(ranking: Ranking, false_alarm: float) -> float:
     targets = _beyond_the_tail(ranking, false_alarm)
-    quantile = ranking.at(targets + false_alarm * (ranking.total - targets))
-    if false_alarm >= _BULK[0]:
-        return quantile
-    if name == "matched_filter" or _is_symmetric(ranking):
-        center, untouched = _mirrored(ranking, false_alarm)
-    elif name == "ace" and ranking.at(0.75 * ranking.total) == 0 < ranking.at(0.25 * ranking.total):
-        center, untouched = 0.0, _from_half_normal(ranking, false_alarm)
-    else:
-        return quantile
-    # The quantile is exact where there are no targets, so it stands unless it is higher than chance explains.
-    deviations = -ndtri(false_alarm)
-    error = math.sqrt(2 / max(false_alarm * ranking.total, _FEWEST_BEYOND)) / (deviations**2 + 1)
-    return untouched if quantile > untouched + _STANDARD_ERRORS * error * (untouched - center) else quantile
+    return ranking.at(targets + false_alarm * (ranking.total - targets))
+
+
+def _outside_plumes(scores: Image, ranking: Ranking) -> Ranking:
+    """Rank the scores that are far from any area in which nearly all are raised."""
+    if len(scores.axes) < 2:
+        return ranking
+    radii = scores.spread([_PLUME_RADIUS] * len(scores.axes), 0)
+    blanked = functools.partial(_blank_plumes, radii, ranking.at(RAISED * ranking.total))
+    depth = [3 * radius for radius in radii]
+    return Ranking.of(map_window(blanked, scores.data, scores.mask, depth, 1, float), None, otherwise=ranking)
+
+
+def _blank_plumes(radii: list[int], raised: float, block: np.ndarray, mask: Mask, core: Region) -> np.ndarray:
+    is_present = present(block[..., 0], mask)
+    is_plume = share_of(is_present & (block[..., 0] > raised), radii) >= _PLUME_MAJORITY
+    is_near = ndimage.maximum_filter(is_plume, [4 * radius + 1 for radius in radii])
+    return np.where(is_present & ~is_near, block[..., 0].astype(float), np.nan)[core][..., None]
+
+
+def share_of(is_set: np.ndarray, radii: list[int]) -> np.ndarray:
+    """Return the share of each pixel's box that is set."""
+    counts = is_set.astype(np.int16)
+    for axis in np.flatnonzero(radii):
+        counts = ndimage.correlate1d(counts, np.ones(2 * radii[axis] + 1), axis, mode="constant")
+    return counts / math.prod(2 * radius + 1 for radius in radii)
+
+
+def _is_white(scores: Image, ranking: Ranking) -> bool:
+    """Say whether a low score's neighbor is low no more often than any pixel, as with a sensor's noise."""
+    low = ranking.at((1 - RAISED) * ranking.total)
+    lows = pairs = 0
+    for block, mask in sampling.patches(scores.data, scores.mask, scores.axes, _is_scored):
+        is_low = present(block[..., 0], mask) & (block[..., 0] < low)
+        for along in (np.moveaxis(is_low, axis, 0) for axis in scores.axes):
+            lows += int(along[1:].sum())
+            pairs += int((along[1:] & along[:-1]).sum())
+    expected = lows * RAISED
+    return lows > 0 and pairs <= _WHITE * expected + _STANDARD_ERRORS * math.sqrt(expected)
+
+
+def _is_scored(block: np.ndarray) -> np.ndarray:
+    return ~np.isnan(block[..., 0])
 
 
 def _beyond_the_tail(ranking: Ranking, false_alarm: float) -> int:
@@ -126,25 +131,22 @@ def _is_symmetric(ranking: Ranking) -> bool:
     return ranking.at(0.9 * ranking.total) < 0 < upper and upper - median < most * (median - lower)
 
 
-def _mirrored(ranking: Ranking, false_alarm: float) -> tuple[float, float]:
-    """Return the background's median, and its quantile as the lower tail shows it. No target lies in that."""
-    targets = 0.0
-    for _ in range(3):
-        background = ranking.total - targets
-        share = min(max(false_alarm, _FEWEST_BEYOND / background), _BULK[0])
-        median = ranking.at(targets + 0.5 * background)
-        depth = median - ranking.at(ranking.total - share * background)
-        threshold = median + depth * ndtri(false_alarm) / ndtri(share)
-        targets = max(ranking.count_over(median + depth) - share * background, 0)
-    return median, float(threshold)
+class _LowerHalf(NamedTuple):
+    """What the scores under the background's median show of it. No target lies among them."""
 
+    median: float
+    depth: float  # Of the false-alarm rate's quantile under the median,
+    normal_depth: float  # and the same for a normal distribution with this bulk.
 
-def _from_half_normal(ranking: Ranking, false_alarm: float) -> float:
-    """Return the quantile of a gas's ACE, which is the square of a normal variable where that is positive."""
-    targets = 0.0
-    for _ in range(3):
-        background = ranking.total - targets
-        variance = ranking.at(targets + _BULK[0] / 2 * background) / ndtri(_BULK[0] / 2) ** 2
-        threshold = float(variance * ndtri(false_alarm) ** 2)
-        targets = max(ranking.count_over(threshold) - false_alarm * background, 0)
-    return threshold
+    @classmethod
+    def of(cls, ranking: Ranking, false_alarm: float) -> "_LowerHalf":
+        targets = 0.0
+        for _ in range(3):
+            background = ranking.total - targets
+            share = min(max(false_alarm, _FEWEST_BEYOND / background), _BULK[0])
+            median = ranking.at(targets + 0.5 * background)
+            depth = median - ranking.at(ranking.total - share * background)
+            targets = max(ranking.count_over(median + depth) - share * background, 0)
+        deviation = (median - ranking.at(ranking.total - RAISED * background)) / -ndtri(RAISED)
+        deviations = -ndtri(false_alarm)
+        return cls(median, depth * deviations / -ndtri(share), max(deviation * deviations, np.finfo(float).tiny))

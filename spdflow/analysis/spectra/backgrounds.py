@@ -6,7 +6,8 @@ import numpy as np
 import scipy.linalg
 import xarray as xr
 
-from spdflow.analysis.spectra.estimates import shrinkage_of
+from spdflow.analysis.spectra.estimates import auto_estimate, band_order, shrinkage_of
+from spdflow.analysis.spectra.robust import Background
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.products import squared_lengths
@@ -48,6 +49,15 @@ class Gaussians:
         if len(self.means) > 1:
             labels[valid] = self.costs(rows[valid]).argmin(axis=0)
         return labels
+
+
+def gaussians_of(whole: Background) -> Gaussians:
+    """Return the `auto` estimate for a background of one class."""
+    moments = whole.moments
+    order = band_order(whole.cube)
+    with one_blas_thread():
+        estimate, _ = auto_estimate(moments.covariance(0), int(moments.pixels[0]), whole.samples[0], order, None)
+    return Gaussians.of(moments.mean, estimate.covariance[None])
 
 
 def background_for(cube: Cube, background: object, intensity: str | float) -> tuple[Cube, xr.Dataset]:

@@ -3,7 +3,6 @@
 A task holds whole columns, and estimates and scores each in turn, so no covariance is kept or sent.
 """
 
-import functools
 import math
 from dataclasses import dataclass, replace
 
@@ -11,8 +10,8 @@ import dask.array as da
 import numpy as np
 
 from spdflow.analysis.spectra.backgrounds import Gaussians
-from spdflow.analysis.spectra.estimates import band_order
-from spdflow.analysis.spectra.robust import robust_moments, sample_size
+from spdflow.analysis.spectra.estimates import auto_estimate, band_order
+from spdflow.analysis.spectra.robust import Background, roles_of_pixels, sample_size, split_roles
 from spdflow.analysis.spectra.scores import Detector, loaded
 from spdflow.blocks import sampling
 from spdflow.blocks.budget import current_budget, regular
@@ -22,49 +21,96 @@ from spdflow.blocks.window import map_window
 from spdflow.catalog.options import fraction
 from spdflow.errors import SpdflowError
 from spdflow.kernels.backend.threads import one_blas_thread
-from spdflow.kernels.spectra import held_out
 from spdflow.kernels.spectra.fences import Fences
 from spdflow.kernels.spectra.moments import Moments
 from spdflow.kernels.spectra.shrinkage import TARGETS, shrink
 from spdflow.model.cubes import Bands, Cube
 from spdflow.model.dims import pixel_dims
+from spdflow.model.placement.grids import grid_of
+from spdflow.model.schema import ORTHORECTIFIED
 
-_TRIED = 3  # Columns on which `auto` chooses for all.
-_PLUME = 4.0  # Standard deviations.
+_MOST_DRIFT = 2  # Columns. Ragged ends of lines move one edge, and a swath at an angle moves both.
+_POOLED_PIXELS = 2**15  # Of the columns whose covariances are pooled.
+_POOLED_WEIGHT = 10  # The pooled covariance counts for so many spectra a band. Set on benchmarks/plumes.py.
 
 
-def against_columns(scene: Cube, detector: Detector, per: str, intensity: str | float) -> tuple[Cube, da.Array]:
+def axis_of_columns(scene: Cube, per: str) -> int:
     dims = pixel_dims(scene.array)
     if per not in dims or len(dims) < 2:
         raise SpdflowError(f"per must be one of an image's dims, but got {per!r} for {', '.join(map(str, dims))}.")
+    if scene.array.attrs.get(ORTHORECTIFIED) or _is_turned_swath(scene):
+        raise SpdflowError(
+            f"This cube was resampled onto a map, so a position along {per} is no longer one detector. Leave per out, "
+            'or use the sensor\'s own grid: for EMIT, open it with variable="swath" and give per="crosstrack".'
+        )
+    return dims.index(per)
+
+
+def _is_turned_swath(scene: Cube) -> bool:
+    """Say whether it is on a map, and its data begin in other columns at its top than at its bottom."""
+    shape = scene.data.shape[:-1]
+    if len(shape) != 2 or grid_of(scene.array) is None:
+        return False
+    lines = [(row, row + 1) for row in (shape[0] // 4, 3 * shape[0] // 4)]
+    patches = sampling.read_patches(scene.data, None, [lines, [(0, shape[1])]])
+    upper, lower = (np.flatnonzero(scene.bands.rows(*patch)[1]) for patch in patches)
+    if not upper.size or not lower.size:
+        return False
+    return bool((np.abs(upper[[0, -1]] - lower[[0, -1]]) > _MOST_DRIFT).all())
+
+
+def against_columns(
+    scene: Cube, whole: Background, detector: Detector, axis: int, intensity: str | float
+) -> tuple[Cube, da.Array]:
+    """`whole` is the scene's background, whose cube's mask holds the pixels that may be in it."""
     given = None if intensity == "auto" else fraction(intensity, "With per, intensity is auto or it")
-    scene, moments, (sample,), (fences,), *_ = robust_moments(scene)
-    axis, shape, whole = dims.index(per), scene.data.shape[:-1], moments.covariance(0)
-    order, choice = band_order(scene), None
-    if given is None and detector.signal is not None:
-        with one_blas_thread():
-            choice = _choice(scene, axis, fences, order, whole, sample)
-    columns = _Columns(scene.bands, axis, detector.on(scene.bands.used), fences, whole.diagonal(), order, choice, given)
+    scene = replace(whole.cube, mask=scene.mask)
+    pooled, fallback = _pooled(whole, axis) if given is None and detector.signal is not None else (None, None)
+    columns = _Columns(
+        bands=scene.bands,
+        axis=axis,
+        detector=detector.on(scene.bands.used),
+        fences=whole.fences[0],
+        fallback=fallback,
+        variances=whole.moments.covariance(0).diagonal(),
+        pooled=pooled,
+        intensity=given,
+    )
+    shape = scene.data.shape[:-1]
     width = max(2 * current_budget().chunk_bytes * shape[axis] // scene.data.nbytes, 1)
     data = rechunked(scene.data, [regular(n, width) if i == axis else -1 for i, n in enumerate(scene.data.shape)])
     depth = [0 if i == axis else n for i, n in enumerate(shape)]
-    return scene, map_window(columns, data, scene.mask, depth, 1, float)
+    return scene, map_window(columns, data, roles_of_pixels(scene, whole.cube), depth, detector.width, float)
 
 
-def _choice(
-    scene: Cube, axis: int, fences: Fences, order: np.ndarray, whole: np.ndarray, sample: np.ndarray
-) -> held_out.Choice:
-    """That of the middle one of some columns. If those are empty, that of as many spectra from all over."""
-    shape, found = scene.data.shape[:-1], []
-    places = np.unique((np.arange(_TRIED) + 0.5) * shape[axis] // _TRIED).astype(int).tolist()
-    spans = [[(at, at + 1) for at in places] if i == axis else [(0, n)] for i, n in enumerate(shape)]
-    for rows, valid in (scene.bands.rows(*patch) for patch in sampling.read_patches(scene.data, scene.mask, spans)):
-        found.append(rows[valid & fences.hold(rows)])
-    length = math.prod(shape) // shape[axis]
-    found = [rows for rows in found if len(rows) > length / 4] or [sample[:length]]
-    thinned = (held_out.distinct_rows(rows[:: 1 + len(rows) // sample_size(1, len(order))])[:, order] for rows in found)
-    choices = [held_out.Choice.of(rows, _covariance(rows, whole.diagonal()[order])[1]) for rows in thinned]
-    return sorted(choices, key=lambda choice: choice.to_diagonal * choice.distinct)[len(choices) // 2]
+def _pooled(whole: Background, axis: int) -> tuple[np.ndarray, Gaussians]:
+    """Return the covariance within some columns, which has no stripes in it, and their background as a whole."""
+    scene = whole.cube
+    shape = scene.data.shape[:-1]
+    count = math.ceil(_POOLED_PIXELS * shape[axis] / math.prod(shape))
+    places = np.unique((np.arange(count) + 0.5) * shape[axis] // count).astype(int).tolist()
+    own = [(0, shape[axis])] if len(places) == shape[axis] else [(at, at + 1) for at in places]
+    spans = [own if i == axis else [(0, n)] for i, n in enumerate(shape)]
+    columns = []
+    for block, mask in sampling.read_patches(scene.data, scene.mask, spans):
+        rows, valid = scene.bands.rows(
+            np.moveaxis(block, axis, 0), None if mask is None else np.moveaxis(mask, axis, 0)
+        )
+        counted = (valid & whole.fences[0].hold(rows)).reshape(block.shape[axis], -1)
+        columns += [column[own] for column, own in zip(rows.reshape(*counted.shape, -1), counted, strict=True)]
+    columns = [column for column in columns if len(column) > 1]
+    if sum(map(len, columns)) <= len(scene.bands.used):
+        columns = [whole.samples[0]]
+    residuals = [(own - own.mean(axis=0, dtype=float)) * math.sqrt(len(own) / max(len(own) - 1, 1)) for own in columns]
+    mean, covariance = _estimated(np.concatenate(columns), whole)
+    return _estimated(np.concatenate(residuals), whole)[1], Gaussians.of(mean, covariance[None])
+
+
+def _estimated(rows: np.ndarray, whole: Background) -> tuple[np.ndarray, np.ndarray]:
+    mean, covariance = _covariance(rows, whole.moments.covariance(0).diagonal())
+    sample = rows[:: math.ceil(len(rows) / sample_size(1, rows.shape[1]))]
+    with one_blas_thread():
+        return mean, auto_estimate(covariance, len(rows), sample, band_order(whole.cube), intensity=None)[0].covariance
 
 
 def _covariance(rows: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -81,42 +127,33 @@ class _Columns:
     axis: int
     detector: Detector
     fences: Fences
+    fallback: Gaussians | None  # The scene's, for a column that has no background of its own.
     variances: np.ndarray
-    order: np.ndarray
-    choice: held_out.Choice | None
+    pooled: np.ndarray | None
     intensity: float | None
 
-    def __call__(self, block: np.ndarray, mask: Mask, core: Region) -> np.ndarray:
-        out = np.full(block.shape[:-1], np.nan)
-        for at in range(block.shape[self.axis])[core[self.axis]]:
-            column = (*[slice(None)] * self.axis, slice(at, at + 1))
-            rows, valid = self.bands.rows(block[column], None if mask is None else mask[column])
-            if np.count_nonzero(counted := valid & self.fences.hold(rows)) > 1:
-                with one_blas_thread():
-                    out[column] = self._scores(rows, valid, counted).reshape(out[column].shape)
-        return out[core][..., None]
+    def __call__(self, block: np.ndarray, roles: Mask, core: Region) -> np.ndarray:
+        out = np.full((*block.shape[:-1], self.detector.width), np.nan)
+        with one_blas_thread():
+            for at in range(block.shape[self.axis])[core[self.axis]]:
+                column = (*[slice(None)] * self.axis, slice(at, at + 1))
+                rows, valid, counted = split_roles(self.bands, block[column], None if roles is None else roles[column])
+                if gaussians := self._of(rows[counted & self.fences.hold(rows)]):
+                    out[column] = self.detector.against(gaussians, rows, valid).reshape(out[column].shape)
+        return out[core]
 
-    def _scores(self, rows: np.ndarray, valid: np.ndarray, counted: np.ndarray) -> np.ndarray:
-        """A plume can fill much of a column and would then hide itself, so what stands out is left out."""
-        gaussians = self._of(rows[counted])
-        if self.detector.absorption:
-            amounts = replace(self.detector, method="matched-filter").against(gaussians, rows, counted)
-            low, middle = np.nanquantile(amounts, [0.16, 0.5])
-            if (is_plume := amounts > middle + _PLUME * (middle - low)).any():
-                gaussians = self._of(rows[counted & ~is_plume])
-        return self.detector.against(gaussians, rows, valid)
-
-    def _of(self, rows: np.ndarray) -> Gaussians:
+    def _of(self, rows: np.ndarray) -> Gaussians | None:
+        if len(rows) < 2:
+            return self.fallback
         mean, s = _covariance(rows, self.variances)
-        if self.choice is not None:
-            there, back = (functools.partial(_reordered, each) for each in (self.order, np.argsort(self.order)))
-            s = back(self.choice.estimate(there(s), len(held_out.distinct_rows(rows))))
+        if self.pooled is not None:
+            # A short column cannot show its own covariance, and would lose most of a weak signal to the attempt.
+            varies = (rows != rows[0]).any(axis=0)
+            pooled = np.where(np.outer(varies, varies) | np.eye(len(s), dtype=bool), self.pooled, 0)
+            share = len(rows) / (len(rows) + _POOLED_WEIGHT * len(s))
+            s = share * s + (1 - share) * pooled
         elif self.intensity is None:
             s = loaded(s, len(rows))
         else:
             s = shrink(TARGETS["standardized"], s, len(rows), self.intensity).covariance
         return Gaussians.of(mean, s[None])
-
-
-def _reordered(order: np.ndarray, s: np.ndarray) -> np.ndarray:
-    return s[np.ix_(order, order)]

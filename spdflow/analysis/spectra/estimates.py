@@ -41,11 +41,14 @@ def shrinkage_of(
     else:
         if isinstance(intensity, str) and intensity != "auto":
             raise SpdflowError("For the target banded, intensity is a number from 0 to 1. By default it is 1.")
-        cube, moments, samples, _, outliers, _ = robust_moments(cube, labels, classes)
+        cube, moments, samples, _, outliers, _ = robust_moments(cube, labels, classes, with_rare=True)
         given = None if target == "auto" else 1.0 if intensity == "auto" else float(intensity)
         order, filled = band_order(cube), _filled(moments)[1]
         with one_blas_thread():
-            found = [_local(*each, order, given) for each in zip(filled, moments.pixels.tolist(), samples, strict=True)]
+            found = [
+                auto_estimate(*each, order, given)
+                for each in zip(filled, moments.pixels.tolist(), samples, strict=True)
+            ]
         estimates, widths = [estimate for estimate, _ in found], np.array([width for _, width in found])
         more = {"width": ("class", widths), "outliers": ("class", outliers)}
         cube = cube.noted(_chosen(estimates, widths)) if given is None else cube
@@ -99,7 +102,7 @@ def band_order(cube: Cube) -> np.ndarray:
     return np.argsort(cube.bands.used if wavelengths is None else wavelengths[cube.bands.used], kind="stable")
 
 
-def _local(
+def auto_estimate(
     s: np.ndarray, n: int, sample: np.ndarray, order: np.ndarray, intensity: float | None
 ) -> tuple[targets.Estimate, int]:
     """`banded` at an intensity, or with None `auto`. Also how many bands each is regressed on."""

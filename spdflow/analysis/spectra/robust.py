@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import dask.array as da
@@ -9,7 +10,7 @@ import numpy as np
 
 from spdflow.analysis.spectra.class_moments import room_for, varying
 from spdflow.blocks import sampling
-from spdflow.blocks.pixels import Mask
+from spdflow.blocks.pixels import Mask, map_pixels
 from spdflow.blocks.recipes import Region
 from spdflow.blocks.reduction import reduce
 from spdflow.blocks.tree import State
@@ -21,6 +22,8 @@ from spdflow.model.maps import by_class
 from spdflow.model.schema import float_type
 
 _RARE = 0.02  # More pixels than this outside the fences are a material that the survey missed.
+_MOST_GLINTS = 2  # So few odd spectra are glints. More are a material, such as an island's or a roof's.
+_SCORED, _IN_BACKGROUND = 1, 2  # The roles of pixels. 0 is for one that is left out.
 
 
 class Background(NamedTuple):
@@ -39,9 +42,13 @@ def sample_size(classes: int, bands: int) -> int:
 
 
 def robust_moments(
-    cube: Cube, labels: da.Array | None = None, classes: np.ndarray | None = None, with_noise: bool = False
+    cube: Cube,
+    labels: da.Array | None = None,
+    classes: np.ndarray | None = None,
+    with_noise: bool = False,
+    with_rare: bool = False,
 ) -> Background:
-    """For a cube that was surveyed."""
+    """For a cube that was surveyed. A background `with_rare` materials leaves out only what no material gives."""
     count, used = 1 if classes is None else len(classes), cube.bands.used
     most = sample_size(count, len(used))
     size = room_for(count, len(used)) + min(count * most * len(used) * cube.data.itemsize, cube.data.nbytes) // 2
@@ -58,10 +65,14 @@ def robust_moments(
         return [found[2][found[1] == c] for c in range(count)], found[3], found[4:]
 
     # One class takes its fences from the survey, unless that missed a material. Otherwise they come from the samples.
-    fences = [Fences.of(cube.survey[:, used])] if labels is None else []
-    samples, outliers, sums = sweep(fences, cut)
-    if not fences or outliers[0] > max(_RARE * sums[0][0], 2):
-        _, outliers, sums = sweep(fences := list(map(Fences.of, samples)), 0.0)
+    fences = [Fences.of(cube.survey[:, used], with_rare)] if labels is None else []
+    samples, (outliers, rare), sums = sweep(fences, cut)
+    if not fences or outliers[0] > max(_RARE * sums[0][0], _MOST_GLINTS):
+        fences = [Fences.of(sample, with_rare) for sample in samples]
+        _, (outliers, rare), sums = sweep(fences, 0.0)
+    if (are_glints := (rare > 0) & (rare <= _MOST_GLINTS)).any():
+        fences = [own._replace(possible=None) if lone else own for own, lone in zip(fences, are_glints, strict=True)]
+        _, (outliers, _), sums = sweep(fences, 0.0)
     cube, moments = varying(cube, Moments(*sums[:5]), classes)
     if total := int(outliers.sum()):
         cube = cube.noted(f"Kept {total:,} glints, saturated pixels or other outliers out of the background.")
@@ -75,6 +86,31 @@ def robust_moments(
         outliers,
         Moments(*sums[5:]).of_bands(kept) if with_noise else None,
     )
+
+
+def with_background_mask(scene: Cube, may_be_background: da.Array | None) -> Cube:
+    """Return the cube whose mask also leaves out what may not be background."""
+    if scene.mask is None or may_be_background is None:
+        return replace(scene, mask=scene.mask if may_be_background is None else may_be_background)
+    return replace(scene, mask=map_pixels(np.logical_and, [scene.mask, may_be_background], 1, bool))
+
+
+def roles_of_pixels(scene: Cube, background: Cube) -> da.Array | None:
+    """Return the masks of the scene and of its background as one map, which `split_roles` reads."""
+    if background.mask is None:
+        return None
+    return map_pixels(_roles, [scene.mask, background.mask], 1, np.uint8)
+
+
+def _roles(is_scored: Mask, is_background: np.ndarray) -> np.ndarray:
+    others = _SCORED if is_scored is None else _SCORED * is_scored
+    return np.where(is_background, _IN_BACKGROUND, others).astype(np.uint8)
+
+
+def split_roles(bands: Bands, block: np.ndarray, roles: Mask) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return a block's spectra, which of them are scored, and which may be background."""
+    rows, valid = bands.rows(block, None if roles is None else roles >= _SCORED)
+    return rows, valid, valid if roles is None else valid & (roles.ravel() == _IN_BACKGROUND)
 
 
 def _block(
@@ -92,19 +128,23 @@ def _block(
 ) -> State:
     """With no fences, only the sample."""
     (rows, valid), keys, drawn = bands.rows(block, mask), sampling.uniform(shape, region, 0), []
-    moments, outliers = Moments.empty(classes * bool(fences), len(bands.used)), np.zeros(classes, np.int64)
+    moments = Moments.empty(classes * bool(fences), len(bands.used))
+    outliers, rare = counts = np.zeros((2, classes), np.int64)
     for c, at in by_class(np.where(valid, 0 if labels is None else labels.ravel(), -1)):
         own, near = rows[at], keys[at] <= cut
         drawn.append((c, keys[at][near], own[near]))
         if fences:
-            inside = fences[c].hold(own)
+            inside = fences[c].enclose(own)
+            is_material = fences[c].let_in(own[~inside])
+            inside[~inside] = is_material
+            rare[c] = np.count_nonzero(is_material)
             outliers[c] = len(own) - np.count_nonzero(inside)
             if inside.any():
                 moments.put(c, own[inside] if outliers[c] else own)
     noise = Moments.empty(int(steps is not None), len(bands.used))
     if steps is not None and len(pairs := steps[~np.isnan(steps[..., 0])]):
         noise.put(0, pairs)
-    return *sampling.lowest_by_class(most, rows[:0], drawn), outliers, *moments, *noise
+    return *sampling.lowest_by_class(most, rows[:0], drawn), counts, *moments, *noise
 
 
 def _merge(most: int, a: State, b: State) -> State:

@@ -13,7 +13,6 @@ from spdflow.kernels.spectra.shrinkage import correlation, gaussian_intensity
 from spdflow.model.maps import by_class
 
 _LEAST_LOADING = 1e-3
-_DARKEST = 0.3  # Of the background's brightness. In a darker pixel, a gas's amount would be mostly noise.
 
 
 class Products(NamedTuple):
@@ -60,17 +59,39 @@ class Detector:
         is_one_sided = self.absorption and self.method == "ace"
         return DETECTORS[self.method](found._replace(sy=np.maximum(found.sy, 0)) if is_one_sided else found)
 
+    @property
+    def gives_amount(self) -> bool:
+        return self.absorption and self.method == "matched-filter"
+
+    @property
+    def width(self) -> int:
+        """How many values `against` gives for each pixel."""
+        return 1 + self.gives_amount
+
+    def products(
+        self, gaussians: Gaussians, c: int, rows: np.ndarray, with_distance: bool
+    ) -> tuple[Products, np.ndarray]:
+        """Return them against class c, and each spectrum's brightness over that class's. yᵀΣ⁻¹y is the costly one."""
+        assert self.signal is not None
+        mean, whitener = gaussians.means[c], gaussians.whiteners[c]
+        s = self.signal.over(mean) @ whitener
+        weights = whitener @ s
+        ss = s @ s
+        # The filter's response to a gas, which takes its share of the pixel's own light. Half of the light that the
+        # gas took is put back, which undoes the curve of exp(k a).
+        response = weights * self.signal.scaled / max(ss, 1e-300)
+        response -= 0.5 * (response @ self.signal.over(mean)) * weights / max(ss, 1e-300)
+        sy, brighter = times(rows, np.column_stack([weights, response]), mean).T
+        return Products(gaussians.squares(rows, c) if with_distance else sy, sy, ss), 1 + brighter
+
     def against(self, gaussians: Gaussians, rows: np.ndarray, valid: np.ndarray) -> np.ndarray:
-        """Each valid spectrum's score against the likeliest class."""
-        out = np.full(len(rows), np.nan)
+        """Return each valid spectrum's score against the likeliest class, and for an amount also its brightness."""
+        out = np.full((len(rows), self.width), np.nan)
         if self.signal is None:
-            out[valid] = gaussians.costs(rows if valid.all() else rows[valid]).min(axis=0) - gaussians.logdets.min()
+            costs = gaussians.costs(rows if valid.all() else rows[valid])
+            out[valid, 0] = costs.min(axis=0) - gaussians.logdets.min()
             return out
         for c, at in by_class(gaussians.likeliest(rows, valid)):
-            own, mean, whitener = rows[at], gaussians.means[c], gaussians.whiteners[c]
-            s = self.signal.over(mean) @ whitener
-            sy, brighter = times(own, np.column_stack([whitener @ s, mean / max(mean @ mean, 1e-300)]), mean).T
-            out[at] = self.score(Products(gaussians.squares(own, c) if self.method == "ace" else sy, sy, s @ s))
-            if self.absorption and self.method == "matched-filter":  # A gas takes a share of the light that is there.
-                out[at] /= np.maximum(1 + brighter, _DARKEST)
+            found, brightness = self.products(gaussians, c, rows[at], with_distance=self.method == "ace")
+            out[at] = np.column_stack([self.score(found), brightness][: self.width])
         return out

@@ -13,6 +13,7 @@ from spdflow.io.formats.spectrometers import BandFacts, Calibration, StoredCube,
 from spdflow.io.formats.unnamed import chosen
 from spdflow.io.sources import Request
 from spdflow.model.placement.maps import on_map
+from spdflow.model.schema import ORTHORECTIFIED
 
 _FILL = -9999.0  # What EMIT's products declare.
 _SWATH_DIMS = ("downtrack", "crosstrack", "band")
@@ -47,7 +48,7 @@ def _on_map(swath: StoredCube, path: Path, file: h5py.File, request: Request) ->
     request.applied.add("the lookup table onto the map")
     c, a, b, f, d, e = (file.attrs["geotransform"] + 0.0).tolist()  # The sum turns -0.0 into 0.0.
     crs = hdf5.text(hdf5.attribute(file, "spatial_ref"))
-    return on_map(mapped.opened(path, request), {"transform": [a, b, c, d, e, f], "crs": crs})
+    return on_map(mapped.opened(path, request), {"transform": [a, b, c, d, e, f], "crs": crs, ORTHORECTIFIED: 1})
 
 
 def _band_coords(path: Path, file: h5py.File, count: int) -> dict[str, xr.Variable]:

@@ -1,8 +1,10 @@
 """ENVI images (BSQ, BIL, BIP) and spectral libraries."""
 
 import functools
+import json
 import math
 import re
+import textwrap
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -19,17 +21,20 @@ from spdflow.io.formats.layers import Marks, from_layers, one_line, to_layers, t
 from spdflow.io.formats.planes import read_scaled
 from spdflow.io.formats.raw import RawFile
 from spdflow.io.sources import Request, check_sizes, lazy_array
-from spdflow.io.writing import Writer
+from spdflow.io.writing import Writer, plain
 from spdflow.model.arrays import lazy
 from spdflow.model.missing import nodata_of
 from spdflow.model.placement.maps import on_map
 from spdflow.model.provenance import summary_of
-from spdflow.model.schema import float_type
+from spdflow.model.schema import ORTHORECTIFIED, float_type, picked
 from spdflow.model.types import Labeled
 
 _TEXT_MARKS = ("kind", "type", "channels", decibels.MARK)
 # These are percent-encoded, since a header has no way to quote.
 _LIST_MARKS = ("names", "maps", "spectra", "stack", "labels", "prefixes", "suffixes")
+# What later verbs need to know of a result. A header holds them as percent-encoded JSON, in pieces that fit its lines.
+_KEPT_ATTRS = ("provenance", "long_name", "dates", "alpha", "noise_correlation", ORTHORECTIFIED)
+_PIECE = 100
 
 
 def _pair(path: Path) -> tuple[Path, Path]:
@@ -86,6 +91,8 @@ def read(path: Path, request: Request) -> Labeled:
     interleave = "".join(listed(header, "interleave")).lower()
     array.attrs["interleave"] = interleave if interleave in INTERLEAVES else "bsq"
     array = on_map(array, envi_header.georeference(header))
+    if pieces := listed(header, "spdflow attributes"):
+        array.attrs |= json.loads(unquote("".join(pieces)))
     if "stack" in marks:
         array = as_stack(array, marks, spelling=_spelled, chunks=request.chunks)
     image = from_layers(array, marks, _spelled)
@@ -162,6 +169,8 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
         fields[f"spdflow {key}"] = (
             [quote(name, errors="surrogatepass") for name in mark] if key in _LIST_MARKS else mark
         )
+    if kept := plain(picked(array, _KEPT_ATTRS)):
+        fields["spdflow attributes"] = textwrap.wrap(quote(json.dumps(kept)), _PIECE)
     fields |= {"description": [_spelled(summary)]} if (summary := summary_of(array)) else {}
     as_read = RawFile(data_path, shape, dtype, axes=INTERLEAVES[interleave])
     envi_header.write_header(header_path, envi_header.describing(as_read, interleave) | dict(sorted(fields.items())))

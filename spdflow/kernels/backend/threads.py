@@ -11,6 +11,7 @@ from threadpoolctl import ThreadpoolController
 
 _controller = functools.cache(ThreadpoolController)
 _lock = threading.Lock()
+_this_thread = threading.local()
 _users = 0
 _shared = ExitStack()
 
@@ -23,6 +24,9 @@ def one_blas_thread() -> Iterator[None]:
     only the thread that set a limit change it.
     """
     global _users
+    if getattr(_this_thread, "is_limited", False):
+        yield
+        return
     with _lock:
         if not _users:
             keeper = _shared.enter_context(ThreadPoolExecutor(1))
@@ -31,8 +35,10 @@ def one_blas_thread() -> Iterator[None]:
         _users += 1
     try:
         with _controller().limit(limits=1, user_api="blas"):
+            _this_thread.is_limited = True
             yield
     finally:
+        _this_thread.is_limited = False
         with _lock:
             _users -= 1
             if not _users:

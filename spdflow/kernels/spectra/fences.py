@@ -1,4 +1,4 @@
-"""Limits for each band, beyond which a spectrum is a glint, a saturated pixel or a fill value."""
+"""Limits for each band, beyond which a spectrum is a rare material, a glint, a saturated pixel or a fill value."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,8 @@ _FEWEST, _TRIMMED = 20, 0.02
 _SPANS = 3.0  # Of the bulk's range, beyond it. For Gaussian data that is 14 deviations from the mean.
 _FEW = 300  # A small sample has missed the rarer materials, so its fences stand further out.
 _TILE = 256
+_SPIKE = 1.5  # Over a spectrum's next highest value. Neighboring bands of a material are far more alike.
+_BRIGHTEST = 1000.0  # Times the bulk. A cloud is about a hundred times as bright as dark water.
 
 
 def is_flat(rows: np.ndarray) -> np.ndarray:
@@ -18,9 +20,11 @@ def is_flat(rows: np.ndarray) -> np.ndarray:
 class Fences(NamedTuple):
     low: np.ndarray
     high: np.ndarray
+    # If rare materials are let in: the least and the most that a value of theirs can be.
+    possible: tuple[float, float] | None = None
 
     @classmethod
-    def of(cls, sample: np.ndarray) -> "Fences":
+    def of(cls, sample: np.ndarray, with_rare: bool = False) -> "Fences":
         """With too few spectra, or in a band that hardly ever varies, nothing is out of bounds."""
         rows, everywhere = sample[~is_flat(sample)], np.full(sample.shape[1], np.inf)
         if len(rows) < _FEWEST:
@@ -28,13 +32,33 @@ class Fences(NamedTuple):
         trimmed = max(int(_TRIMMED * len(rows)), 2)
         low, high = np.sort(np.ascontiguousarray(rows.T), axis=1)[:, [trimmed, -1 - trimmed]].T.astype(float)
         margin = np.where(high > low, (_SPANS + (_FEW / len(rows)) ** 2) * (high - low), everywhere)
-        return cls(low - margin, high + margin)
+        size = float(np.maximum(-low, high).max())
+        is_light = np.median(low + high) > 0.5 * np.median(high - low)  # And not centered, so never far below zero.
+        possible = (-size if is_light else -_BRIGHTEST * size, _BRIGHTEST * size)
+        return cls(low - margin, high + margin, possible if with_rare else None)
 
     def on(self, bands: np.ndarray) -> "Fences":
-        return Fences(self.low[bands], self.high[bands])
+        return Fences(self.low[bands], self.high[bands], self.possible)
 
     def hold(self, rows: np.ndarray) -> np.ndarray:
-        """For each spectrum. Nearly all are inside, so a tile's extremes are tested first."""
+        """Say of each spectrum whether it belongs in a background."""
+        inside = self.enclose(rows)
+        inside[~inside] = self.let_in(rows[~inside])
+        return inside
+
+    def let_in(self, outliers: np.ndarray) -> np.ndarray:
+        """Say which are materials. Fill and saturation put one value, unlike all others, in some bands or in all."""
+        if self.possible is None or not len(outliers):
+            return np.zeros(len(outliers), bool)
+        lowest, highest = outliers.min(axis=1), outliers.max(axis=1)
+        is_possible = (lowest >= self.possible[0]) & (highest <= self.possible[1]) & (lowest < highest)
+        if outliers.shape[1] < FLAT_BANDS:
+            return is_possible
+        next_highest = np.where(outliers < highest[:, None], outliers, lowest[:, None]).max(axis=1)
+        return is_possible & (highest.astype(float) - next_highest < (_SPIKE - 1) * np.abs(next_highest.astype(float)))
+
+    def enclose(self, rows: np.ndarray) -> np.ndarray:
+        """Say which spectra are within the limits. Nearly all are, so a tile's extremes are tested first."""
         inside = np.ones(len(rows), bool)
         low, high = self.low.max(), self.high.min()
         for start in range(0, len(rows), _TILE):

@@ -14,7 +14,6 @@ from numba.extending import get_cython_function_address
 
 from spdflow.kernels.backend.threads import one_blas_thread
 from spdflow.kernels.backend.vector.jit import compiled
-from spdflow.kernels.spectra.fences import Fences
 from spdflow.kernels.spectra.shrinkage import gaussian_noise_over_gap, noise_over_gap
 
 RUN = 32
@@ -180,13 +179,17 @@ class Ring(NamedTuple):
     along: int  # The axis that the sums run along.
     spare_variances: np.ndarray  # For a band that is constant in a ring.
     signal: np.ndarray  # What a target adds: the first row, and the second times the mean.
-    fences: Fences | None  # A spectrum outside them is scored, and is in no ring.
     intensity: float | None  # None for the analytic one.
 
 
-def ring_products(spectra: np.ndarray, valid: np.ndarray, core: tuple[slice, ...], spec: Ring) -> np.ndarray:
-    """yᵀΣ⁻¹y, sᵀΣ⁻¹y and sᵀΣ⁻¹s for each pixel in the core of a block (..., band). NaN with no pixel or no ring."""
-    radii, hole, along, spare_variances, signal, fences, intensity = spec
+def ring_products(
+    spectra: np.ndarray, valid: np.ndarray, counted: np.ndarray, core: tuple[slice, ...], spec: Ring
+) -> np.ndarray:
+    """yᵀΣ⁻¹y, sᵀΣ⁻¹y and sᵀΣ⁻¹s for each pixel in the core of a block (..., band). NaN with no pixel or no ring.
+
+    The `valid` pixels are scored, and those that are `counted` make the rings.
+    """
+    radii, hole, along, spare_variances, signal, intensity = spec
     pad = [(r + 1, r) for r in radii]
     is_valid = np.pad(valid, pad)
     grid = np.arange(is_valid.size).reshape(is_valid.shape)
@@ -199,10 +202,9 @@ def ring_products(spectra: np.ndarray, valid: np.ndarray, core: tuple[slice, ...
     before = ring - strides[along]
     out = np.full((places.size // places.shape[-1], places.shape[-1], 3), np.nan)
     padded = np.pad(spectra.astype(float), [*pad, (0, 0)]).reshape(is_valid.size, -1)
-    counted = is_valid.ravel() if fences is None else is_valid.ravel() & fences.hold(padded)
     with one_blas_thread():
         _scan(
-            padded, is_valid.ravel(), counted, np.ascontiguousarray(places).reshape(out.shape[:2]),
+            padded, is_valid.ravel(), np.pad(counted, pad).ravel(), np.ascontiguousarray(places).reshape(out.shape[:2]),
             ring, np.setdiff1d(ring, before), np.setdiff1d(before, ring),
             np.array(spare_variances), np.array(signal, float),
             -1.0 if intensity is None else intensity, out,

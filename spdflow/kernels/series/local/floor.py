@@ -1,8 +1,8 @@
 """Find the offset that lifts powers off the noise floor.
 
-Where thermal noise was subtracted, powers dip to zero or below, or to the value that they were clipped at. The logarithm
-of such a dip would rule the statistic. One date shows the default filter only the negative ones, but a stack shows the
-clipped ones too: they lie far under both their pixel's other dates and their neighbors.
+Where thermal noise was subtracted, powers dip to zero or below, or to the value that they were clipped at. The
+logarithm of such a dip would rule the statistic. One date shows the default filter only the negative ones, but a stack
+shows the clipped ones too: they lie far under both their pixel's other dates and their neighbors.
 """
 
 from typing import NamedTuple
@@ -26,7 +26,9 @@ class _Dips(NamedTuple):
 
     shallow: Channels
     deep: Channels
-    levels: Channels  # Summed over the deep dips.
+    levels: (
+        Channels  # Their roots, summed over the deep dips. A flood's rim has the land's, and would rule a plain mean.
+    )
 
 
 def find_offsets(canvas: Canvas, layout: Layout, touching: Taps, window: windows.Window, constants: Constants) -> None:
@@ -67,7 +69,7 @@ def _count_dips(site: Site, touching: Around, layout: Layout, constants: Constan
             is_deep = is_measured & (power < constants.deep_dip * level)
             shallow.append(where(is_measured & (power < constants.shallow_dip * level), 1.0, 0.0))
             deep.append(where(is_deep, 1.0, 0.0))
-            levels.append(where(is_deep, level, 0.0))
+            levels.append(where(is_deep, np.sqrt(level), 0.0))
         return added(dips, _Dips(tuple(shallow), tuple(deep), tuple(levels)))
 
     dips = fold(layout.date_count, add_dips, _Dips(zeros, zeros, zeros))
@@ -82,8 +84,9 @@ def _conclude(site: Site, means: windows.Means, target: Position, constants: Con
         share = shallow / count
         by_speckle = np.minimum(constants.deep_by_speckle * share * share * share, constants.most_by_speckle)
         excess = deep / count - by_speckle
+        root = levels / deep
         return where(
-            excess > 0.0, constants.offset_over_level * levels / deep * excess / (excess + constants.few_dips), 0.0
+            excess > 0.0, constants.offset_over_level * root * root * excess / (excess + constants.few_dips), 0.0
         )
 
     write_planes(site, target, each(offset, tuple(sums[:n]), tuple(sums[n : 2 * n]), tuple(sums[2 * n :])))

@@ -15,13 +15,19 @@ from spdflow.kernels.window.planes import Site
 
 
 class Layout(NamedTuple):
-    """The first plane of each quantity. Each date has a weight, which is 0 where it is missing, and then its matrix."""
+    """The first plane of each quantity.
+
+    Each date has a weight, which is 0 where it is missing, its matrix, and its neighbors' step from the date before.
+    """
 
     offset: Position  # What is added to each channel at the noise floor.
     statistic: Position  # The omnibus statistic of each channel.
     freedom: Position  # The pixel's usable dates, less one.
-    per_freedom: Position  # The channels' total statistic over that, and then its fourth root.
+    per_freedom: Position  # The channels' total statistic over that.
+    one_step: Position  # How much of that total one step between two dates explains.
     brightness: Position  # The mean logarithm of its powers.
+    sample: Position  # The planes of a `samples.Sample`.
+    moments: Position  # And those of its `samples.Moments`.
     scratch: Position  # Sums over a window, and as many planes again for their first axis.
     dates: Position
     end: Position
@@ -30,8 +36,9 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, packing: Packing, date_count: int) -> "Layout":
         channels = channel_count(packing)
-        sums = max(3 * channels + 1, moment_count(packing))
-        sizes = [channels, channels, 1, 2, 1, 2 * sums, date_count * (1 + packing.size)]
+        moments = moment_count(packing)
+        sums = max(3 * channels + 1, moments)
+        sizes = [channels, channels, 1, 1, 1, 1, 4 + channels, moments, 2 * sums, date_count * (2 + packing.size)]
         return cls._make([*itertools.accumulate(sizes, initial=DATA), date_count])
 
     def read(self, site: Site, date: Position) -> tuple[Value, Matrix]:
@@ -44,8 +51,11 @@ class Layout(NamedTuple):
         write_planes(site, first, where(is_there & site.pixels.inside, (1.0,), (0.0,)))
         site.put_matrix(first + 1, where(is_there & site.pixels.inside, matrix, site.pixels.identity * 0.0))
 
+    def step_plane(self, site: Site, date: Position) -> Position:
+        return self._plane_of(site, date) + 1 + site.pixels.packing.size
+
     def _plane_of(self, site: Site, date: Position) -> Position:
-        return self.dates + date * (1 + site.pixels.packing.size)
+        return self.dates + date * (2 + site.pixels.packing.size)
 
 
 def moment_count(packing: Packing) -> int:

@@ -6,6 +6,7 @@ say in that, so the sample is as large as chance makes it, whatever the size of 
 """
 
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +18,12 @@ from spdflow.kernels.matrix.validity import is_definite
 from spdflow.kernels.series.local.constants import Constants
 from spdflow.kernels.series.local.floor import lifted
 from spdflow.kernels.series.local.layout import Layout, channel_freedom, channel_logs, write_or_clear
-from spdflow.kernels.window.denoise.passes import Around
+from spdflow.kernels.window.denoise.passes import Around, read_planes
 from spdflow.kernels.window.denoise.speckle.layout import Channels, are_powers, channel_count, read
 from spdflow.kernels.window.planes import Site
+
+_RANGE = 256.0  # Of the usual steps that matter.
+_BISECTIONS = 6  # They find it within 9%.
 
 
 class Neighbors(NamedTuple):
@@ -27,7 +31,20 @@ class Neighbors(NamedTuple):
 
     around: Around
     inflation: Value  # How many times their correlation raises the variance of their mean.
-    by_chance: Value  # The statistic between two dates, over its mean, that speckle exceeds once in a hundred.
+    by_chance: Value  # The statistic between two dates, over its mean, that speckle seldom exceeds.
+
+
+class Sample(NamedTuple):
+    weight: Value
+    freedom: Value
+    fourth_root: Value  # Of the sum of the means.
+    scatter: Value  # Of the neighbors about their own mean: speckle's alone, unless they changed in different ways.
+    means: Channels  # Each channel's statistic per degree of freedom.
+
+    @classmethod
+    def at(cls, site: Site, layout: Layout) -> "Sample":
+        weight, freedom, fourth_root, scatter = read_planes(site, layout.sample, 4)
+        return cls(weight, freedom, fourth_root, scatter, means=read(site, layout.sample + 4))
 
 
 class Moments(NamedTuple):
@@ -52,7 +69,7 @@ def channel_pairs(channels: int) -> list[tuple[int, int]]:
 
 
 def whiten_dates(site: Site, layout: Layout, constants: Constants) -> None:
-    """Scale a pixel's dates so that their mean is the identity, and write its statistic, freedom and brightness."""
+    """Scale a pixel's dates so that their mean is the identity, and write the planes from `statistic` on."""
     identity = site.pixels.identity
 
     def usable(date: Position) -> tuple[Value, Matrix]:
@@ -81,8 +98,23 @@ def whiten_dates(site: Site, layout: Layout, constants: Constants) -> None:
     statistics = tuple(np.maximum(-log, 0.0) for log in logs)
     per_freedom = sum(statistics) / (count - 1.0)
     brightness = (sum(channel_logs(mean)) + sum(logs) / count) * (1 / identity.n)
-    values = (*statistics, count - 1.0, per_freedom, np.sqrt(np.sqrt(per_freedom)), brightness)
+    values = (*statistics, count - 1.0, per_freedom, _best_step(site, layout, count), brightness)
     write_or_clear(site, layout.statistic, has_pair, values)
+
+
+def _best_step(site: Site, layout: Layout, count: Value) -> Value:
+    """Return the most that one split of the whitened dates takes off the statistic."""
+    identity = site.pixels.identity
+
+    def add(date: Position, state: tuple[Value, Matrix, Value]) -> tuple[Value, Matrix, Value]:
+        before, total, best = state
+        before, total = added((before, total), layout.read(site, date))
+        after = count - before
+        rest = identity * count - total
+        gain = -before * (total * (1.0 / before)).logdet() - after * (rest * (1.0 / after)).logdet()
+        return before, total, where((before * after > 0.0) & (gain > best), gain, best)
+
+    return fold(layout.date_count, add, (0.0, identity * 0.0, 0.0))[2]
 
 
 class _Shared(NamedTuple):
@@ -108,41 +140,40 @@ class _Shared(NamedTuple):
 
 
 class _Steps(NamedTuple):
-    """The neighbors' steps from each date to the next, so far."""
+    """The neighbors' means, up to some date."""
 
     last: _Shared
     dates: Value
     logdets: Value
-    total: Value
-    largest: Value
-    second_largest: Value
 
 
-def _event_threshold(
-    site: Site, neighbors: Neighbors, layout: Layout, count: Value, per_freedom: Value, constants: Constants
-) -> Value:
-    """Return the step of the neighbors' mean that is beyond both chance and what this ground does as a rule."""
+def _write_steps(site: Site, neighbors: Neighbors, layout: Layout) -> _Steps:
+    """Write the statistic from each of the neighbors' means to the next. It is infinite where there is none."""
 
     def add(date: Position, steps: _Steps) -> _Steps:
         shared = _Shared.of(site, neighbors, layout, date)
-        step = shared.step_from(steps.last)
-        return _Steps(
-            last=where(shared.is_known > 0.0, shared, steps.last),
-            dates=steps.dates + shared.is_known,
-            logdets=steps.logdets + shared.logdet,
-            total=steps.total + step,
-            largest=np.maximum(steps.largest, step),
-            second_largest=np.maximum(steps.second_largest, np.minimum(steps.largest, step)),
-        )
+        is_step = shared.is_known * steps.last.is_known > 0.0
+        site[layout.step_plane(site, date)] = where(is_step, shared.step_from(steps.last), math.inf)
+        last = where(shared.is_known > 0.0, shared, steps.last)
+        return _Steps(last, dates=steps.dates + shared.is_known, logdets=steps.logdets + shared.logdet)
 
-    identity = site.pixels.identity
-    steps = fold(layout.date_count, add, _Steps(_Shared(0.0, identity, 0.0), 0.0, 0.0, 0.0, 0.0, 0.0))
-    speckle = np.maximum(per_freedom + steps.logdets / (steps.dates - 1.0), constants.least_noise)
-    of_mean = speckle * neighbors.inflation / count
-    # A flood that comes and goes makes the two largest.
-    rest = (steps.total - steps.largest - steps.second_largest) / (steps.dates - 3.0)
-    usual = where(steps.dates > 3.0, constants.over_usual * (rest - of_mean), 0.0)
-    return np.maximum(neighbors.by_chance * of_mean, np.minimum(usual, constants.most_usual * identity.n))
+    return fold(layout.date_count, add, _Steps(_Shared(0.0, site.pixels.identity, 0.0), dates=0.0, logdets=0.0))
+
+
+def _usual_step(site: Site, layout: Layout, count: Value, most: Value, constants: Constants) -> Value:
+    """Return a low quantile of the steps, which events do not reach. It is sought by bisection, from `most` down."""
+
+    def halve(_: Position, state: tuple[Value, Value]) -> tuple[Value, Value]:
+        high, factor = state
+        middle = high / factor
+
+        def add(date: Position, below: Value) -> Value:
+            return below + where(site[layout.step_plane(site, date)] < middle, 1.0, 0.0)
+
+        is_above = fold(layout.date_count, add, 0.0) > constants.usual_share * count
+        return where(is_above, middle, high), np.sqrt(factor)
+
+    return fold(_BISECTIONS, halve, (most, _RANGE**0.5))[0]
 
 
 class _Run(NamedTuple):
@@ -191,32 +222,59 @@ def _corrected(site: Site, neighbors: Neighbors, layout: Layout) -> Channels:
 
 
 def take_sample(site: Site, neighbors: Neighbors, layout: Layout, constants: Constants) -> None:
-    """Write a pixel's `Moments` to the planes `scratch`."""
+    """Write a pixel's `Sample`."""
 
     def add(sums: Channels, other: Site, _: Value) -> Channels:
-        is_there = where(other[layout.freedom] > 0.0, 1.0, 0.0)
-        return added(sums, (is_there, other[layout.per_freedom], other[layout.per_freedom + 1]))
+        return added(sums, (where(other[layout.freedom] > 0.0, 1.0, 0.0), other[layout.per_freedom]))
 
-    count, per_freedom, fourth_roots = neighbors.around.fold(site, add, (0.0, 0.0, 0.0))
-    threshold = _event_threshold(site, neighbors, layout, count, per_freedom / count, constants)
-    statistics, freedom = _within_runs(site, neighbors, layout, threshold)
+    count, per_freedom = neighbors.around.fold(site, add, (0.0, 0.0))
+    steps = _write_steps(site, neighbors, layout)
+    scatter = np.maximum(per_freedom / count + steps.logdets / (steps.dates - 1.0), constants.least_noise)
+
+    # An event is beyond chance, and beyond what this ground does from date to date as a rule.
+    by_speckle = scatter * neighbors.inflation / count
+    most = constants.most_usual * site.pixels.identity.n
+    usual = _usual_step(site, layout, steps.dates - 1.0, most / constants.over_usual + by_speckle, constants)
+    allowed = where(steps.dates >= constants.fewest_dates, constants.over_usual * (usual - by_speckle), 0.0)
+    statistics, freedom = _within_runs(site, neighbors, layout, np.maximum(neighbors.by_chance * by_speckle, allowed))
 
     def instead() -> tuple[Channels, Value, Value]:
-        with_own_error = _corrected(site, neighbors, layout)
-        statistics = scaled(with_own_error, count / (count + neighbors.inflation))
+        with_error_of_mean = _corrected(site, neighbors, layout)
+        statistics = scaled(with_error_of_mean, count / (count + neighbors.inflation))
         return statistics, site[layout.freedom], constants.corrected_weight
 
-    has_dates = site[layout.freedom] > 0.0
+    has_dates = (site[layout.freedom] > 0.0) & (count > 0.0)
     statistics, freedom, weight = when(has_dates & (freedom < 0.5), instead, (statistics, freedom, 1.0))
     means = tuple(np.maximum(statistic, 0.0) / freedom for statistic in statistics)
+    write_or_clear(site, layout.sample, has_dates, (weight, freedom, np.sqrt(np.sqrt(sum(means))), scatter, *means))
+
+
+def weigh_sample(site: Site, around: Around, layout: Layout, constants: Constants) -> None:
+    """Write a pixel's `Moments`."""
+
+    def add(sums: Channels, other: Site, _: Value) -> Channels:
+        sample = Sample.at(other, layout)
+        return added(sums, (where(sample.weight > 0.0, 1.0, 0.0), sample.fourth_root, sum(sample.means)))
+
+    count, fourth_roots, means = around.fold(site, add, (0.0, 0.0, 0.0))
+    own = Sample.at(site, layout)
 
     # A ship or a new house is too small to be an event, and must not pass for the ground's noise.
-    packing = site.pixels.packing
-    shape = 0.5 * freedom * channel_freedom(packing) * len(means)
+    shape = 0.5 * own.freedom * channel_freedom(site.pixels.packing) * len(own.means)
     most = (constants.outlier_root + constants.outlier_deviations * 0.25 / np.sqrt(shape)) * fourth_roots / count
-    is_usual = np.sqrt(np.sqrt(sum(means))) <= most
+    # Nor must a new road, which is high by one step between its dates, where a noisy pixel differs on all.
+    step = site[layout.one_step]
+    rest = (site[layout.per_freedom] * own.freedom - step) / (own.freedom - 1.0)
+    least_ratio = constants.step_over_rest * (1 + 2 / site.pixels.packing.size)
+    is_step = (own.freedom == site[layout.freedom]) & (own.freedom > 2.0) & (step > least_ratio * rest)
+    most = where(is_step, np.minimum(most, constants.step_root * fourth_roots / count), most)
+    is_usual = (own.weight > 0.0) & (own.fourth_root <= most)
+    # On the border of an event, the neighbors' mean may have missed it. A corrected sample has missed none.
+    is_on_border = (own.scatter > constants.border_scatter * means / count) & (own.weight == 1.0)
+    weight = own.weight * where(is_on_border, constants.border_weight, 1.0)
 
-    roots = each(np.sqrt, means)
+    roots = each(np.sqrt, own.means)
     products = tuple(roots[a] * roots[b] for a, b in channel_pairs(len(roots)))
-    moments = Moments(weight, weight * freedom, scaled(roots, weight * freedom), scaled(products, weight * freedom))
-    write_or_clear(site, layout.scratch, has_dates & is_usual, moments.flat)
+    freedom = weight * own.freedom
+    moments = Moments(weight, freedom, scaled(roots, freedom), scaled(products, freedom))
+    write_or_clear(site, layout.moments, is_usual, moments.flat)

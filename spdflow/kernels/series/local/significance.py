@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from spdflow.kernels.backend.arguments import Position
-from spdflow.kernels.backend.flow import Value, added, scaled, where
+from spdflow.kernels.backend.flow import Value, added, each, scaled, where
 from spdflow.kernels.series.local.constants import Constants
 from spdflow.kernels.series.local.layout import Layout, channel_freedom, moment_count, write_or_clear
 from spdflow.kernels.series.local.samples import Moments, channel_pairs
 from spdflow.kernels.window.denoise.passes import Around, Canvas, read_planes, span, write_planes
 from spdflow.kernels.window.denoise.speckle import windows
-from spdflow.kernels.window.denoise.speckle.layout import Channels, channel_count, read
+from spdflow.kernels.window.denoise.speckle.layout import Channels, are_powers, channel_count, read
 from spdflow.kernels.window.planes import Site
 
 _WILSON_HILFERTY = 1 / 9  # The variance of a gamma variable's cube root, times its shape.
@@ -39,12 +39,12 @@ class Verdict(NamedTuple):
 def judge(canvas: Canvas, layout: Layout, window: windows.Window, scale: Scale, constants: Constants) -> int:
     """Write each pixel's `Verdict`, and return its first plane."""
     count = moment_count(canvas.packing)
-    source, target = layout.scratch, layout.scratch + count
+    source, target, spare = layout.moments, layout.scratch, layout.scratch + count
     for taps in window:
         around = canvas.around(taps)
         around = around._replace(weights=around.weights / around.weights.max())
         canvas.run(_sum_alike, taps, span(source, count), around, layout, source, target, constants)
-        source, target = target, source
+        source, target, spare = target, spare, target
     canvas.run(_conclude, None, span(source, count), layout, source, target, scale, constants)
     return target
 
@@ -70,7 +70,9 @@ def _conclude(
 ) -> None:
     packing = site.pixels.packing
     channels = channel_count(packing)
-    sums = Moments.from_flat(read_planes(site, source, moment_count(packing)), channels)
+    # Without the pixel's own sample, which would raise the threshold just where it is high.
+    with_own, own = (read_planes(site, first, moment_count(packing)) for first in (source, layout.moments))
+    sums = Moments.from_flat(each(lambda a, b: np.maximum(a - b, 1e-30), with_own, own), channels)
     products = dict(zip(channel_pairs(channels), sums.products, strict=True))
     lacking = np.maximum(constants.enough_freedom - sums.freedom, 0.0)
     noises = [(products[c, c] + lacking * scale.scene_noise) / (sums.freedom + lacking) for c in range(channels)]
@@ -79,15 +81,20 @@ def _conclude(
     # A dispersion is the relative variance of a statistic's cube root. Speckle's falls with the degrees of freedom.
     of_speckle = 2 * _WILSON_HILFERTY / (channel_freedom(packing) * channels)
     expected = of_speckle * sums.weight / sums.freedom
-    trust = np.maximum(1.0 - constants.enough_freedom / sums.weight, 0.0)
-    is_measured = (trust > 0.0) & (sum(noises) > channels * constants.least_noise)
-    excess = where(is_measured, trust * (_dispersion(sums, channels) - expected), 0.0)
+    is_measured = (sums.weight > constants.enough_freedom) & (sum(noises) > channels * constants.least_noise)
+    found = _dispersion(sums, channels) - expected
+    # Speckle's own stands until the samples clearly differ from it: a non-negative garrote (Breiman, 1995).
+    by_chance = constants.dispersion_error * expected * expected / sums.weight
+    is_lifted = sum(read(site, layout.offset)) > 0.0 if are_powers(packing) else np.False_
+    factor = where(is_lifted, constants.over_clipped, constants.over_trimmed)
+    excess = where(is_measured & (found * found > by_chance), factor * (found - by_chance / found), 0.0)
 
     freedom = site[layout.freedom]
-    statistic = sum(weight * own for weight, own in zip(weights, read(site, layout.statistic), strict=True))
+    statistic = sum(weight * part for weight, part in zip(weights, read(site, layout.statistic), strict=True))
     of_looks = constants.scaled_share * np.maximum(excess, 0.0)
     of_gamma = np.maximum(of_speckle / freedom + excess - of_looks, constants.least_dispersion * of_speckle / freedom)
-    deviations = _deviations(statistic / freedom, of_gamma, of_looks)
+    error_of_noise = of_speckle / (sums.freedom + lacking)
+    deviations = _deviations(statistic / freedom, of_gamma, of_looks + error_of_noise)
 
     usual_root = 1.0 - of_speckle + scale.split_quantile * of_speckle**0.5
     spread = np.sqrt(of_speckle + np.maximum(excess, 0.0) * usual_root * usual_root)

@@ -23,7 +23,7 @@ from spdflow.kernels.window.taps import Taps, make_taps
 
 _NEIGHBOR_TAPS = {1: 12, 2: 2}  # To each side, for so many axes: 24 pixels, whose mean has a fifth of the speckle.
 _FLOOR_SHARE = 2 / 3  # Of the noise's window, for that of the offsets.
-_FALSE_EVENTS = 0.01  # They cost a sample one degree of freedom, and do not bias it.
+_FALSE_EVENTS = 0.05  # For each pixel. They cost a sample one degree of freedom, and hardly bias it.
 
 
 class _Reach(NamedTuple):
@@ -62,7 +62,7 @@ class LocalTest:
     def reads(self) -> list[Taps]:
         reach = self._reach
         for_floor = [reach.touching, *reach.floor_window] if are_powers(self.rule.packing) else []
-        return [*for_floor, reach.neighbors, *reach.window]
+        return [*for_floor, reach.neighbors, reach.neighbors, *reach.window]
 
     @property
     def depth(self) -> list[int]:
@@ -84,9 +84,10 @@ class LocalTest:
         neighbors = samples.Neighbors(
             around=canvas.around(reach.neighbors),
             inflation=self.correlation.variance_of_sum(offsets) / len(offsets),
-            by_chance=float(chdtri(packing.size, _FALSE_EVENTS)) / packing.size,
+            by_chance=float(chdtri(packing.size, _FALSE_EVENTS / max(len(dates) - 1, 5))) / packing.size,
         )
         canvas.run(samples.take_sample, reach.neighbors, [], neighbors, layout, self.constants)
+        canvas.run(samples.weigh_sample, reach.neighbors, [], neighbors.around, layout, self.constants)
         verdict = significance.judge(canvas, layout, reach.window, self.scale, self.constants)
 
         def taken(first: int, count: int = 1) -> np.ndarray:
