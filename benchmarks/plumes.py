@@ -29,10 +29,7 @@ def clutter(folder):
         k[np.abs(file["wavelength_nm"] - gas["wavelength"].values[:, None]).argmin(axis=1)] = gas.values.ravel()
     scenes = {"Indian Pines": (pines, k)}
     for name, (cube, _) in zip(["HYDICE", "airport", "beach", "urban"], labeled_scenes(folder), strict=True):
-        scenes[name] = (
-            cube,
-            k[-cube.shape[-1] :] if cube.shape[-1] <= len(k) else np.pad(k, (cube.shape[-1] - len(k), 0)),
-        )
+        scenes[name] = cube, np.pad(k, (cube.shape[-1], 0))[-cube.shape[-1] :]
     return scenes
 
 

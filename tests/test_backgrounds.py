@@ -35,6 +35,7 @@ def test_an_island_stays_in_the_background_and_fill_does_not(coast, method, is_s
     cube = np.concatenate([spectra, spoiled])
     scores = spd.detect(cube, method, signature=target, background=spd.shrinkage(cube) if is_stored else None).values
     assert np.count_nonzero(np.argsort(-scores[:4000])[:20] < 20) >= 18
+    assert not scores[4000:].any()
     np.testing.assert_allclose(scores[:4000], spd.detect(spectra, method, signature=target), atol=1e-3)
 
 
@@ -65,6 +66,41 @@ def test_a_plume_along_short_columns_keeps_its_mass(stripes, along, across):
     amount = 5000 * plume((150, 64), 75, 20, along, across)
     found = ours(seen_through(cube, k, amount), k, per="x")
     assert found[amount > 50].sum() == pytest.approx(amount.sum(), rel=0.1)
+
+
+def test_columns_of_water_do_not_drown_the_plume(rng):
+    cube, k = pushbroom(0)
+    amount = 5000 * plume((150, 64), 75, 20, 8, 3)
+    seen = seen_through(cube, k, amount)
+    seen[:, 50:] = 0.05 * seen[:, 50:] + 0.004 * rng.normal(size=(150, 14, 100))
+    first = spd.detections(amounts_of(seen, k, per="x")).iloc[0]
+    assert amount[first["row"], first["column"]] > 2500
+
+
+@pytest.mark.parametrize("edit", [lambda a: a.clip(0), lambda a: a.where(a["y"] != 75)], ids=["clipped", "a lost line"])
+def test_an_edited_map_keeps_its_plume_whole(edit):
+    cube, k = pushbroom(0)
+    amounts = amounts_of(seen_through(cube, k, 5000 * plume((150, 64), 75, 20, 8, 3)), k).compute()
+    found, expected = spd.detections(edit(amounts)), spd.detections(amounts)
+    assert found["amount"][0] == pytest.approx(expected["amount"][0], rel=0.1)
+    assert found.attrs["threshold"] == pytest.approx(expected.attrs["threshold"], rel=0.1)
+
+
+def test_spectra_at_a_ceiling_do_no_harm(rng):
+    cube, target = spd.simulate.spectra((60, 70), 60).values, spd.simulate.materials(60)["signature"].values
+    is_clipped = rng.random((60, 70)) < 0.01
+    bright = cube[is_clipped]
+    cube[is_clipped] = np.minimum(bright / np.median(bright, axis=1, keepdims=True), 1)
+    found, masked = (spd.detect(cube, "ace", signature=target, mask=mask) for mask in (None, ~is_clipped))
+    np.testing.assert_allclose(found, masked.fillna(0), atol=1e-4)
+
+
+def test_refusals():
+    cube, k = pushbroom(0)
+    with pytest.raises(spd.SpdflowError, match="transmittance"):
+        ours(cube, np.exp(1000 * k))
+    with pytest.raises(spd.SpdflowError, match="background_mask leaves no"):
+        ours(cube, k, background_mask=np.zeros((150, 64)))
 
 
 def test_a_bad_column_is_a_stripe_and_no_plume():

@@ -115,11 +115,11 @@ def test_one_command_from_a_folder_of_dates_to_a_map_and_its_picture(cli, data):
     assert "looks" in cli("change", *files[::-1], "changes.tif")
     with rasterio.open("changes.tif") as ours, rasterio.open(files[0]) as theirs:
         assert (ours.transform, ours.crs, ours.shape) == (theirs.transform, theirs.crs, theirs.shape)
-        assert ours.descriptions == ("p_value", "changed", "first", "count", "size", "power")
+        assert ours.descriptions == ("p_value", "changed", "first", "count", "size", "main", "main_size", "power")
         assert 0.005 < ours.read(2)[np.isfinite(ours.read(1))].mean() < 0.025
     legend = [text.get_text() for text in spd.plot(spd.open("changes.tif")).axes[0].get_legend().get_texts()]
-    assert legend[0].startswith("Rise, 2024-02-04")
-    assert legend[-1] == "Drop, 2024-05-22"
+    assert legend[0].startswith("Rise, 2024-0")
+    assert legend[-1] == "Drop, other dates"
 
 
 @pytest.mark.parametrize("floor", FLOORS.values(), ids=list(FLOORS))
@@ -194,6 +194,22 @@ def test_a_flood_down_to_the_noise_floor_is_found(rng, floor):
     assert table["first"].tolist() == [3]
     assert table["pixels"][0] == pytest.approx(1600, rel=0.05)
     assert table["size"][0] == pytest.approx(10 * np.log10(0.004 / 0.12), abs=1.5)
+
+
+@pytest.mark.parametrize("dates", [2, 8])
+def test_a_flood_in_one_power_that_was_clipped_at_zero(rng, dates):
+    truth = np.full((dates, 80, 80, 1), 0.02)
+    truth[-1, 20:60, 20:60] = 0.0003
+    powers = np.maximum((truth + 0.002) * rng.gamma(4.4, 1 / 4.4, truth.shape) - 0.002, 0)
+    powers[-1, :, 70:] = 0  # The swath's edge.
+    (flood,) = spd.detections(spd.change(field_of(powers))).itertuples()
+    assert flood.pixels > 0.85 * 1600
+    assert flood.size < -13
+
+
+def test_the_only_dim_of_dates_needs_no_name():
+    dates = spd.simulate.dates((12, 12))
+    assert same_bits(spd.change(dates.rename(time="acquired"))["first"], spd.change(dates)["first"])
 
 
 def test_a_change_of_phase_alone_between_two_dates(rng):

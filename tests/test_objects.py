@@ -88,8 +88,16 @@ def test_a_swath_has_places_and_outlines_also_from_its_geotiff(tmp_path, west):
         )
     spd.save(table, tmp_path / "objects.geojson")
     written = gpd.read_file(tmp_path / "objects.geojson").geometry[0]
+    assert written.geom_type.endswith("Polygon")
     assert written.area == pytest.approx(corners.area, rel=0.01)
     assert max(np.abs(written.bounds)) <= 180
+
+
+def test_fill_in_a_swaths_coordinates_leaves_its_outlines():
+    y, x = np.indices((30, 30))
+    lat = np.where((y == 12) | (x >= 17), -9999, 60 - 0.01 * y)
+    table = spd.detections(square().assign_coords(lon=(("y", "x"), 0.01 * x), lat=(("y", "x"), lat)))
+    assert table.total_bounds == pytest.approx([0.115, 59.865, 0.175, 59.905])
 
 
 def test_a_plain_mask_follows_the_dims_as_given():
@@ -105,6 +113,29 @@ def test_patches_have_their_date_size_and_area(rng, dates, looks):
     assert size_error < 1
     assert area_error < 0.1
     assert missed == false == 0
+
+
+def test_a_flood_after_a_milder_change_is_listed(rng):
+    powers = rng.gamma(4.4, 1 / 4.4, (12, 100, 100, 2))
+    powers[4:] *= 4
+    powers[9:11, 20:60, 30:70] /= 20
+    table = spd.detections(spd.change(field_of(powers)))
+    floods = table[table["size"] < -3]
+    assert floods["first"].tolist() == [9]
+    assert floods["pixels"].sum() == pytest.approx(1600, rel=0.05)
+
+
+def test_dikes_in_a_deep_flood_stay_dry(rng):
+    is_flooded = np.pad((np.indices((60, 60)) % 10 >= 2).all(axis=0), 20)
+    powers = rng.gamma(4.4, 1 / 4.4, (6, 100, 100, 2))
+    powers[3:, is_flooded] /= 20
+    assert spd.detections(spd.change(field_of(powers)))["pixels"].sum() == pytest.approx(is_flooded.sum(), rel=0.03)
+
+
+def test_a_change_of_the_weaker_power_is_one_patch(rng):
+    powers = [0.1, 0.02] * rng.gamma(4.4, 1 / 4.4, (6, 100, 100, 2))
+    powers[3:, 20:80, 20:80, 1] /= 10
+    assert spd.detections(spd.change(field_of(powers)))["pixels"][0] == pytest.approx(3600, rel=0.05)
 
 
 def test_unchanged_ground_gives_no_row(rng, tmp_path):
@@ -136,7 +167,7 @@ def test_one_map_of_a_change_gives_its_patches(rng, name):
 
 
 def test_a_result_of_the_last_release_has_no_sizes():
-    table = spd.detections(spd.change(spd.simulate.dates((48, 48))).drop_vars(["size", "power"]))
+    table = spd.detections(spd.change(spd.simulate.dates((48, 48))).drop_vars(["size", "main", "main_size", "power"]))
     assert sorted(table["first"]) == [2, 3, 4]
     assert "size" not in table
 

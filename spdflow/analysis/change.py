@@ -21,7 +21,7 @@ from spdflow.kernels.series.looks import measure_looks
 from spdflow.kernels.series.null import PValues, Wishart, tail
 from spdflow.kernels.series.omnibus import Judged, UniformTest, mean_power
 from spdflow.model.arrays import as_view_of, on_grid
-from spdflow.model.dims import labels_along
+from spdflow.model.dims import is_date_dim, labels_along
 from spdflow.model.provenance import verbs_behind
 from spdflow.model.scene import Scene, is_present
 from spdflow.model.schema import GRID_ATTRS, POWER, is_a, picked
@@ -36,6 +36,8 @@ _MAPS = {
     "first": ("first date after a change", np.uint16),
     "count": ("number of changes", np.uint16),
     "size": ("rise of the total power at the first change (dB)", None),
+    "main": ("first date after the main change", np.uint16),
+    "main_size": ("rise of the total power at the main change (dB)", None),
     "power": ("mean total power (dB)", None),
 }
 
@@ -63,7 +65,8 @@ def change(
     -------
     A Dataset of lazy maps: `p_value`, NaN with fewer than two dates; `changed`, where that is under `alpha`; `first`,
     the index of the date before which the first change lies, or 0; the `count` of changes; `size`, the dB by which the
-    total power rose at the first change, or 0; and the mean total `power` in dB. The attribute `dates` lists the dates.
+    total power rose at the first change, or 0; `main` and `main_size`, the same for a later change if one is over
+    3 dB larger; and the mean total `power` in dB. The attribute `dates` lists the dates.
 
     Notes
     -----
@@ -84,6 +87,7 @@ def change(
     [0, 2]
     """
     series = _checked_stack(stack, dim, mask)
+    dim = series.dim
     scene, model = _with_looks(series, looks)
     series = replace(series, scene=scene)
     attrs = {"dates": labels_along(scene.array, dim), "looks": model.looks, "alpha": alpha}
@@ -115,6 +119,8 @@ def _checked_stack(stack: FieldLike, dim: str, mask: MapLike | None) -> Stack:
     if is_a(stack, Form.MAP):
         stack = as_view_of(stack, stack.expand_dims(element=["11"], axis=-1)).assign_attrs(kind=POWER.name)
     if isinstance(stack, xr.DataArray):
+        dated = [each for each in stack.dims if is_date_dim(stack, each)]
+        dim = str(dated[0]) if dim == "time" and dim not in stack.dims and len(dated) == 1 else dim
         stack = in_date_order(stack, dim)
     series = Stack.of(stack, dim, mask)
     scene = series.scene
@@ -167,6 +173,7 @@ def _local_test(series: Stack, model: Wishart, alpha: float) -> LocalTest:
 
 
 def _local_maps(test: LocalTest, alpha: float, dates: np.ndarray, core: Region) -> np.ndarray:
+    dates = test.with_dark_zeros(dates)
     series = dates[:, *core].reshape(len(dates), -1, dates.shape[-1])
     return _maps(series, test(dates, core), alpha, test.rule)
 
@@ -185,11 +192,12 @@ def _uniform_maps(test: UniformTest, alpha: float, series: np.ndarray) -> np.nda
 def _maps(series: np.ndarray, judged: Judged, alpha: float, rule: Rule) -> np.ndarray:
     """Return (pixels, maps), in the order of `_MAPS`."""
     out = np.zeros((len(_MAPS), series.shape[1]), series.dtype)
-    p_value, changed, first, count, size, power = out
+    p_value, changed, first, count, size, main, main_size, power = out
     p_value[:] = judged.p_values
     changed[:] = p_value < alpha
     chosen = np.flatnonzero(changed)
-    first[chosen], count[chosen], size[chosen] = splits.changes(series, chosen, judged, rule)
-    size[np.isnan(p_value)] = np.nan
+    found = splits.changes(series, chosen, judged, rule)
+    first[chosen], count[chosen], size[chosen], main[chosen], main_size[chosen] = found
+    size[np.isnan(p_value)] = main_size[np.isnan(p_value)] = np.nan
     power[:] = mean_power(series, rule)
     return out.T

@@ -17,6 +17,7 @@ from spdflow.analysis.spectra.scores import Detector, loaded
 from spdflow.analysis.spectra.signatures import Signal, check_unit, signature_on
 from spdflow.blocks.pixels import Mask, columns, map_pixels
 from spdflow.errors import SpdflowError
+from spdflow.kernels.spectra.fences import Fences
 from spdflow.model.arrays import on_grid
 from spdflow.model.cubes import Bands, Cube
 from spdflow.model.maps import as_mask
@@ -87,9 +88,9 @@ def detect(
     `ace`               (sᵀΣ⁻¹y)² / (sᵀΣ⁻¹s yᵀΣ⁻¹y)
     ==================  ==========================================================
 
-    With `auto`, fill values and saturation are kept out of the background and still scored. So are a gas's plumes, and
-    for `rx` all outliers. `rx` shrinks Σ by at least 0.001. Against a ring, it is then divided by its neighbors'
-    median, so that scores compare across the scene.
+    With `auto`, fill values and saturation are kept out of the background, and as a target they score 0. A gas's plumes
+    are kept out too, and for `rx` all outliers. `rx` shrinks Σ by at least 0.001. Against a ring, it is then divided by
+    its neighbors' median, so that scores compare across the scene.
 
     References
     ----------
@@ -121,8 +122,10 @@ def detect(
     signal = None
     if signature is not None:
         scene, signal = _signal_of(scene, signature, signature_name, additive=additive, absorption=absorption)
-    detector = Detector(method, signal, absorption)
+    detector = Detector(method, signal, absorption, _fences_of(scene) if not is_rx and intensity == "auto" else None)
     own = with_background_mask(scene, as_mask(background_mask, scene.array, scene.data))
+    if background_mask is not None and not own.count()[1]:
+        raise SpdflowError("background_mask leaves no valid pixel. It must be other than 0 where the background is.")
     finds_plumes = absorption and intensity == "auto" and background is None
 
     if window is not None:
@@ -145,6 +148,15 @@ def detect(
     return on_grid(scene.array, columns(scores, 0, scene.dtype), name, None, **attrs, **scene.note_attrs)
 
 
+def _fences_of(scene: Cube) -> Fences:
+    """Return those that hold all but fill and saturation, with limits for every band of the cube."""
+    assert scene.survey is not None
+    found = Fences.of(scene.survey[:, scene.bands.used], with_rare=True)
+    low, high = np.zeros((2, scene.array.sizes["band"]))
+    low[scene.bands.used], high[scene.bands.used] = found.low, found.high
+    return found._replace(low=low, high=high)
+
+
 def _signal_of(
     scene: Cube, signature: object, name: str | None, additive: bool, absorption: bool
 ) -> tuple[Cube, Signal]:
@@ -154,6 +166,8 @@ def _signal_of(
         check_unit(scene, values)
     elif not used.any():
         raise SpdflowError("The signature is zero in every band.")
+    if absorption and np.median(used) > 0.5 and abs(used.max() - 1) < 0.02:
+        raise SpdflowError("The signature is near 1, as a transmittance is. Give its logarithm, for one unit of gas.")
     if absorption and used.sum() > 0:
         scene = scene.noted("The signature is positive, so it was taken as the k of exp(−k a): a gas only absorbs.")
         values = -values

@@ -46,8 +46,8 @@ def detections(scores: ArrayLike, *, false_alarm: float = 1e-3, mask: MapLike | 
     in the map's unit squared and as `area_m2`, and the outline as `geometry`.
 
     Scores are listed from the highest `peak`, and the attribute `threshold` has the threshold. A matched filter's
-    objects have their `amount`, the sum of score times area. Patches are listed from the largest. They have the index
-    `first`, the `date_before` and the `date` between which they changed, and the `size` of the change in dB.
+    objects have their `amount`, the sum of score times area. Patches are listed from the largest. They have the
+    `date` on which their main change is first seen, its index `first`, and its `size` in dB.
 
     Notes
     -----

@@ -135,7 +135,7 @@ _ROWS = (
         options=(_sides("looks", "SIDES", "The block: 4, or rows and columns as 4,2.", whole), _DIMS, _MASK),
     ),
     Verb(
-        "change", "Find where and when a radar stack changed.", (Form.FIELD, Form.MAP), Form.MAPS, values=lambda *_: 6,
+        "change", "Find where and when a radar stack changed.", (Form.FIELD, Form.MAP), Form.MAPS, values=lambda *_: 8,
         stacks_along="time",
         options=(
             Option("dim", "NAME", "The dim of the dates. By default, time.", parse=str),

@@ -1,7 +1,6 @@
 """Pictures for a report: changes and objects in color, over the scene in gray."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from matplotlib.collections import PatchCollection
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.patches import Patch
 
+from spdflow.analysis.objects.patches import dated_maps
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.model.arrays import picking
@@ -23,10 +23,12 @@ from spdflow.model.schema import is_a, packing_of
 from spdflow.model.types import Labeled
 from spdflow.plotting import images
 
-# Warm against cool, which color-blind readers tell apart too. Each runs from the earliest date to the latest.
-_RISES = LinearSegmentedColormap.from_list("rises", ["#ffe11a", "#ff7f00", "#d7002a"])
-_DROPS = LinearSegmentedColormap.from_list("drops", ["#3df5e6", "#1e90ff", "#3a1fd1"])
-_MOST_PERIODS = 6  # In a legend. More shades could not be told apart, so dates then share one.
+# Warm against cool, which color-blind readers tell apart too. Each runs from the earliest date to the latest,
+# and has a pale tone for the dates on which little changed.
+_RISES = LinearSegmentedColormap.from_list("rises", ["#ffe11a", "#ff7f00", "#d7002a"]).with_extremes(bad="#f4c2b0")
+_DROPS = LinearSegmentedColormap.from_list("drops", ["#3df5e6", "#1e90ff", "#3a1fd1"]).with_extremes(bad="#bcc8f5")
+_MOST_SHADES = 6  # More could not be told apart.
+_BY_CHANCE = 0.02  # A date with a smaller share of the flagged pixels may have false alarms alone.
 _MOST_NUMBERED = 10
 _MOST_RINGED = 50
 _MOST_DRAWN = 20_000
@@ -35,28 +37,28 @@ _GRAY_BANDS = 8
 _GRAY_PIXELS = 700
 
 
-class _Periods:
+class _Palette:
     """The colors of changes, by their direction and the index of their first date."""
 
-    def __init__(self, first: np.ndarray, dates: Sequence[str] | None) -> None:
-        occurring = np.unique(first).astype(int)
-        self._groups = np.array_split(occurring, max(min(len(occurring), _MOST_PERIODS), 1))
-        self._dates = dates
+    def __init__(self, first: np.ndarray, pixels: np.ndarray, least_share: float) -> None:
+        """The dates with the most pixels get shades of their own, if they have that share of all."""
+        totals = np.bincount(first.astype(int), pixels)
+        leading = np.argsort(-totals, kind="stable")[:_MOST_SHADES]
+        self._shaded = np.sort(leading[totals[leading] > least_share * totals.sum()])
 
     def colors(self, first: np.ndarray, is_drop: np.ndarray) -> np.ndarray:
-        starts = [group[0] for group in self._groups[1:]]
-        number = np.searchsorted(starts, first, side="right")
-        shade = number / len(starts) if starts else np.full(np.shape(first), 0.6)
-        return np.where(is_drop[..., None], _DROPS(shade), _RISES(shade))
+        count = len(self._shaded)
+        shade = np.searchsorted(self._shaded, first) / (count - 1) if count > 1 else np.full(len(first), 0.6)
+        shade = np.where(np.isin(first, self._shaded), shade, np.nan)
+        return np.where(is_drop[:, None], _DROPS(shade), _RISES(shade))
 
-    def add_legend(self, ax: Axes, first: np.ndarray, is_drop: np.ndarray, words: tuple[str, str]) -> None:
+    def add_legend(self, ax: Axes, first: np.ndarray, is_drop: np.ndarray, labels: list[str], rise: str) -> None:
+        """`labels` names each date."""
         keys = []
-        for direction, word in enumerate(words):
-            for group in self._groups:
-                if np.isin(first[is_drop == direction], group).any():
-                    ends = [self._dates[i] if self._dates else f"date {i}" for i in group[[0, -1]]]
-                    color = self.colors(group[0], np.array(bool(direction)))
-                    keys.append(Patch(color=tuple(color), label=f"{word}, {' to '.join(dict.fromkeys(ends))}"))
+        shaded = np.where(np.isin(first, self._shaded), first, np.inf)
+        for drop, date in np.unique(np.column_stack([is_drop, shaded]), axis=0):
+            label = f"{'Drop' if drop else rise}, {'other dates' if date == np.inf else labels[int(date)]}"
+            keys.append(Patch(color=tuple(self.colors(np.array([date]), np.array([drop]))[0]), label=label))
         if keys:
             legend = ax.legend(
                 handles=keys, title="First seen", loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=9
@@ -67,8 +69,9 @@ class _Periods:
 
 def draw_changes(ax: Axes, maps: xr.Dataset, index: int | None, over: Labeled | None) -> None:
     """Draw a result of `change`, of which only `first` must be there."""
-    names = [name for name in ("first", "size", "power") if name in maps]
-    plane = images.plane_of(maps[names].to_dataarray("band").assign_attrs(maps["first"].attrs), index)
+    shown = xr.Dataset(dated_maps(maps) | ({"power": maps["power"]} if "power" in maps else {}))
+    names = list(map(str, shown))
+    plane = images.plane_of(shown.to_dataarray("band").assign_attrs(maps["first"].attrs), index)
     layers = dict(zip(names, np.moveaxis(plane.values, -1, 0), strict=True))
     placement = images.frame(ax, plane, "Changes")
     if over is not None:
@@ -80,11 +83,12 @@ def draw_changes(ax: Axes, maps: xr.Dataset, index: int | None, over: Labeled | 
     is_changed = layers["first"] > 0
     first = layers["first"][is_changed]
     is_drop = layers.get("size", layers["first"])[is_changed] < 0
-    periods = _Periods(first, maps.attrs.get("dates"))
+    palette = _Palette(first, np.ones(len(first)), least_share=_BY_CHANCE)
     colors = np.zeros((*is_changed.shape, 4))
-    colors[is_changed] = periods.colors(first, is_drop)
+    colors[is_changed] = palette.colors(first, is_drop)
     ax.imshow(colors, **placement)
-    periods.add_legend(ax, first, is_drop, words=("Rise" if "size" in layers else "Change", "Drop"))
+    labels = maps.attrs.get("dates") or [f"date {i}" for i in range(int(first.max(initial=0)) + 1)]
+    palette.add_legend(ax, first, is_drop, labels, rise="Rise" if "size" in layers else "Change")
 
 
 def draw_objects(ax: Axes, table: pd.DataFrame, index: int | None, over: Labeled | None) -> None:
@@ -104,8 +108,8 @@ def draw_objects(ax: Axes, table: pd.DataFrame, index: int | None, over: Labeled
     colors = _colors_of_patches(ax, objects) if "peak" not in objects else _colors_of_peaks(ax, objects)
 
     parts, owners = shapely.get_parts(objects.geometry.values, return_index=True)
-    shapes = PatchCollection([shapely.plotting.patch_from_polygon(part) for part in parts], linewidth=0.7)
-    shapes.set(facecolor=colors[owners] * [1, 1, 1, 0.7], edgecolor=colors[owners])
+    shapes = PatchCollection([shapely.plotting.patch_from_polygon(part) for part in parts], linewidth=1)
+    shapes.set(facecolor=colors[owners] * [1, 1, 1, 0.4 if "peak" in objects else 0.7], edgecolor=colors[owners])
     ax.add_collection(shapes, autolim=over is None)
     if over is None:
         ax.set_facecolor("0.55")
@@ -121,12 +125,12 @@ def draw_objects(ax: Axes, table: pd.DataFrame, index: int | None, over: Labeled
 def _colors_of_patches(ax: Axes, patches: pd.DataFrame) -> np.ndarray:
     first = patches["first"].to_numpy() if "first" in patches else np.ones(len(patches), int)
     is_drop = patches["size"].to_numpy() < 0 if "size" in patches else np.zeros(len(patches), bool)
-    dates = np.full(first.max(initial=0) + 1, "", object)
-    dates[first] = patches["date"].astype(str) if "date" in patches else ""
-    periods = _Periods(first, dates.tolist() if "date" in patches else None)
+    palette = _Palette(first, patches["pixels"].to_numpy() if "pixels" in patches else np.ones(len(first)), 0)
     if "first" in patches:
-        periods.add_legend(ax, first, is_drop, words=("Rise" if "size" in patches else "Change", "Drop"))
-    return periods.colors(first, is_drop)
+        labels = np.array([f"date {i}" for i in range(first.max(initial=0) + 1)], object)
+        labels[first] = patches["date"].astype(str) if "date" in patches else labels[first]
+        palette.add_legend(ax, first, is_drop, labels.tolist(), rise="Rise" if "size" in patches else "Change")
+    return palette.colors(first, is_drop)
 
 
 def _colors_of_peaks(ax: Axes, objects: pd.DataFrame) -> np.ndarray:

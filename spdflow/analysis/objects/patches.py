@@ -29,7 +29,9 @@ _SURE = 1e-4  # if its p-value is under this,
 _LIKELY = 0.02  # or under this in a patch that speckle has left many gaps in.
 _DENSE = 0.7  # Where this share of a window is flagged, a gap of three pixels is no miss but a road or a levee.
 _OWN_SHARE = 0.6  # A pixel keeps its class if that has this share of the support of its best neighbor's.
-_LEAST_DROP = 1.0  # dB. A change of the polarization alone has a size near 0, and must not be split by its sign.
+_STRONG = 14.0  # Flagged pixels with this mean −log p miss under 2% of their patch, so its gaps are real.
+_CLEAR_SIZE = 4.0  # dB. The sign of a larger size is not speckle's.
+_LEAST_DROP = 1.5  # dB. A change of the polarization alone, or of the weaker power, leaves the total within this.
 _COST = 3.0  # Of each pixel's −log p: the logarithm of the places that a chance neighbor could have.
 _SELECTION = 0.85  # The correlation of a pixel's size with its statistic.
 
@@ -50,18 +52,26 @@ def main_map(result: Labeled) -> xr.DataArray:
     return result["p_value" if "p_value" in result else "changed"]
 
 
+def dated_maps(result: xr.Dataset) -> dict[str, xr.DataArray]:
+    """Return those of `changed`, `first` and `size` that a result has, for each pixel's main change."""
+    names = {"changed": "changed", "first": "first", "size": "size"}
+    if "main" in result and "main_size" in result:
+        names |= {"first": "main", "size": "main_size"}
+    return {role: result[name] for role, name in names.items() if name in result}
+
+
 def find_patches(
     result: Labeled, image: xr.DataArray, is_spatial: list[bool], mask: MapLike | None, false_alarm: float
 ) -> tuple[Objects, Runs, dict[str, Any]]:
     """Return the patches, their runs, and the columns that only they have. `image` is the main map, as laid out."""
-    maps = {"main": image}
+    maps = {"flag": image}
     if isinstance(result, xr.Dataset):
-        maps |= {name: transposed(result[name], *image.dims) for name in ("changed", "first", "size") if name in result}
+        maps |= {name: transposed(each, *image.dims) for name, each in dated_maps(result).items()}
     chunks = lazy(image).chunks
     data = joined_columns([with_last_axis(lazy(each, chunks)) for each in maps.values()])
     level = min(float(result.attrs.get("alpha", _LEVEL)), _LEVEL)
     marker = _Marker(list(maps), has_p_values=image.name == "p_value", level=level, is_spatial=is_spatial)
-    depth = [5 * _RADIUS * each for each in is_spatial]
+    depth = [6 * _RADIUS * each for each in is_spatial]
     marked: da.Array = map_window(marker, data, as_mask(mask, image, data), depth, width=3, dtype=np.float32)
 
     correlations = np.atleast_1d(result.attrs.get("noise_correlation", 0.0))
@@ -91,15 +101,15 @@ class _Marker:
 
     def __call__(self, block: np.ndarray, mask: Mask, core: Region) -> np.ndarray:
         maps = dict(zip(self.names, np.moveaxis(block, -1, 0).astype(np.float32), strict=True))
-        is_present = ~np.isnan(maps["main"]) if mask is None else ~np.isnan(maps["main"]) & mask
+        is_present = ~np.isnan(maps["flag"]) if mask is None else ~np.isnan(maps["flag"]) & mask
         if self.has_p_values:
-            is_flagged = (maps["main"] < self.level) & (maps.get("changed", 1) > 0) & is_present
-            evidence = -np.log(np.maximum(maps["main"], np.finfo(np.float32).tiny))
+            is_flagged = (maps["flag"] < self.level) & (maps.get("changed", 1) > 0) & is_present
+            evidence = -np.log(np.maximum(maps["flag"], np.finfo(np.float32).tiny))
         else:
-            is_flagged = (maps["main"] != 0) & is_present
+            is_flagged = (maps["flag"] != 0) & is_present
             evidence = is_flagged * (1 - math.log(self.level))  # Its mean under the level, by chance.
         sizes = np.where(is_flagged, maps.get("size", 0), 0).astype(np.float32)
-        is_drop = self._sum(sizes) < -_LEAST_DROP * self._sum(is_flagged.astype(np.uint8))
+        is_drop = self._is_drop(sizes, is_flagged)
         own = np.where(is_flagged, 2 * maps.get("first", 1) + is_drop, 0).astype(np.int16)
         classes = np.where(is_present, self._filled(own, evidence), 0)
         counts = is_flagged & (classes == own)
@@ -110,10 +120,16 @@ class _Marker:
     def _sides(self, radius: int) -> list[int]:
         return [2 * radius * each + 1 for each in self.is_spatial]
 
-    def _sum(self, values: np.ndarray) -> np.ndarray:
-        for axis in np.flatnonzero(self.is_spatial):
-            values = ndimage.correlate1d(values, np.ones(2 * _RADIUS + 1), axis, mode="constant")
-        return values
+    def _mean(self, values: np.ndarray, is_counted: np.ndarray, radius: int = _RADIUS) -> np.ndarray:
+        sums = np.stack([np.where(is_counted, values, 0), is_counted], dtype=np.float32)
+        for axis in 1 + np.flatnonzero(self.is_spatial):
+            sums = ndimage.correlate1d(sums, np.ones(2 * radius + 1), axis, mode="constant")
+        return sums[0] / np.maximum(sums[1], 1)
+
+    def _is_drop(self, sizes: np.ndarray, is_flagged: np.ndarray) -> np.ndarray:
+        """A small size takes its direction from a wide window, or speckle would split the patch in two."""
+        is_clear = np.maximum(np.abs(sizes), np.abs(self._mean(sizes, is_flagged))) > _CLEAR_SIZE
+        return np.where(is_clear, sizes < 0, self._mean(sizes, is_flagged, 2 * _RADIUS) < -_LEAST_DROP)
 
     def _filled(self, own: np.ndarray, evidence: np.ndarray) -> np.ndarray:
         """Give the gaps in a patch its class, and the pixels in it that were dated wrongly."""
@@ -132,6 +148,7 @@ class _Marker:
         is_sure = is_seed | (is_near & (evidence > -math.log(_SURE)))
         is_likely = is_seed | (is_near & (evidence > -math.log(_LIKELY)))
         is_inside = self._closed(is_sure, 1) | (self._closed(is_likely, _RADIUS) & ~is_dense)
+        is_inside &= (self._mean(evidence, is_seed) < _STRONG) | (evidence > -math.log(_LIKELY))
         return np.where(is_inside & (support < _OWN_SHARE * best_support), best_class, own)
 
     def _closed(self, is_set: np.ndarray, radius: int) -> np.ndarray:
@@ -159,7 +176,7 @@ def _dates(first: np.ndarray, dates: list[str] | None) -> dict[str, np.ndarray]:
         return {"first": first}
     if first.max(initial=0) >= len(dates):
         raise SpdflowError(f"The map `first` holds {first.max()}, but the attribute `dates` lists only {len(dates)}.")
-    return {"first": first, "date_before": np.array(dates)[first - 1], "date": np.array(dates)[first]}
+    return {"first": first, "date": np.array(dates)[first]}
 
 
 def _sizes(patches: Objects) -> np.ndarray:

@@ -20,6 +20,7 @@ _BULK = (0.27, 0.09, 0.03)  # Shares of the pixels, over which the upper tail is
 _BEYOND_DOUBT = 1e-3  # Of the false-alarm rate.
 _FAR = 30.0  # Times the bulk's width. The tail of a log-normal background passes it in 1 pixel of 10,000.
 _FEWEST_BEYOND = 30  # A quantile with fewer scores beyond it is too noisy to mirror, and is extrapolated.
+_FEWEST_ALARMS = 3  # With fewer expected, the quantile is about the highest score, which is as uncertain as clutter.
 _MOST_SKEW = 1.15  # Of the upper quartile's distance from the median, over the lower one's. 5% of targets make it 1.05.
 _STANDARD_ERRORS = 2.5
 RAISED = 0.16  # The share of a normal background that lies a deviation over its median.
@@ -40,9 +41,10 @@ def marks_over(threshold: float, block: np.ndarray, mask: Mask) -> Marks:
 def threshold_for(scores: Image, ranking: Ranking, false_alarm: float) -> float:
     """Return the background's quantile."""
     quantile = _quantile(ranking, false_alarm)
-    is_signed = scores.array.name == "matched_filter" or _is_symmetric(ranking)
+    is_signed = has_lower_half(ranking) and (scores.array.name == "matched_filter" or _is_symmetric(ranking))
+    is_of_a_target = scores.array.name in ("matched_filter", "ace")
     # The large raised areas of real anomaly scores are kinds of ground, and stay in the background.
-    if false_alarm >= _BULK[0] or not (is_signed or scores.array.name == "ace" or _is_white(scores, ranking)):
+    if false_alarm >= _BULK[0] or not (is_signed or is_of_a_target or _is_white(scores, ranking)):
         return quantile
     outside = _quantile(_outside_plumes(scores, ranking), false_alarm)
     if not is_signed:
@@ -50,13 +52,14 @@ def threshold_for(scores: Image, ranking: Ranking, false_alarm: float) -> float:
 
     # Targets that are too small to pass for a plume still show, as an upper tail that is longer than the lower one.
     lower = _LowerHalf.of(ranking, false_alarm)
-    quantile = min(quantile, max(outside, lower.median + min(lower.depth, lower.normal_depth)))
+    quantile = min(quantile, max(outside, float(lower.median + min(lower.depth, lower.normal_depth))))
     error = math.sqrt(2 / max(false_alarm * ranking.total, _FEWEST_BEYOND)) / (ndtri(false_alarm) ** 2 + 1)
     if _is_white(scores, ranking):
-        height, slack = lower.depth, _STANDARD_ERRORS * error
+        height = lower.depth
+        slack = _STANDARD_ERRORS * error if false_alarm * ranking.total >= _FEWEST_ALARMS else _CLUTTER_SKEW
     else:  # Clutter may be skewed, and the more so the heavier its tails.
         height, slack = lower.depth * max(lower.depth / lower.normal_depth, 1), _CLUTTER_SKEW
-    return lower.median + height if quantile > lower.median + (1 + slack) * height else quantile
+    return float(lower.median + height) if quantile > lower.median + (1 + slack) * height else quantile
 
 
 def _quantile(ranking: Ranking, false_alarm: float) -> float:
@@ -92,13 +95,15 @@ def share_of(is_set: np.ndarray, radii: list[int]) -> np.ndarray:
 def _is_white(scores: Image, ranking: Ranking) -> bool:
     """Say whether a low score's neighbor is low no more often than any pixel, as with a sensor's noise."""
     low = ranking.at((1 - RAISED) * ranking.total)
-    lows = pairs = 0
+    lows = pairs = scored = 0
     for block, mask in sampling.patches(scores.data, scores.mask, scores.axes, _is_scored):
-        is_low = present(block[..., 0], mask) & (block[..., 0] < low)
-        for along in (np.moveaxis(is_low, axis, 0) for axis in scores.axes):
+        is_low = present(block[..., 0], mask) & (block[..., 0] <= low)
+        for axis in scores.axes:
+            along = np.moveaxis(is_low, axis, 0)
+            scored += int(np.moveaxis(present(block[..., 0], mask), axis, 0)[1:].sum())
             lows += int(along[1:].sum())
             pairs += int((along[1:] & along[:-1]).sum())
-    expected = lows * RAISED
+    expected = lows * lows / max(scored, 1)
     return lows > 0 and pairs <= _WHITE * expected + _STANDARD_ERRORS * math.sqrt(expected)
 
 
@@ -124,11 +129,16 @@ def _beyond_the_tail(ranking: Ranking, false_alarm: float) -> int:
     return ranking.count_over(beyond)
 
 
+def has_lower_half(ranking: Ranking) -> bool:
+    """Say whether many scores are negative. A user may have clipped those, or left a border of fill."""
+    return ranking.at(0.99 * ranking.total) < ranking.at((1 - RAISED) * ranking.total) < 0
+
+
 def _is_symmetric(ranking: Ranking) -> bool:
-    """Say whether the scores have both signs, and a bulk that is no wider above its median than below."""
+    """Say whether the scores have a bulk that is no wider above its median than below."""
     upper, median, lower = (ranking.at(share * ranking.total) for share in (0.25, 0.5, 0.75))
     most = _MOST_SKEW + _STANDARD_ERRORS * 3 / math.sqrt(ranking.total)  # That ratio's standard error is 3/√n.
-    return ranking.at(0.9 * ranking.total) < 0 < upper and upper - median < most * (median - lower)
+    return upper > 0 and upper - median < most * (median - lower)
 
 
 class _LowerHalf(NamedTuple):

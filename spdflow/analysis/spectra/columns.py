@@ -30,6 +30,7 @@ from spdflow.model.placement.grids import grid_of
 from spdflow.model.schema import ORTHORECTIFIED
 
 _MOST_DRIFT = 2  # Columns. Ragged ends of lines move one edge, and a swath at an angle moves both.
+_NOISIER = 1.25  # A column with so many times the scene's noise still counts in full.
 _POOLED_PIXELS = 2**15  # Of the columns whose covariances are pooled.
 _POOLED_WEIGHT = 10  # The pooled covariance counts for so many spectra a band. Set on benchmarks/plumes.py.
 
@@ -65,6 +66,8 @@ def against_columns(
     """`whole` is the scene's background, whose cube's mask holds the pixels that may be in it."""
     given = None if intensity == "auto" else fraction(intensity, "With per, intensity is auto or it")
     scene = replace(whole.cube, mask=scene.mask)
+    if grid_of(scene.array) is not None:
+        scene = scene.noted("The cube is on a map. per removes stripes only if each of its columns is one detector.")
     pooled, fallback = _pooled(whole, axis) if given is None and detector.signal is not None else (None, None)
     columns = _Columns(
         bands=scene.bands,
@@ -139,8 +142,15 @@ class _Columns:
                 column = (*[slice(None)] * self.axis, slice(at, at + 1))
                 rows, valid, counted = split_roles(self.bands, block[column], None if roles is None else roles[column])
                 if gaussians := self._of(rows[counted & self.fences.hold(rows)]):
-                    out[column] = self.detector.against(gaussians, rows, valid).reshape(out[column].shape)
+                    found = self.detector.against(gaussians, rows, valid)
+                    out[column] = (found * self._trust(gaussians)).reshape(out[column].shape)
         return out[core]
+
+    def _trust(self, gaussians: Gaussians) -> float:
+        """A column of water, or a noisy detector, tells as little of a gas as a dark pixel does, and counts as one."""
+        if self.fallback is None or not self.detector.gives_amount:
+            return 1.0
+        return min(_NOISIER * self.detector.sensitivity(gaussians) / self.detector.sensitivity(self.fallback), 1.0)
 
     def _of(self, rows: np.ndarray) -> Gaussians | None:
         if len(rows) < 2:

@@ -63,7 +63,10 @@ def _scores(
         counted = counted & fences.hold(rows)
     shape = block.shape[:-1]
     found = ring_products(rows.reshape(*shape, -1), valid.reshape(shape), counted.reshape(shape), core, ring)
-    return detector.score(Products(*np.moveaxis(found, -1, 0)))[..., None]
+    scores = detector.score(Products(*np.moveaxis(found, -1, 0)))
+    if detector.fences is not None:
+        scores[(valid & ~detector.fences.hold(rows)).reshape(shape)[core]] = 0
+    return scores[..., None]
 
 
 def _relative(radii: list[int], bands: int, block: np.ndarray, _: Mask, core: Region) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The detectors, each a function of three products, and those products against Gaussian backgrounds."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from spdflow.analysis.spectra.backgrounds import Gaussians
 from spdflow.analysis.spectra.signatures import Signal
 from spdflow.kernels.backend.products import times
+from spdflow.kernels.spectra.fences import Fences
 from spdflow.kernels.spectra.shrinkage import correlation, gaussian_intensity
 from spdflow.model.maps import by_class
 
@@ -50,9 +51,10 @@ class Detector:
     method: str
     signal: Signal | None
     absorption: bool
+    fences: Fences | None = None  # A spectrum that they do not hold is no measurement, and scores 0.
 
     def on(self, bands: np.ndarray) -> "Detector":
-        return Detector(self.method, self.signal and self.signal.on(bands), self.absorption)
+        return replace(self, signal=self.signal and self.signal.on(bands), fences=self.fences and self.fences.on(bands))
 
     def score(self, found: Products) -> np.ndarray:
         """A gas only absorbs, so the opposite of a plume is none."""
@@ -67,6 +69,11 @@ class Detector:
     def width(self) -> int:
         """How many values `against` gives for each pixel."""
         return 1 + self.gives_amount
+
+    def sensitivity(self, gaussians: Gaussians) -> float:
+        """Return one over the deviation of a matched filter against the first class."""
+        assert self.signal is not None
+        return max(float(np.linalg.norm(self.signal.over(gaussians.means[0]) @ gaussians.whiteners[0])), 1e-300)
 
     def products(
         self, gaussians: Gaussians, c: int, rows: np.ndarray, with_distance: bool
@@ -94,4 +101,6 @@ class Detector:
         for c, at in by_class(gaussians.likeliest(rows, valid)):
             found, brightness = self.products(gaussians, c, rows[at], with_distance=self.method == "ace")
             out[at] = np.column_stack([self.score(found), brightness][: self.width])
+        if self.fences is not None:
+            out[valid & ~self.fences.hold(rows)] = 0
         return out

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Protocol, cast
 
 from spdflow.catalog.forms import Form
+from spdflow.catalog.options import PICTURES
 from spdflow.errors import MissingFileError, SpdflowError
 from spdflow.io.formats import enmap_files
 from spdflow.io.read_errors import reading
@@ -203,6 +204,8 @@ def to_write(path: Location) -> Format:
         return POLSARPRO
     if found is None or not found.writes:
         known = ", ".join(f.suffixes[0] for f in FORMATS if f.writes and f.suffixes)
+        if str(path).lower().endswith(PICTURES):
+            raise SpdflowError(f"Cannot write a {Path(path).suffix} file. For a picture, use plot(...).savefig(path).")
         raise SpdflowError(
             f"Cannot write a {Path(path).suffix} file. Use one of {known}, or no extension for a PolSARpro folder."
         )

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 import geopandas as gpd
 import pandas as pd
+import shapely.affinity
 
 from spdflow.errors import SpdflowError
 from spdflow.io.sources import Request
@@ -15,6 +16,13 @@ from spdflow.io.writing import Writer
 
 def read(path: Path, request: Request) -> NoReturn:
     raise SpdflowError(f"{path} holds outlines, not an image. Read it with geopandas.read_file.")
+
+
+def _cut_at_180(outline: shapely.Geometry) -> shapely.Geometry:
+    """GDAL's own cut leaves stray lines."""
+    before = shapely.intersection(outline, shapely.box(-180, -90, 180, 90))
+    beyond = shapely.affinity.translate(shapely.intersection(outline, shapely.box(180, -90, 540, 90)), -360)
+    return shapely.MultiPolygon([part for part in shapely.get_parts([before, beyond]) if part.area])
 
 
 def write(table: pd.DataFrame, path: Path, writer: Writer) -> None:
@@ -27,6 +35,8 @@ def write(table: pd.DataFrame, path: Path, writer: Writer) -> None:
         options = {"driver": "GPKG", "promote_to_multi": True, "VERSION": "1.2"}
     else:
         options = {"driver": "GeoJSON", "RFC7946": "NO" if objects.crs is None else "YES"}
+        if objects.crs is not None and objects.crs.is_geographic and objects.total_bounds[2] > 180:
+            objects = objects.set_geometry(objects.geometry.map(_cut_at_180, na_action="ignore"), crs=objects.crs)
     # In memory, so that Python's own errors report a full disk, and SQLite leaves no journal.
     content = io.BytesIO()
     with warnings.catch_warnings():

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spdflow.kernels.backend.arguments import Array, Position
-from spdflow.kernels.backend.flow import Value, added, fold, where
+from spdflow.kernels.backend.flow import Value, fold, where
 from spdflow.kernels.backend.launch import Columns, Pixels, batch_size, launch
 from spdflow.kernels.backend.matrices import Matrix
 from spdflow.kernels.matrix.validity import MISSING, USABLE, Rule, validity_in
@@ -20,6 +20,7 @@ from spdflow.kernels.series.local.layout import channel_logs
 from spdflow.kernels.series.omnibus import Judged, Series
 from spdflow.kernels.window.denoise.speckle.layout import Channels, are_powers, channel_count
 
+_CLEARLY_LARGER = 2.0  # 3 dB. The end of a flood is as large as its start, and must not pass for the main change.
 _LEAST_POWER = 0.05  # Of the offset. A mean power under this is lost in the thermal noise, and may be negative.
 
 
@@ -27,6 +28,8 @@ class Changes(NamedTuple):
     first: np.ndarray  # The date that starts the second run.
     total: np.ndarray  # How many.
     size: np.ndarray  # dB from the first run's mean power to the second's.
+    main: np.ndarray  # The first change, unless a later one is clearly larger.
+    main_size: np.ndarray
 
 
 class _Split(NamedTuple):
@@ -34,8 +37,23 @@ class _Split(NamedTuple):
 
     cost: Value
     runs: Value
-    first: Value  # The date that starts the second run,
-    second: Value  # and the third.
+    power: Value  # The last run's mean.
+    first: Value
+    first_ratio: Value
+    main: Value
+    main_ratio: Value
+
+    def with_run(self, start: Value, cost: Value, power: Value) -> "_Split":
+        ratio = power / self.power
+        is_first = self.runs == 1.0
+        is_main = is_first | (_factor(ratio) > _CLEARLY_LARGER * _factor(self.main_ratio))
+        first = where(is_first, (start, ratio), (self.first, self.first_ratio))
+        main = where(is_main, (start, ratio), (self.main, self.main_ratio))
+        return _Split(self.cost + cost, self.runs + 1.0, power, *first, *main)
+
+
+def _factor(ratio: Value) -> Value:
+    return np.maximum(ratio, 1.0 / ratio)
 
 
 class _Chosen(NamedTuple):
@@ -95,16 +113,12 @@ def _split(pixels: Pixels, series: Series, chosen: _Chosen, scratch: Columns, ou
             before = _Split(*(scratch.array[slot(start, plane)] for plane in range(weight_plane)))
             total = total + pixels.load(scratch.array, slot(start, matrix_plane), scratch.width)
             count = count + weight
-            tried = _Split(
-                cost=before.cost + cost_of_run(total, count),
-                runs=before.runs + 1.0,
-                first=where(before.runs == 1.0, date, before.first),
-                second=where(before.runs == 2.0, date, before.second),
-            )
+            power = np.maximum(total.trace() / count - sum(offsets), _LEAST_POWER * sum(offsets))
+            tried = before.with_run(start=date, cost=cost_of_run(total, count), power=power)
             is_better = (weight > 0.0) & (tried.runs >= least_runs) & (tried.cost < best.cost)
             return total, count, date - 1.0, where(is_better, tried, best)
 
-        none = _Split(cost=math.inf, runs=0.0, first=0.0, second=math.inf)
+        none = _Split(cost=math.inf, runs=0.0, power=1.0, first=0.0, first_ratio=1.0, main=0.0, main_ratio=1.0)
         best = fold(end, extend, (pixels.identity * 0.0, 0.0, end_date - 1.0, none))[3]
         return best._replace(cost=where(best.runs > 0.0, best.cost, 0.0))
 
@@ -116,17 +130,6 @@ def _split(pixels: Pixels, series: Series, chosen: _Chosen, scratch: Columns, ou
         return number + 1.0
 
     best = best_before(series.dates, fold(series.dates, add, 0.0), least_runs=2.0)
-
-    def add_power(date: Position, state: tuple[Value, Channels, Channels]) -> tuple[Value, Channels, Channels]:
-        number, before, after = state
-        is_usable = scratch.array[slot(date, weight_plane)] > 0.0
-        own = (1.0, series.matrix(pixels, date, pixel).trace())
-        before = where(is_usable & (number < best.first), added(before, own), before)
-        after = where(is_usable & (number >= best.first) & (number < best.second), added(after, own), after)
-        return number + 1.0, before, after
-
-    _, *runs = fold(series.dates, add_power, (0.0, (0.0, 0.0), (0.0, 0.0)))
-    before, after = (np.maximum(total / count, _LEAST_POWER * sum(offsets)) for count, total in runs)
-    out.put(pixels, 0, best.first)
-    out.put(pixels, 1, best.runs - 1.0)
-    out.put(pixels, 2, 10 / math.log(10) * np.log(after / before))
+    size, main_size = (10 / math.log(10) * np.log(ratio) for ratio in (best.first_ratio, best.main_ratio))
+    for plane, value in enumerate([best.first, best.runs - 1.0, size, best.main, main_size]):
+        out.put(pixels, plane, value)

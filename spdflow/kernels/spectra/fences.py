@@ -1,5 +1,6 @@
 """Limits for each band, beyond which a spectrum is a rare material, a glint, a saturated pixel or a fill value."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ _FEWEST, _TRIMMED = 20, 0.02
 _SPANS = 3.0  # Of the bulk's range, beyond it. For Gaussian data that is 14 deviations from the mean.
 _FEW = 300  # A small sample has missed the rarer materials, so its fences stand further out.
 _TILE = 256
+_CLIPPED_SHARE = 0.05  # Of the bands. A smooth spectrum of integers has its highest value in fewer.
 _SPIKE = 1.5  # Over a spectrum's next highest value. Neighboring bands of a material are far more alike.
 _BRIGHTEST = 1000.0  # Times the bulk. A cloud is about a hundred times as bright as dark water.
 
@@ -17,11 +19,18 @@ def is_flat(rows: np.ndarray) -> np.ndarray:
     return (rows == rows[:, :1]).all(axis=1) & (rows.shape[1] >= FLAT_BANDS)
 
 
+def _is_clipped(rows: np.ndarray) -> np.ndarray:
+    """Say which spectra have their highest value in many bands."""
+    at_highest = np.count_nonzero(rows == rows.max(axis=1, keepdims=True), axis=1)
+    return at_highest >= max(FLAT_BANDS, _CLIPPED_SHARE * rows.shape[1])
+
+
 class Fences(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     # If rare materials are let in: the least and the most that a value of theirs can be.
     possible: tuple[float, float] | None = None
+    bright: float = math.inf  # From this value on, a spectrum may have reached the sensor's ceiling.
 
     @classmethod
     def of(cls, sample: np.ndarray, with_rare: bool = False) -> "Fences":
@@ -35,10 +44,13 @@ class Fences(NamedTuple):
         size = float(np.maximum(-low, high).max())
         is_light = np.median(low + high) > 0.5 * np.median(high - low)  # And not centered, so never far below zero.
         possible = (-size if is_light else -_BRIGHTEST * size, _BRIGHTEST * size)
-        return cls(low - margin, high + margin, possible if with_rare else None)
+        is_coarse = _is_clipped(rows).mean() > 0.5  # So few levels that a plateau is no sign of a ceiling.
+        if not with_rare:
+            return cls(low - margin, high + margin)
+        return cls(low - margin, high + margin, possible, bright=math.inf if is_coarse else size)
 
     def on(self, bands: np.ndarray) -> "Fences":
-        return Fences(self.low[bands], self.high[bands], self.possible)
+        return self._replace(low=self.low[bands], high=self.high[bands])
 
     def hold(self, rows: np.ndarray) -> np.ndarray:
         """Say of each spectrum whether it belongs in a background."""
@@ -52,6 +64,7 @@ class Fences(NamedTuple):
             return np.zeros(len(outliers), bool)
         lowest, highest = outliers.min(axis=1), outliers.max(axis=1)
         is_possible = (lowest >= self.possible[0]) & (highest <= self.possible[1]) & (lowest < highest)
+        is_possible &= ~_is_clipped(outliers)
         if outliers.shape[1] < FLAT_BANDS:
             return is_possible
         next_highest = np.where(outliers < highest[:, None], outliers, lowest[:, None]).max(axis=1)
@@ -67,4 +80,7 @@ class Fences(NamedTuple):
                 continue
             if not ((tile.min(axis=0) >= self.low) & (tile.max(axis=0) <= self.high)).all():
                 inside[start : start + _TILE] = ((tile >= self.low) & (tile <= self.high)).all(axis=1)
+        if self.bright < math.inf:
+            suspects = np.flatnonzero(rows.max(axis=1) >= self.bright)
+            inside[suspects] &= ~_is_clipped(rows[suspects])
         return inside

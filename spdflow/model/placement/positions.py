@@ -42,7 +42,8 @@ class Positions:
         if swath is not None and set(swath[0].dims) == set(dims) and min(swath[0].shape) > 1:
             lat, lon = (coord.transpose(*dims).values.astype(float) for coord in swath)
             is_placed = (abs(lat) <= 90) & (abs(lon) <= 360)
-            degrees = np.stack([_unwrapped(np.where(is_placed, lon, np.nan)), np.where(is_placed, lat, np.nan)], -1)
+            lon, lat = _unwrapped(np.where(is_placed, lon, np.nan)), np.where(is_placed, lat, np.nan)
+            degrees = np.stack([_without_gaps(lon), _without_gaps(lat)], axis=-1)
             return cls(functools.partial(_on_swath, degrees), _proj(DEGREES), is_affine=False, is_swath=True)
         along = [array[dim].values if array[dim].dtype.kind in "fiu" else np.arange(array.sizes[dim]) for dim in dims]
         return cls(functools.partial(_by_coordinates, *along), _proj(crs), is_affine=True)
@@ -84,6 +85,20 @@ def _unwrapped(lon: np.ndarray) -> np.ndarray:
     lon = np.where(lon > 180, lon - 360, lon)
     is_across = np.any(lon > 90) and np.any(lon < -90)
     return np.where(is_across & (lon < 0), lon + 360, lon)
+
+
+def _without_gaps(degrees: np.ndarray) -> np.ndarray:
+    """Carry a swath's coordinates across their fill values: along its rows, and then down its columns."""
+    from scipy.interpolate import make_interp_spline
+
+    for lines in degrees, degrees.T:
+        for number in np.flatnonzero(np.isnan(lines).any(axis=1)):
+            is_lost = np.isnan(line := lines[number])
+            if np.count_nonzero(~is_lost) > 1:
+                line[is_lost] = make_interp_spline(np.flatnonzero(~is_lost), line[~is_lost], k=1)(
+                    np.flatnonzero(is_lost)
+                )
+    return degrees
 
 
 def _on_grid(to_world: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> Points:

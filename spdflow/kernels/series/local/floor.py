@@ -8,6 +8,7 @@ shows the clipped ones too: they lie far under both their pixel's other dates an
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from spdflow.kernels.backend.arguments import Position
 from spdflow.kernels.backend.flow import Value, added, each, fold, where
@@ -36,6 +37,26 @@ def find_offsets(canvas: Canvas, layout: Layout, touching: Taps, window: windows
     canvas.run(_count_dips, touching, [], canvas.around(touching), layout, constants)
     means = windows.begin_means(canvas, window, first=layout.scratch, count=1 + 3 * canvas.packing.n)
     canvas.run(_conclude, window[-1], means.planes, means, layout.offset, constants)
+
+
+def with_dark_zeros(dates: np.ndarray, spatial: np.ndarray, constants: Constants) -> np.ndarray:
+    """Make a zero a slightly negative power where its neighbors too are far darker than the pixel is as a rule.
+
+    That is a flood whose darkest pixels were clipped. Any other date whose powers are all zero is missing.
+    """
+    if not (dates[..., 0] == 0).any():
+        return dates
+    totals = np.nan_to_num(np.abs(dates).sum(axis=-1), posinf=0)
+    usual = totals.sum(axis=0) / np.maximum(np.count_nonzero(totals, axis=0), 1)
+    dates = dates.copy()
+    for date, total in zip(dates, totals, strict=True):
+        sums = np.stack([total, total > 0])
+        for axis in 1 + np.flatnonzero(spatial):
+            sums = ndimage.correlate1d(sums, np.ones(3), axis, mode="constant")
+        around = sums[0] / np.maximum(sums[1], 1)
+        is_dark = (date == 0).all(axis=-1) & (around > 0) & (around < constants.shallow_dip * usual)
+        date[is_dark] = -1e-6 * around[is_dark][:, None]
+    return dates
 
 
 def lifted(matrix: Matrix, offsets: Channels, constants: Constants) -> Matrix:

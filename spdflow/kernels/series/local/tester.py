@@ -61,12 +61,16 @@ class LocalTest:
     @property
     def reads(self) -> list[Taps]:
         reach = self._reach
-        for_floor = [reach.touching, *reach.floor_window] if are_powers(self.rule.packing) else []
+        for_floor = [reach.touching, reach.touching, *reach.floor_window] if are_powers(self.rule.packing) else []
         return [*for_floor, reach.neighbors, reach.neighbors, *reach.window]
 
     @property
     def depth(self) -> list[int]:
         return np.sum([taps.depth for taps in self.reads], axis=0).tolist()
+
+    def with_dark_zeros(self, dates: np.ndarray) -> np.ndarray:
+        """Return a block (date, ..., element) in which the zeros that are data no longer read as missing."""
+        return floor.with_dark_zeros(dates, self.spatial, self.constants) if are_powers(self.rule.packing) else dates
 
     def __call__(self, dates: np.ndarray, core: tuple[slice, ...]) -> Judged:
         """Test the `core` of a block (date, ..., element) that includes its halo."""
