@@ -136,15 +136,20 @@ class _Columns:
     intensity: float | None
 
     def __call__(self, block: np.ndarray, roles: Mask, core: Region) -> np.ndarray:
-        out = np.full((*block.shape[:-1], self.detector.width), np.nan)
+        by_column = np.moveaxis(block[core], self.axis, 0)
+        own_roles = None if roles is None else np.moveaxis(roles[core], self.axis, 0)
+        rows, valid, counted = split_roles(self.bands, by_column, own_roles)
+        counted = counted & self.fences.hold(rows)
+        unfenced = replace(self.detector, fences=None)
+        out = np.full((len(rows), self.detector.width), np.nan)
+        length = len(rows) // len(by_column)
         with one_blas_thread():
-            for at in range(block.shape[self.axis])[core[self.axis]]:
-                column = (*[slice(None)] * self.axis, slice(at, at + 1))
-                rows, valid, counted = split_roles(self.bands, block[column], None if roles is None else roles[column])
-                if gaussians := self._of(rows[counted & self.fences.hold(rows)]):
-                    found = self.detector.against(gaussians, rows, valid)
-                    out[column] = (found * self._trust(gaussians)).reshape(out[column].shape)
-        return out[core]
+            for column in (slice(start, start + length) for start in range(0, len(rows), length)):
+                if gaussians := self._of(rows[column][counted[column]]):
+                    out[column] = unfenced.against(gaussians, rows[column], valid[column]) * self._trust(gaussians)
+        if self.detector.fences is not None:
+            out[valid & ~self.detector.fences.hold(rows)] *= 0
+        return np.moveaxis(out.reshape(*by_column.shape[:-1], -1), 0, self.axis)
 
     def _trust(self, gaussians: Gaussians) -> float:
         """A column of water, or a noisy detector, tells as little of a gas as a dark pixel does, and counts as one."""
@@ -159,7 +164,8 @@ class _Columns:
         if self.pooled is not None:
             # A short column cannot show its own covariance, and would lose most of a weak signal to the attempt.
             varies = (rows != rows[0]).any(axis=0)
-            pooled = np.where(np.outer(varies, varies) | np.eye(len(s), dtype=bool), self.pooled, 0)
+            is_kept = True if varies.all() else np.outer(varies, varies) | np.eye(len(s), dtype=bool)
+            pooled = self.pooled * is_kept
             share = len(rows) / (len(rows) + _POOLED_WEIGHT * len(s))
             s = share * s + (1 - share) * pooled
         elif self.intensity is None:

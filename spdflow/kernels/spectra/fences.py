@@ -81,6 +81,6 @@ class Fences(NamedTuple):
             if not ((tile.min(axis=0) >= self.low) & (tile.max(axis=0) <= self.high)).all():
                 inside[start : start + _TILE] = ((tile >= self.low) & (tile <= self.high)).all(axis=1)
         if self.bright < math.inf:
-            suspects = np.flatnonzero(rows.max(axis=1) >= self.bright)
+            suspects = np.unique(np.flatnonzero(rows >= self.bright) // rows.shape[1])
             inside[suspects] &= ~_is_clipped(rows[suspects])
         return inside
