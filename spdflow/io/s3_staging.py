@@ -5,8 +5,10 @@ store to the new is one request. There is no lock to outlive a run: a later one 
 earlier one's prefix, which stops its copying.
 """
 
+import errno
 import hashlib
 import json
+import time
 import uuid
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +17,7 @@ from pathlib import Path
 import platformdirs
 
 from spdflow.blocks.disk import record
-from spdflow.errors import OutputExistsError, PassingFaultError, SpdflowError, is_passing
+from spdflow.errors import OutputExistsError, PassingFaultError, SpdflowError
 from spdflow.io.formats import zarr_store
 from spdflow.io.formats.zarr_store import POINTER, ROOT
 from spdflow.io.read_errors import reading
@@ -25,6 +27,8 @@ from spdflow.model.provenance import fingerprint
 from spdflow.model.types import Location
 
 _AT_ONCE = 32
+_ATTEMPTS = 4  # S3 answers 409 to a conditional write that meets any other request, and asks for another try.
+_PAUSE_SECONDS = 0.2
 
 
 class S3Stage(Stage):
@@ -79,6 +83,12 @@ class S3Stage(Stage):
         self._system.rm_file(f"{prefix}/output/{ROOT}")
         _for_each(self._system.rm_file, self._system.find(prefix))
 
+    def mark_for_workers(self) -> str:
+        """The mark is written as the output's root will be, so that a server that cannot fails before the work."""
+        mark = self.shared(f"mark-{uuid.uuid4().hex}")
+        self._put(mark, b"replaced", self._put(mark, b"created", None))
+        return mark
+
     def check(self, paths: Collection[Location]) -> None:
         is_nested = any(f"{a}/".startswith(f"{b}/") for s in self.inputs for a, b in ((s, self._url), (self._url, s)))
         if is_nested or fingerprint(self._url) in self.fingerprints:
@@ -87,9 +97,10 @@ class S3Stage(Stage):
         with reading(self._url):
             try:
                 self._system.info(bucket)  # `exists` would take a busy server for a missing bucket.
-            except (FileNotFoundError, PermissionError) as error:
-                kind = PassingFaultError if is_passing(error) else SpdflowError
-                raise kind(f"The bucket {bucket} does not exist, or these credentials cannot see it.") from error
+            except FileNotFoundError as error:
+                raise SpdflowError(f"The bucket {bucket} does not exist.") from error
+            except PermissionError:
+                pass  # A policy may allow one prefix of the bucket alone.
             if self._system.exists(self._url):
                 self._check_existing(self._url, True, is_finished=not zarr_store.pointer_of(self._url))
 
@@ -120,16 +131,35 @@ class S3Stage(Stage):
         self._put(root, system.cat_file(f"{draft}/{ROOT}"), tag)
         record(self.folder / "copied", "")
 
-    def _tag(self) -> str | None:
+    def _tag(self, key: str | None = None) -> str | None:
+        """Return a key's, by default the root's. None if there is no such key."""
         try:
-            return self._system.info(f"{self._url}/{ROOT}")["ETag"]
+            return self._system.info(key or f"{self._url}/{ROOT}")["ETag"]
         except FileNotFoundError:
             return None
 
     def _put(self, key: str, content: bytes, tag: str | None) -> str:
         """Only if the key still has this tag. Returns its new one."""
         condition = {"IfMatch": tag} if tag else {"mode": "create"}
-        return self._system.pipe_file(key, content, **condition)["ETag"]
+        attempt = 0
+        while True:
+            attempt += 1
+            try:
+                return self._system.pipe_file(key, content, **condition)["ETag"]
+            except OSError as error:
+                if error.errno == errno.ENOSYS:
+                    raise SpdflowError(
+                        f"The server of {self._url} takes no conditional writes, which keep two runs apart. "
+                        "Save to a local path, and copy that."
+                    ) from error
+                now = self._tag(key)
+                if now not in (tag, None) and self._system.cat_file(key) == content:
+                    return str(now)  # It landed, though the answer was lost.
+                if now != tag:
+                    raise PassingFaultError(f"Another run is writing {self._url}.") from error
+                if attempt == _ATTEMPTS or isinstance(error, PermissionError):
+                    raise
+            time.sleep(_PAUSE_SECONDS * attempt)
 
 
 def _for_each(request: Callable[[str], object], names: Iterable[str]) -> None:
