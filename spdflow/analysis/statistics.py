@@ -24,6 +24,7 @@ from spdflow.model.types import ArrayLike, MapLike
 from spdflow.verbs import verb
 
 _NOT_MEASURES = ("direction", "color")  # An axis has no mean of this kind.
+_ROW_BYTES = 24  # A count, a mean and a sum of squares.
 
 
 @verb
@@ -66,7 +67,9 @@ def statistics(data: ArrayLike, *, by: MapLike, mask: MapLike | None = None) -> 
     stacked = {axis: dim for axis, dim in enumerate(dims) if dim not in spatial_dims(first)}
     shape = (*(first.sizes[dim] for dim in stacked.values()), len(classes))
     chunk = functools.partial(_moments, list(stacked), shape)
-    count, mean, squares = reduce("Summing regions", chunk, [labels, as_mask(mask, first, arrays[0]), *arrays], _merged)
+    inputs = [labels, as_mask(mask, first, arrays[0]), *arrays]
+    found = reduce("Summing regions", chunk, inputs, _merged, state_bytes=_ROW_BYTES * math.prod(shape) * len(names))
+    count, mean, squares = _spread_over(np.arange(math.prod(shape)), found)
 
     keys = {str(dim): first[dim].values for dim in stacked.values()} | {"label": classes, "map": names}
     table = pd.MultiIndex.from_product(list(keys.values()), names=list(keys)).to_frame(index=False)
@@ -101,10 +104,12 @@ def _moments(
     mask: np.ndarray | None,
     *blocks: np.ndarray,
 ) -> State:
-    """The count, the mean and the sum of squares about it, each (cells, maps)."""
+    """Return a block's cells, and their counts, means and sums of squares about those, each (cells, maps)."""
     inside = labels[..., 0] >= 0 if mask is None else (labels >= 0)[..., 0] & mask[..., 0]
     places = [np.broadcast_to(np.ogrid[region][axis], inside.shape)[inside] for axis in stacked]
-    cells, size, found = np.ravel_multi_index([*places, labels[..., 0][inside]], shape), math.prod(shape), []
+    present_cells, cells = _numbered(np.ravel_multi_index([*places, labels[..., 0][inside]], shape), math.prod(shape))
+    size = len(present_cells)
+    found = []
     for block in blocks:
         for plane in np.moveaxis(block, -1, 0):
             values = plane[inside].astype(float)
@@ -113,10 +118,29 @@ def _moments(
             count = np.bincount(own, minlength=size)
             mean = np.bincount(own, values, size) / np.maximum(count, 1)
             found.append((count, mean, np.bincount(own, (values - mean[own]) ** 2, size)))
-    return tuple(np.column_stack(parts) for parts in zip(*found, strict=True))
+    return present_cells, *(np.column_stack(parts) for parts in zip(*found, strict=True))
 
 
-def _merged(a: State, b: State) -> State:
-    count, gap = a[0] + b[0], b[1] - a[1]
+def _numbered(cells: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the cells that occur, and each one's position among them. It is `np.unique` without its sort."""
+    occurs = np.zeros(count, bool)
+    occurs[cells] = True
+    return np.flatnonzero(occurs), (np.cumsum(occurs, dtype=np.int32) - 1)[cells]
+
+
+def _spread_over(cells: np.ndarray, state: State) -> State:
+    """Return a state's sums with a row for each of these cells, among which are its own."""
+    own, *sums = state
+    spread = tuple(np.zeros((len(cells), part.shape[1]), part.dtype) for part in sums)
+    for target, part in zip(spread, sums, strict=True):
+        target[np.searchsorted(cells, own)] = part
+    return spread
+
+
+def _merged(first: State, second: State) -> State:
+    cells = np.union1d(first[0], second[0])
+    a, b = _spread_over(cells, first), _spread_over(cells, second)
+    count = a[0] + b[0]
+    gap = b[1] - a[1]
     share = b[0] / np.maximum(count, 1)
-    return count, a[1] + gap * share, a[2] + b[2] + gap * gap * a[0] * share
+    return cells, count, a[1] + gap * share, a[2] + b[2] + gap * gap * a[0] * share

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import io
 import os
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -19,12 +20,22 @@ def flush(*paths: Path) -> None:
             continue
         handle = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
         try:
-            os.fsync(handle)
+            _sync(handle)
         except OSError as error:
             if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some network file systems have no such call.
                 raise
         finally:
             os.close(handle)
+
+
+def _sync(handle: int) -> None:
+    """On macOS, fsync leaves the bytes in the drive's own cache."""
+    os.fsync(handle)
+    if sys.platform == "darwin":
+        import fcntl
+
+        with contextlib.suppress(OSError):  # Network and FAT volumes have no such call, in words of their own.
+            fcntl.fcntl(handle, fcntl.F_FULLFSYNC)
 
 
 def flush_tree(folder: Path) -> None:

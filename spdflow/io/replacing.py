@@ -70,6 +70,8 @@ def _exchange(a: Path, b: Path) -> bool:
 
 
 def _through_links(root: Path, moves: Moves) -> bool:
+    if sys.platform == "win32":  # It cannot put one link to a folder over another.
+        return False
     links = root / "links"
 
     def point(link: Path, target: str) -> None:
