@@ -5,6 +5,7 @@ import functools
 import math
 import sys
 from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
 
 import dask
@@ -69,7 +70,21 @@ def machine_memory() -> int:
     """A container's or a job's limit counts."""
     from distributed.system import MEMORY_LIMIT
 
-    return MEMORY_LIMIT
+    return min([MEMORY_LIMIT, *_limits_of_control_groups()])
+
+
+def _limits_of_control_groups(own: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> list[int]:
+    """Return the limits of this process's groups and of those above them. Dask sees only the root's."""
+    limits = []
+    for line in own.read_text().splitlines() if own.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        folder, name = (root / "memory", "memory.limit_in_bytes") if controllers else (root, "memory.max")
+        for level in PurePosixPath(group), *PurePosixPath(group).parents:
+            with contextlib.suppress(OSError, ValueError):  # It has no such file, or the limit is "max".
+                limits.append(int((folder / level.relative_to("/") / name).read_text()))
+    return limits
 
 
 def active_client() -> "Client | None":
@@ -112,7 +127,9 @@ def auto_chunks(shape: Sequence[int], pixel_bytes: int, stored: Sequence[int] | 
     budget = current_budget()
     units = [max(1, min(u, n)) for u, n in zip(stored or [1] * len(shape), shape, strict=True)]
     units = halved(units, budget.ceiling / (3 * LEAST_COPIES * pixel_bytes))
-    room = float(min(_MOST_PIXELS, max(1, budget.chunk_bytes // pixel_bytes)))
+    # A few strips of a wide image would be mostly halo to a filter, so they may have more pixels.
+    is_in_strips = len(shape) > 1 and max(units) > 4 * math.isqrt(_MOST_PIXELS)
+    room = float(min(math.inf if is_in_strips else _MOST_PIXELS, max(1, budget.chunk_bytes // pixel_bytes)))
     sides = list(units)
     # Axes that cannot take their even share go first, and leave the rest to the others.
     share = room ** (1 / max(len(shape), 1))

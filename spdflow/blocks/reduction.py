@@ -5,8 +5,9 @@ import functools
 import math
 import pickle
 import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 import cloudpickle
@@ -16,7 +17,7 @@ import numpy as np
 from dask.delayed import Delayed
 from tqdm import tqdm
 
-from spdflow.blocks import progress, run, streams
+from spdflow.blocks import decoded, progress, run, streams
 from spdflow.blocks.budget import Need, active_client, current_budget
 from spdflow.blocks.journal import Entry
 from spdflow.blocks.recipes import (
@@ -154,9 +155,12 @@ class _Job:
     combine: Combine
     edges: list[list[int]]
     recipes: list[Recipe | None]
+    name: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __call__(self, node: int, box: Box) -> _Part:
-        start, state = time.perf_counter(), fold(box, self._tile, self.combine)
+        start = time.perf_counter()
+        with decoded.during(self.name):
+            state = fold(box, self._tile, self.combine)
         return _Part(node, count(box), time.perf_counter() - start, state)
 
     def _tile(self, index: tuple[int, ...]) -> State:

@@ -18,12 +18,14 @@ import numpy as np
 import xarray as xr
 from numpy.typing import DTypeLike
 
+from spdflow.blocks import decoded
 from spdflow.blocks.budget import machine_memory
 from spdflow.blocks.foreign import STORE_ROOTS
 from spdflow.blocks.recipes import Recipe, Region, from_files
 from spdflow.errors import PassingFaultError, SpdflowError, SpdflowWarning
 from spdflow.io.read_errors import reading
 from spdflow.model.arrays import chunks_for
+from spdflow.model.dims import VALUE_DIMS
 from spdflow.model.types import Chunks, FilePath, Location
 
 if TYPE_CHECKING:
@@ -199,6 +201,11 @@ class _Source:
                     raise SpdflowError(f"{changed[0]} has changed since it was opened. Open it again.")
 
 
+def _pixel_sides(sizes: Mapping[Any, int], stored: Sequence[int]) -> list[int]:
+    """Return a block's sides, but for the last axis if that holds each pixel's values."""
+    return list(stored[:-1] if list(sizes)[-1] in VALUE_DIMS else stored)
+
+
 def lazy_array(
     read: Callable[[Region], np.ndarray],
     sizes: Mapping[Any, int],
@@ -208,23 +215,28 @@ def lazy_array(
     stored: Sequence[int] | None = None,
     is_watched: bool = True,
     resident: int = 0,
+    decoding: int = 1,
 ) -> xr.DataArray:
     """An array whose boxes `read` fetches from `paths`. `stored` is the shape of the file's own chunks.
 
     A change to a file is refused, unless `read` goes through other such arrays, which watch it themselves.
-    `resident` is what a process keeps of a file that is read whole.
+    `resident` is what a process keeps of a file that is read whole. A block costs `decoding` times the usual memory.
     """
     title = str(paths[0]) if paths else "the array"
     check_sizes(title, sizes)
     dtype, names = np.dtype(dtype).newbyteorder("="), [str(path) for path in paths]
     files = [f for name in names for f in ([name] if os.path.isfile(name) else [f"{name}/{r}" for r in STORE_ROOTS])]
     stamps: dict[str, object] = {file: found for file in files if is_watched and (found := stamp(file))}
+    if stored and is_watched and (sides := _pixel_sides(sizes, stored)):
+        is_one_file = all(map(os.path.isfile, names))
+        read = decoded.BlockReader(read, tuple(sizes.values()), dtype, sides, decoded.room(), is_watched=is_one_file)
+        resident = max(resident, min(decoded.room(), math.prod(sizes.values()) * dtype.itemsize))
     source = _Source(read, tuple(sizes.values()), dtype, title, stamps)
     grid = chunks_for(sizes, dtype.itemsize, chunks, stored)
     meta = np.empty((0,) * len(sizes), dtype)
     data = da.from_array(source, grid, f"open-{uuid.uuid4().hex}", fancy=False, meta=meta, inline_array=True)
-    decoded = math.prod(stored) * dtype.itemsize if stored else 0
-    recipe = Recipe(source.__getitem__, source.shape, sources=frozenset(names), decoded=decoded, resident=resident)
+    block_bytes = decoding * math.prod(stored) * dtype.itemsize if stored else 0
+    recipe = Recipe(source.__getitem__, source.shape, sources=frozenset(names), decoded=block_bytes, resident=resident)
     array = xr.DataArray(from_files(data, recipe), dims=list(sizes))
     array.name, array.encoding = None, {"stored": stored} if stored else {}
     return array

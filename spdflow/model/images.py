@@ -9,8 +9,7 @@ from typing import Self, TypeVar
 import dask.array as da
 import xarray as xr
 
-from spdflow.blocks.budget import active_client, current_budget
-from spdflow.blocks.recipes import in_memory, is_costly
+from spdflow.blocks.keeping import kept
 from spdflow.errors import SpdflowError, SpdflowWarning
 from spdflow.model.dims import Roles, per_dim, pixel_dims
 from spdflow.model.types import PerDim
@@ -46,13 +45,8 @@ class Image:
         return replace(self, notes=tuple(dict.fromkeys([*self.notes, note])))
 
     def persist_if_costly(self) -> Self:
-        """For many passes: computed once, if that is costly and it is small."""
-        is_worth_it = is_costly(self.data) and self.data.nbytes <= current_budget().memory / 4
-        return self._held() if is_worth_it else self
-
-    def _held(self) -> Self:
-        data = self.data.persist() if active_client() else in_memory(self.data.compute(), self.data.chunks)
-        return replace(self, data=data)
+        """For many passes: computed once, if that is costly and there is room."""
+        return replace(self, data=kept(self.data))
 
     def spread(self, values: Sequence[T], elsewhere: T) -> list[T]:
         """One value for each spatial dim, as one for each pixel axis."""

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 
@@ -10,13 +11,14 @@ from spdflow.analysis.classes import context as spatial_prior
 from spdflow.analysis.classes.matrices import MatrixClasses
 from spdflow.analysis.classes.model import Centers, Classes, ClassModel
 from spdflow.analysis.classes.spectra import SpectralClasses
+from spdflow.blocks.keeping import kept
 from spdflow.blocks.pixels import Mask, map_pixels
 from spdflow.blocks.recipes import Region
 from spdflow.blocks.reduction import computed, reduce
 from spdflow.blocks.tree import State
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
-from spdflow.model.arrays import on_grid
+from spdflow.model.arrays import lazy, on_grid
 from spdflow.model.cubes import Cube
 from spdflow.model.maps import as_labels
 from spdflow.model.scene import Scene
@@ -28,13 +30,20 @@ MOST_HELD = 2**22  # Labels.
 
 def classes_for(data: FieldLike, metric: str | None, method: str | None, mask: MapLike | None) -> Classes:
     """A `Scene` with `MatrixClasses`, or a `Cube` with `SpectralClasses`, and as yet no centers."""
+    # Before a sample is drawn from it.
+    if isinstance(data, xr.DataArray) and data.chunks is not None and data.size:
+        data = data.copy(data=kept(lazy(data)), deep=False)
+    elif isinstance(data, da.Array) and data.size:
+        data = kept(data)
     if not is_a(data, Form.CUBE) and not _is_plain_cube(data):
         scene = Scene.of(data, mask).with_enough_looks()
-        return Classes(scene.persist_if_costly(), MatrixClasses.of(scene, metric, method))
+        return Classes(
+            scene.persist_if_costly() if scene.looked_over > 1 else scene, MatrixClasses.of(scene, metric, method)
+        )
     if metric is not None or method is not None:
         raise SpdflowError("metric and method are for fields. A cube's classes are Gaussian, so leave them out.")
     cube = Cube.of(data, mask).surveyed()
-    return Classes(cube.persist_if_costly(), SpectralClasses(cube.bands))
+    return Classes(cube, SpectralClasses(cube.bands))
 
 
 def _is_plain_cube(data: Any) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from spdflow.blocks.pixels import map_pixels, overlap
-from spdflow.blocks.recipes import Read, Region, files_read_by, reader_of
+from spdflow.blocks.recipes import Read, Region, files_read_by, reader_of, recipe_of
 from spdflow.catalog.forms import Form
 from spdflow.errors import SpdflowError
 from spdflow.io.sources import lazy_array
@@ -136,7 +136,9 @@ def joined(
         chunks = stack_chunks(dict(labels.sizes) | sizes, dtype.itemsize, chunks, stored)
         sizes, stored = dict(labels.sizes) | sizes, None
     paths = sorted(set().union(*(files_read_by(tile.image) for tile in tiles)))
-    array = lazy_array(reader, sizes, dtype, paths, chunks, stored, is_watched=False)
+    recipes = [recipe_of(tile.image.data) for tile in tiles if tile.image.chunks is not None]
+    resident = max((recipe.resident for recipe in recipes if recipe), default=0)
+    array = lazy_array(reader, sizes, dtype, paths, chunks, stored, is_watched=False, resident=resident)
     array = array.assign_coords(like.coords.variables).assign_attrs(like.attrs).rename(like.name)
     array.attrs.pop("notes", None)
     if "bbl" in like.coords:

@@ -1,12 +1,10 @@
-"""GeoTIFF: cubes, fields, maps, labels and stacks. It is written tiled, with its CRS, no-data value and color table."""
+"""GeoTIFF: cubes, fields, maps, labels and stacks, with their CRS, no-data value and color table."""
 
 import contextlib
 import functools
-import io
 import json
 import math
 import os
-import uuid
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,13 +15,12 @@ import numpy as np
 import rasterio
 import xarray as xr
 from rasterio.control import GroundControlPoint
-from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.enums import ColorInterp, Interleaving, MaskFlags
 from rasterio.windows import Window
 
-from spdflow.blocks.disk import for_library
 from spdflow.blocks.recipes import Read, Region
 from spdflow.errors import SpdflowError
-from spdflow.io.formats import envi_bands, envi_header, snap
+from spdflow.io.formats import cog, envi_bands, envi_header, snap
 from spdflow.io.formats.band_stacks import Layout, as_stack, is_edited_stack, layout_of
 from spdflow.io.formats.gdal import with_sidecars
 from spdflow.io.formats.layers import from_layers, one_line, to_layers, with_band_units
@@ -39,10 +36,10 @@ from spdflow.model.placement.georeference import crs_of
 from spdflow.model.placement.maps import gcps_of, on_map, transform_of
 from spdflow.model.types import Labeled
 
-_TILE = 256
 # Tags in lower case, the most trusted first. TIFF's own date is not among them: it is when the file was written.
 _TIME_TAGS = ("zero_doppler_start_time", "acquisition_start_time", "acquisition_date", "acquisitiondatetime")
 _UNIT_TAGS = ("units", "unit", "processing_information_output_backscatter_expression_convention")
+_DECODING = 2  # GDAL holds a block once more in its cache, and again as each band's own.
 _BAND_COORDS = ("wavelength", "fwhm", "bbl")
 
 warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning, module="rasterio")
@@ -132,7 +129,7 @@ def read_with_header(path: Path, header_path: Path | None, request: Request) -> 
             return on_map(snap.product(root, Planes(planes, file.shape, dtype, [path]), request), place)
 
         sizes = {"y": file.height, "x": file.width, "band": len(bands)}
-        stored = (*file.block_shapes[0], 1)
+        stored = (*file.block_shapes[0], len(bands) if file.interleaving == Interleaving.pixel else 1)
         paths = file.files if _is_utf8(path) else [path]
         if header_path:
             _check_header(header_path, header, file)
@@ -145,7 +142,9 @@ def read_with_header(path: Path, header_path: Path | None, request: Request) -> 
                 reader = functools.partial(read_scaled, reader, scales, shifts, nodata)
                 dtype = np.result_type(dtype, np.float32)
                 nodata = math.nan
-        array = lazy_array(reader, sizes, dtype, paths, "auto" if "stack" in marks else request.chunks, stored)
+        array = lazy_array(
+            reader, sizes, dtype, paths, "auto" if "stack" in marks else request.chunks, stored, decoding=_DECODING
+        )
         array = _described(array, file, bands).assign_attrs(record.get("attrs", {}))
     if header_path:
         array = envi_bands.described(array, header_path, header)
@@ -212,7 +211,7 @@ def _described(array: xr.DataArray, file: rasterio.io.DatasetReader, bands: list
 
 
 def write(obj: Labeled, path: Path, writer: Writer) -> None:
-    """A TIFF takes one writer, so the workers fill a raw file, which is then copied a tile at a time."""
+    """A TIFF takes one writer, so the workers fill a raw file, which is then compressed a tile at a time."""
     array, marks = to_layers(obj, "GeoTIFF", one_line)
     layout = layout_of(array, marks, "GeoTIFF", one_line)
     transform = transform_of(layout.image)
@@ -228,47 +227,34 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
     has_palette = is_labels and count == 1
     attrs = {key: value for key, value in plain(array.attrs).items() if key not in PLACE_AND_NODATA}
     nodata = nodata_of(array)
+    nodata_tag: float | None = nodata
+    if dtype.kind != "f" and math.isnan(nodata):
+        nodata_tag = 0 if is_labels else None
     profile = {
-        "driver": "GTiff", "height": height, "width": width, "count": count,
-        "dtype": dtype, "crs": crs_of(layout.image), "transform": transform and rasterio.Affine(*transform),
-        "nodata": nodata if dtype.kind == "f" or not math.isnan(nodata) else 0 if is_labels else None,
-        "tiled": True, "blockxsize": _TILE, "blockysize": _TILE, "interleave": "band", "bigtiff": "if_safer",
-        "compress": "deflate", "zlevel": 1, "photometric": "palette" if has_palette else "minisblack",
-    }  # fmt: skip
+        "dtype": dtype,
+        "crs": crs_of(layout.image),
+        "transform": transform and rasterio.Affine(*transform),
+        "nodata": nodata_tag,
+        "photometric": "palette" if has_palette else "minisblack",
+    }
     points, crs = gcps_of(layout.image)
     if points.size and transform is None:
         gcps = [GroundControlPoint(*point, id=str(i)) for i, point in enumerate(points.tolist(), 1)]
         profile |= {"gcps": gcps, "crs": crs or rasterio.CRS()}
-    with (
-        for_library(path) as target,
-        rasterio.Env(GDAL_CACHEMAX=2**26),
-        rasterio.open(f"{uuid.uuid4().hex}.tif", "w", opener=functools.partial(_only, target), **profile) as file,
-    ):
+
+    def describe(file: rasterio.io.DatasetWriter) -> None:
         file.update_tags(SPDFLOW=json.dumps({"format_version": FORMAT_VERSION, "marks": layout.marks, "attrs": attrs}))
         _describe_bands(file, layout)
         if has_palette:
             colors = class_colors(255 if dtype == np.uint8 else MOST_CLASSES)
             file.write_colormap(1, dict(enumerate(map(tuple, colors.tolist()))))
-        _copy_tiles(raw, file)
 
-
-def _copy_tiles(raw: RawFile, file: rasterio.io.DatasetWriter) -> None:
-    """Copy the images that lie one after another in a raw file, so that only a tile of one is held at a time."""
-    count = raw.shape[-1]
-    shape = (file.height, file.width, count)
-    band_bytes = file.height * file.width * raw.dtype.itemsize
-    for first in range(0, file.count, count):
-        image = RawFile(raw.path, shape, raw.dtype, offset=first * band_bytes)
-        for _, window in file.block_windows(1):
-            tile = image.read((*window.toslices(), slice(None)))
-            file.write(np.moveaxis(tile, -1, 0), indexes=file.indexes[first : first + count], window=window)
-
-
-def _only(file: io.FileIO, name: str, mode: str = "r") -> io.FileIO:
-    """All that GDAL gets to see. So there is nothing for it to delete, and no sidecar to write."""
-    if "w" not in mode or not name.endswith(".tif"):
-        raise FileNotFoundError(name)
-    return file
+    shape = (height, width, data.shape[-1])
+    size = math.prod(shape) * dtype.itemsize
+    members = [RawFile(raw.path, shape, dtype, offset=number * size) for number in range(count // data.shape[-1])]
+    # A set of maps may hold counts and dates, which have no mean.
+    is_averaged = dtype.kind == "f" and math.isnan(nodata) and marks.get("type") != "Dataset"
+    cog.write(members, path, profile, describe, is_averaged)
 
 
 def _describe_bands(file: rasterio.io.DatasetWriter, layout: Layout) -> None:
