@@ -41,12 +41,12 @@ class Fences(NamedTuple):
         trimmed = max(int(_TRIMMED * len(rows)), 2)
         low, high = np.sort(np.ascontiguousarray(rows.T), axis=1)[:, [trimmed, -1 - trimmed]].T.astype(float)
         margin = np.where(high > low, (_SPANS + (_FEW / len(rows)) ** 2) * (high - low), everywhere)
+        if not with_rare:
+            return cls(low - margin, high + margin)
         size = float(np.maximum(-low, high).max())
         is_light = np.median(low + high) > 0.5 * np.median(high - low)  # And not centered, so never far below zero.
         possible = (-size if is_light else -_BRIGHTEST * size, _BRIGHTEST * size)
         is_coarse = _is_clipped(rows).mean() > 0.5  # So few levels that a plateau is no sign of a ceiling.
-        if not with_rare:
-            return cls(low - margin, high + margin)
         return cls(low - margin, high + margin, possible, bright=math.inf if is_coarse else size)
 
     def on(self, bands: np.ndarray) -> "Fences":

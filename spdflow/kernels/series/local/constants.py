@@ -25,14 +25,10 @@ class Constants(NamedTuple):
     # The samples of the null.
     outlier_root: float = 1.2  # A sample is left out if its fourth root is over so many times its neighbors' mean,
     outlier_deviations: float = 3.0  # and so many of speckle's deviations more.
-    step_over_rest: float = (
-        4.0  # If one step has so many times what it leaves to each other date (3 times for one power),
-    )
+    step_over_rest: float = 4.0  # If one step has so many times what it leaves each other date (3 for one power),
     step_root: float = 1.15  # the sample is left out from this ratio on.
     corrected_weight: float = 0.25  # Of a pixel with an event between every two dates. An event's edge inflates it.
-    border_scatter: float = (
-        1.3  # Neighbors that scatter so many times more than their samples are on an event's border,
-    )
+    border_scatter: float = 1.3  # Neighbors that scatter so many times their samples are on an event's border,
     border_weight: float = 0.03  # where a sample has this weight. All of a flood on textured ground is such a border.
 
     # Their means.
