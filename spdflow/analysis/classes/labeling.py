@@ -30,16 +30,17 @@ MOST_HELD = 2**22  # Labels.
 
 def classes_for(data: FieldLike, metric: str | None, method: str | None, mask: MapLike | None) -> Classes:
     """A `Scene` with `MatrixClasses`, or a `Cube` with `SpectralClasses`, and as yet no centers."""
-    # Before a sample is drawn from it.
+    # A costly input is kept first, or drawing the sample would compute parts of it too.
     if isinstance(data, xr.DataArray) and data.chunks is not None and data.size:
         data = data.copy(data=kept(lazy(data)), deep=False)
     elif isinstance(data, da.Array) and data.size:
         data = kept(data)
     if not is_a(data, Form.CUBE) and not _is_plain_cube(data):
         scene = Scene.of(data, mask).with_enough_looks()
-        return Classes(
-            scene.persist_if_costly() if scene.looked_over > 1 else scene, MatrixClasses.of(scene, metric, method)
-        )
+        model = MatrixClasses.of(scene, metric, method)
+        if scene.looked_over > 1:  # Averaging made a new array.
+            scene = scene.persist_if_costly()
+        return Classes(scene, model)
     if metric is not None or method is not None:
         raise SpdflowError("metric and method are for fields. A cube's classes are Gaussian, so leave them out.")
     cube = Cube.of(data, mask).surveyed()

@@ -12,6 +12,7 @@ from scipy import ndimage
 from scipy.special import ndtri
 
 from spdflow.analysis.objects.grouping import Marks, Objects, Runs, find_objects
+from spdflow.analysis.objects.ranking import present
 from spdflow.blocks.pixels import Mask, joined_columns, with_last_axis
 from spdflow.blocks.recipes import Region
 from spdflow.blocks.window import map_window
@@ -101,7 +102,7 @@ class _Marker:
 
     def __call__(self, block: np.ndarray, mask: Mask, core: Region) -> np.ndarray:
         maps = dict(zip(self.names, np.moveaxis(block, -1, 0).astype(np.float32), strict=True))
-        is_present = ~np.isnan(maps["flag"]) if mask is None else ~np.isnan(maps["flag"]) & mask
+        is_present = present(maps["flag"], mask)
         if self.has_p_values:
             is_flagged = (maps["flag"] < self.level) & (maps.get("changed", 1) > 0) & is_present
             evidence = -np.log(np.maximum(maps["flag"], np.finfo(np.float32).tiny))
@@ -112,10 +113,9 @@ class _Marker:
         is_drop = self._is_drop(sizes, is_flagged)
         own = np.where(is_flagged, 2 * maps.get("first", 1) + is_drop, 0).astype(np.int16)
         classes = np.where(is_present, self._filled(own, evidence), 0)
-        counts = is_flagged & (classes == own)
-        return np.stack([classes, np.where(counts, evidence, 0), np.where(counts, sizes, 0)], -1, dtype=np.float32)[
-            core
-        ]
+        is_counted = is_flagged & (classes == own)
+        planes = [classes, np.where(is_counted, evidence, 0), np.where(is_counted, sizes, 0)]
+        return np.stack(planes, axis=-1, dtype=np.float32)[core]
 
     def _sides(self, radius: int) -> list[int]:
         return [2 * radius * each + 1 for each in self.is_spatial]

@@ -97,10 +97,11 @@ def _is_white(scores: Image, ranking: Ranking) -> bool:
     low = ranking.at((1 - RAISED) * ranking.total)
     lows = pairs = scored = 0
     for block, mask in sampling.patches(scores.data, scores.mask, scores.axes, _is_scored):
-        is_low = present(block[..., 0], mask) & (block[..., 0] <= low)
+        is_present = present(block[..., 0], mask)
+        is_low = is_present & (block[..., 0] <= low)
         for axis in scores.axes:
             along = np.moveaxis(is_low, axis, 0)
-            scored += int(np.moveaxis(present(block[..., 0], mask), axis, 0)[1:].sum())
+            scored += int(np.moveaxis(is_present, axis, 0)[1:].sum())
             lows += int(along[1:].sum())
             pairs += int((along[1:] & along[:-1]).sum())
     expected = lows * lows / max(scored, 1)

@@ -65,6 +65,12 @@ class _Level(NamedTuple):
         return math.prod(math.ceil(length / self.side) for length in self.shape[:2])
 
 
+def members_in(path: Path, shape: tuple[int, ...], dtype: np.dtype, count: int) -> list[RawFile]:
+    """Return so many images that lie one after another in a raw file."""
+    size = math.prod(shape) * dtype.itemsize
+    return [RawFile(path, shape, dtype, offset=number * size) for number in range(count)]
+
+
 def write(
     members: list[RawFile],
     path: Path,
@@ -106,8 +112,7 @@ def _overview_of(level: _Level, is_averaged: bool, in_order: Callable[..., Itera
     shape = (*(math.ceil(length / 2) for length in level.shape[:2]), level.shape[2])
     path = first.path.with_name(f"overview-{max(shape[:2])}.raw")
     path.touch()
-    size = math.prod(shape) * first.dtype.itemsize
-    members = [RawFile(path, shape, first.dtype, offset=number * size) for number in range(len(level.members))]
+    members = members_in(path, shape, first.dtype, count=len(level.members))
 
     def halve(member: int, region: Region) -> None:
         tile = level.members[member].read(region)

@@ -250,8 +250,7 @@ def write(obj: Labeled, path: Path, writer: Writer) -> None:
             file.write_colormap(1, dict(enumerate(map(tuple, colors.tolist()))))
 
     shape = (height, width, data.shape[-1])
-    size = math.prod(shape) * dtype.itemsize
-    members = [RawFile(raw.path, shape, dtype, offset=number * size) for number in range(count // data.shape[-1])]
+    members = cog.members_in(raw.path, shape, dtype, count=count // data.shape[-1])
     # A set of maps may hold counts and dates, which have no mean.
     is_averaged = dtype.kind == "f" and math.isnan(nodata) and marks.get("type") != "Dataset"
     cog.write(members, path, profile, describe, is_averaged)

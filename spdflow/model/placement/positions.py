@@ -93,11 +93,11 @@ def _without_gaps(degrees: np.ndarray) -> np.ndarray:
 
     for lines in degrees, degrees.T:
         for number in np.flatnonzero(np.isnan(lines).any(axis=1)):
-            is_lost = np.isnan(line := lines[number])
-            if np.count_nonzero(~is_lost) > 1:
-                line[is_lost] = make_interp_spline(np.flatnonzero(~is_lost), line[~is_lost], k=1)(
-                    np.flatnonzero(is_lost)
-                )
+            line = lines[number]
+            known = np.flatnonzero(~np.isnan(line))
+            lost = np.flatnonzero(np.isnan(line))
+            if len(known) > 1:
+                line[lost] = make_interp_spline(known, line[known], k=1)(lost)
     return degrees
 
 

@@ -28,16 +28,12 @@ class Scale(NamedTuple):
     split_quantile: Value  # Of the normal distribution, for the chance at which a further change counts.
 
 
-class Verdict(NamedTuple):
-    """The planes that `judge` writes."""
-
-    deviations: Value  # Of a normal distribution with the same tail.
-    price: Value  # Of one more run of dates, in the statistic that the weights give.
-    weights: Channels
-
-
 def judge(canvas: Canvas, layout: Layout, window: windows.Window, scale: Scale, constants: Constants) -> int:
-    """Write each pixel's `Verdict`, and return its first plane."""
+    """Write each pixel's result, and return the first of its planes.
+
+    They hold the deviations of a normal distribution with the same tail, the price of one more run of dates, and the
+    channels' weights. The price is in the statistic that those weights give.
+    """
     count = moment_count(canvas.packing)
     source, target, spare = layout.moments, layout.scratch, layout.scratch + count
     for taps in window:
